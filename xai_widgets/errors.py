@@ -1,0 +1,55 @@
+"""The exceptions that cross package boundaries, and helpers for their messages."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Something given to xai-widgets cannot be used. The message says why, and what to do."""
+
+
+class Unavailable(Exception):
+    """One method cannot work on this model. The other methods go on."""
+
+
+class Cancelled(BaseException):
+    """Unwinds stale work. Not an Exception, so that a user's method cannot swallow it."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for the screen or a table cell."""
+    text = " ".join(str(error).split())
+    if isinstance(error, InputError | Unavailable):
+        return text
+    return f"{type(error).__name__}: {text}"[:600]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception class for this; the CPU and MPS allocators raise RuntimeError.
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    text = str(error).lower()
+    return isinstance(error, RuntimeError) and ("out of memory" in text or "can't allocate memory" in text)
+
+
+def suggest(wanted: str, options: Iterable[str]) -> str:
+    """A sentence that lists the options nearest to a wrong name."""
+    by_folded = {option.casefold(): option for option in options}
+    near = difflib.get_close_matches(wanted.casefold(), by_folded, n=5, cutoff=0.6)
+    near += [option for option in by_folded if wanted.casefold() in option and option not in near]
+    if near:
+        return "Did you mean " + ", ".join(repr(by_folded[option]) for option in near[:6]) + "?"
+    some = list(by_folded.values())
+    return "Choose from " + ", ".join(map(repr, some[:10])) + (", …" if len(some) > 10 else ".")
+
+
+def require(module: str, package: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
