@@ -1,0 +1,1 @@
+"""Reads any picture and turns it into a model's input."""

@@ -1,0 +1,62 @@
+"""Undoes preprocessing, so that the screen shows the model's input in true colours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from xai_widgets.errors import InputError
+from xai_widgets.images.picture import Picture
+
+_PROBE = (200, 120, 40)
+
+
+@dataclass(frozen=True, eq=False)
+class Colours:
+    """Where black and white land in the model's units, each (C, 1, 1), and which channels hold red, green and blue."""
+
+    black: torch.Tensor
+    white: torch.Tensor
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, preprocess: Callable[[Picture], torch.Tensor], side: int = 256) -> Colours | None:
+        """Measured on plain pictures, so it works for any function. None if that is not affine in each channel."""
+
+        def response(colour: tuple[int, ...]) -> torch.Tensor:
+            x = preprocess(Picture(np.full((side, side, 3), colour, np.uint8)))
+            return x[:, x.shape[1] // 2, x.shape[2] // 2].float()[:, None, None]
+
+        try:
+            black, white, probe = response((0, 0, 0)), response((255, 255, 255)), response(_PROBE)
+        except InputError:  # such as division by a plain picture's zero spread
+            return None
+        seen = ((probe - black) / (white - black)).flatten() * 255
+        if len(seen) == 3:
+            order = seen.argsort(descending=True)
+            if bool(((seen[order] - torch.tensor(_PROBE)).abs() < 2).all()):
+                return cls(black, white, tuple(order.tolist()))
+        is_grey = bool(((seen - 130).abs() < 12).all())  # the probe's luminance, under any usual weights
+        return cls(black, white, (0,)) if is_grey else None
+
+    def undo(self, x: torch.Tensor) -> torch.Tensor:
+        return ((x - self.black) / (self.white - self.black))[list(self.order)]
+
+    def fits(self, x: torch.Tensor) -> bool:
+        if len(self.black) != len(x):
+            return False
+        low, high = self.undo(x).aminmax()
+        return float(low) > -0.25 and float(high) < 1.25
+
+
+def to_screen(x: torch.Tensor, colours: Colours | None) -> torch.Tensor:
+    """(H, W, 3) uint8. With no known colours, the input is stretched over the screen's range."""
+    if colours is not None:
+        unit = colours.undo(x)
+    else:
+        unit = x if len(x) == 3 else x.mean(0, keepdim=True)
+        unit = (unit - unit.min()) / (unit.max() - unit.min()).clamp_min(1e-30)
+    return (unit.clamp(0, 1) * 255).round().to(torch.uint8).expand(3, -1, -1).permute(1, 2, 0).contiguous()

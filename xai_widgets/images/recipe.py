@@ -1,0 +1,71 @@
+"""The usual evaluation preprocessing (resize, centre crop, normalise), at the picture's full depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from xai_widgets.images.picture import Picture, check_input_size, to_pil
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+_MAX_ASPECT = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    size: tuple[int, int] | None = None  # (H, W); None keeps the picture's own
+    resize: tuple[int, int] | None = None  # the box that the picture must cover before the crop
+    interpolation: str = "bilinear"
+    squash: bool = False
+
+    def __call__(self, picture: Picture) -> torch.Tensor:
+        check_input_size(*(self.size or picture.pixels.shape[:2]))
+        channels = len(self.mean)
+        pixels = picture.with_channels(min(channels, picture.pixels.shape[2]))
+        if self.size is not None:
+            pixels = _centre(self._resized(pixels, self.resize or self.size), *self.size)
+        unit = pixels.astype(np.float32) / np.float32(1 if picture.is_deep else 255)
+        normalised = (unit - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        return torch.from_numpy(np.ascontiguousarray(normalised.transpose(2, 0, 1)))
+
+    def _resized(self, pixels: NDArray[Any], box: tuple[int, int]) -> NDArray[Any]:
+        height, width = box
+        if not self.squash:
+            # A thin strip would be blown up to gigabytes, only to be cropped away.
+            longest = _MAX_ASPECT * min(pixels.shape[:2])
+            pixels = _centre(pixels, min(pixels.shape[0], longest), min(pixels.shape[1], longest))
+            rows, columns = pixels.shape[:2]
+            if box[0] * columns >= box[1] * rows:
+                width = box[0] * columns // rows
+            else:
+                height = box[1] * rows // columns
+        resample = Image.Resampling[self.interpolation.upper()]
+        if pixels.dtype == np.uint8:
+            return np.atleast_3d(np.asarray(to_pil(pixels).resize((width, height), resample)))
+        planes = [Image.fromarray(plane).resize((width, height), resample) for plane in np.moveaxis(pixels, 2, 0)]
+        return np.dstack([np.asarray(plane) for plane in planes]).clip(0, 1)
+
+    def __str__(self) -> str:
+        if self.size is None:
+            geometry = "the picture's own size"
+        else:
+            box = self.resize or self.size
+            resize = f"{box[1]}×{box[0]}" if self.squash or box[0] != box[1] else f"{box[0]} on the shorter side"
+            geometry = f"{self.interpolation} resize to {resize}, centre crop to {self.size[1]}×{self.size[0]}"
+        if not any(self.mean) and set(self.std) == {1}:
+            return f"{geometry}, values in 0..1"
+        mean, std = (" ".join(f"{value:.3g}" for value in values) for values in (self.mean, self.std))
+        return f"{geometry}, mean {mean}, std {std}"
+
+
+def _centre(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
+    return pixels[top : top + height, left : left + width]
