@@ -1,0 +1,122 @@
+"""The user's model, copied once and made ready to run on any image."""
+
+from __future__ import annotations
+
+import functools
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xai_widgets.errors import InputError, suggest
+from xai_widgets.models.classifier import Classifier
+from xai_widgets.models.devices import choose_device, exact_autograd
+from xai_widgets.models.metadata import SPEC, input_channels, read_metadata
+from xai_widgets.models.outputs import select_part
+from xai_widgets.models.private_copy import Copier, unwrapped
+from xai_widgets.models.spec import load_spec
+
+_SHAPES_KEPT = 4
+
+
+class Network:
+    def __init__(self, model: Any, device: str | None, batch_size: int | None, *, threaded: bool = False) -> None:
+        model = unwrapped(_as_model(model))
+        self.name = _name_of(model)
+        self.batch_size = batch_size
+        weights = _weights(model)
+        self.device, self.notes = choose_device(device, weights[0].device if weights else None, threaded=threaded)
+        dtypes = {weight.dtype for weight in weights}
+        self.dtype = torch.float64 if dtypes == {torch.float64} and self.device.type != "mps" else torch.float32
+        copier = Copier(self._converted)
+        with exact_autograd(self.device):
+            self.module = copier.model(model)
+        names = {id(part): name for name, part in self.module.named_modules()}
+        self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
+        self._classifiers: OrderedDict[torch.Size, Classifier] = OrderedDict()
+        self.channels = input_channels(self.module)
+        self.metadata = read_metadata(self.module)
+        if dtypes - {self.dtype}:
+            found = ", ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - {self.dtype}))
+            self.notes.append(f"The model's {found} weights were copied to float32, in which all metrics are computed.")
+        if any(getattr(old, "training", False) for old, _ in copier.pairs):
+            self.notes.append("The model is in train mode. A copy in eval mode is explained, and yours is unchanged.")
+        if copier.dropped_backward_hooks:
+            self.notes.append("The model has backward hooks, which could change gradients. Our copy runs without them.")
+
+    def _converted(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+
+    def classifier(self, x: Tensor) -> Classifier:
+        """For inputs shaped as x, which is (C, H, W). The model is examined on the first of each shape."""
+        if x.shape not in self._classifiers:
+            self._classifiers[x.shape] = Classifier(self, x)
+            if len(self._classifiers) > _SHAPES_KEPT:
+                self._classifiers.popitem(last=False)
+        return self._classifiers[x.shape]
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        try:
+            with exact_autograd(self.device), torch.no_grad():
+                select_part(self.module, self.module(torch.zeros(1, *shape, dtype=self.dtype).to(self.device)))
+        except Exception:  # any failure means no; the real run reports the cause
+            return False
+        return True
+
+    def module_name(self, layer: str | nn.Module) -> str:
+        """The name in our copy of one of the user's modules, given as itself or by name."""
+        if isinstance(layer, nn.Module):
+            if unwrapped(layer) not in self._names:
+                raise InputError(
+                    f"The {type(layer).__name__} given as a layer is not part of this model. Pass one of the model's "
+                    "own modules, or its name."
+                )
+            return self._names[unwrapped(layer)]
+        bare = ".".join(part for part in layer.split(".") if part not in ("module", "_orig_mod"))
+        for name in (layer, bare, f"model.{bare}"):
+            if name in self._module_names:
+                return name
+        raise InputError(f"The model has no layer {layer!r}. {suggest(layer, self._module_names)}")
+
+    @functools.cached_property
+    def _module_names(self) -> dict[str, None]:
+        return dict.fromkeys(name for name, _ in self.module.named_modules() if name)
+
+
+def _weights(model: Any) -> list[Tensor]:
+    if not isinstance(model, nn.Module):
+        return []
+    if any(nn.parameter.is_lazy(weight) or weight.is_meta for weight in model.parameters()):
+        raise InputError("The model has weights that are not initialised. Load or train them first.")
+    return [weight for weight in model.parameters() if weight.is_floating_point()]
+
+
+def _name_of(model: Any) -> str:
+    config = getattr(model, "pretrained_cfg", None)
+    if isinstance(config, dict) and not hasattr(model, SPEC) and "architecture" in config:
+        return ".".join(filter(None, (config["architecture"], config.get("tag"))))
+    named = getattr(model, SPEC, "") or getattr(getattr(model, "config", None), "_name_or_path", "")
+    return named or getattr(model, "original_name", None) or getattr(model, "__name__", type(model).__name__)
+
+
+def _as_model(model: Any) -> Any:
+    if isinstance(model, str | os.PathLike):
+        model = load_spec(os.fspath(model))
+    if isinstance(model, Mapping):
+        raise InputError(
+            "model is a state dict or checkpoint, which holds weights but no architecture. Build the model and call "
+            "model.load_state_dict(state), or pass a SPEC such as 'torchvision:resnet18@best.pt'."
+        )
+    if isinstance(model, type):
+        raise InputError(f"model is the class {model.__name__}. Pass an instance with its trained weights.")
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.module()
+    if not callable(model):
+        raise InputError(
+            f"model is of type {type(model).__name__}. Give a torch.nn.Module or a SPEC first, and the image second."
+        )
+    return model

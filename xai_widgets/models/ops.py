@@ -1,0 +1,68 @@
+"""Sees inside a forward pass, however the model is written: its operators, and its autograd graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.autograd.graph import Node
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+ACTIVATIONS = frozenset(
+    {"relu", "relu6", "hardtanh", "threshold", "clamp", "clamp_min", "clip", "sigmoid"}
+    | {"gelu", "silu", "mish", "hardswish", "leaky_relu", "elu", "celu", "selu"}
+)
+
+
+class Watch(TorchDispatchMode):
+    """Calls `see(name, output)` for each operator that makes or changes a tensor. Works in TorchScript too."""
+
+    def __init__(self, see: Callable[[str, torch.Tensor], None]) -> None:
+        super().__init__()
+        self._see = see
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise the first use imports torch._dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = func(*args, **(kwargs or {}))
+        first = output[0] if isinstance(output, tuple) and output else output
+        name = func.overloadpacket.__name__
+        if isinstance(first, torch.Tensor) and not func.is_view and name != "_unsafe_view":
+            self._see(name, first)
+        return output
+
+
+def hides_activation(name: str, output: torch.Tensor) -> bool:
+    """In place on a view, autograd buries an activation in a CopySlices node; an in-place sigmoid destroys its logit."""
+    return name == "sigmoid_" or (name.endswith("_") and name[:-1] in ACTIVATIONS and output._is_view())
+
+
+class OutOfPlace(TorchFunctionMode):
+    """Computes in-place activations apart, then copies the result back, which leaves them visible to autograd."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        if name in ACTIVATIONS and kwargs.pop("inplace", False):
+            plain = func
+        elif name.endswith("_") and name[:-1] in ACTIVATIONS:
+            plain = getattr(torch, name[:-1], None) or getattr(F, name[:-1])
+        else:
+            return func(*args, **kwargs)
+        return args[0].copy_(plain(args[0].clone(), *args[1:], **kwargs))
+
+
+def graph_nodes(output: torch.Tensor) -> Iterator[Node]:
+    stack = [] if output.grad_fn is None else [output.grad_fn]
+    seen = set(stack)
+    while stack:
+        node = stack.pop()
+        yield node
+        for parent, _ in node.next_functions:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                stack.append(parent)

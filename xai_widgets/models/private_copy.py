@@ -1,0 +1,174 @@
+"""Copies a model so that nothing we do can reach the user's own.
+
+`copy.deepcopy` is not enough: it fails on locks and on `weight_norm`, and it leaves closures pointing at the original.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dis
+import functools
+import types
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside DataParallel and torch.compile."""
+    while True:
+        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        elif type(model).__name__ == "OptimizedModule":
+            model = model._orig_mod
+        elif isinstance(model, types.FunctionType) and hasattr(model, "_torchdynamo_orig_callable"):
+            model = model._torchdynamo_orig_callable
+        else:
+            return model
+
+
+class FunctionModel(nn.Module):
+    """A plain callable as a module, with the modules that it uses as children."""
+
+    def __init__(self, function: Callable[..., Any], parts: dict[str, nn.Module]) -> None:
+        super().__init__()
+        self._function = function
+        for name, part in parts.items():
+            self.add_module(f"{name}_" if hasattr(self, name) else name, part)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self._function(x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _global_names(code: types.CodeType) -> tuple[str, ...]:
+    names = [op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL"]
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            names += _global_names(constant)
+    return tuple(names)
+
+
+def _holds_module(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return any(isinstance(item, nn.Module) for item in (value.values() if type(value) is dict else value))
+    return isinstance(value, nn.Module) or isinstance(getattr(value, "__self__", None), nn.Module)
+
+
+def _variables(function: types.FunctionType) -> dict[str, Any]:
+    """The globals, closure variables and defaults of a function that lead to a module."""
+    found = {name: function.__globals__.get(name) for name in _global_names(function.__code__)}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell
+            found[name] = cell.cell_contents
+    found |= {f"default{index}": value for index, value in enumerate(function.__defaults__ or ())}
+    return {name: value for name, value in found.items() if _holds_module(value)}
+
+
+class Copier:
+    """Copies modules and whatever leads to them, passing each tensor through `convert`. All else is shared."""
+
+    def __init__(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._convert = convert
+        self._memo: dict[int, tuple[Any, Any]] = {}  # holds the original too, so that its id is not reused
+        self.pairs: list[tuple[nn.Module, nn.Module]] = []
+        self.dropped_backward_hooks = False
+
+    def model(self, model: Any) -> nn.Module:
+        """A frozen copy in eval mode."""
+        result = self._copy(model)
+        if not isinstance(result, nn.Module):
+            inner = {id(child) for _, twin in self.pairs for child in twin.children()}
+            roots = [twin for _, twin in self.pairs if id(twin) not in inner]
+            names = ["model"] if len(roots) == 1 else [f"model{index}" for index in range(len(roots))]
+            result = FunctionModel(result, dict(zip(names, roots, strict=True)))
+        inside = {id(module) for module in result.modules()}
+        for module in (result, *(twin for _, twin in self.pairs if id(twin) not in inside)):
+            with contextlib.suppress(NotImplementedError):  # torch.export fixes the mode
+                module.eval()
+        for module in result.modules():  # some classes override train() and ignore its argument
+            module.training = False
+        return result
+
+    def _copy(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        value = unwrapped(value)
+        if id(value) not in self._memo:
+            self._memo[id(value)] = (value, value)  # ends cycles through containers
+            self._memo[id(value)] = (value, self._fresh(value))
+        return self._memo[id(value)][1]
+
+    def _fresh(self, value: Any) -> Any:
+        if isinstance(value, torch.jit.ScriptModule):
+            return self._script(value)
+        if isinstance(value, nn.Module):
+            return self._module(value)
+        if isinstance(value, torch.Tensor):
+            tensor = self._convert(value.detach())
+            return nn.Parameter(tensor, requires_grad=False) if isinstance(value, nn.Parameter) else tensor
+        if type(value) in (dict, OrderedDict):
+            return type(value)((key, self._copy(item)) for key, item in value.items())
+        if type(value) in (list, tuple):
+            return type(value)(self._copy(item) for item in value)
+        if type(value) is set:
+            return set(value)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(self._copy(value.__func__), self._copy(value.__self__))
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, functools.partial):
+            return functools.partial(self._copy(value.func), *self._copy(value.args), **self._copy(value.keywords))
+        attributes = getattr(value, "__dict__", None)
+        is_holder = type(attributes) is dict and any(map(_holds_module, attributes.values()))
+        return self._twin(value) if is_holder and not isinstance(value, types.ModuleType) else value
+
+    def _twin(self, value: Any) -> Any:
+        try:
+            twin = object.__new__(type(value))
+        except TypeError:  # a class with a built-in base
+            twin = copy.copy(value)
+        self._memo[id(value)] = (value, twin)
+        twin.__dict__.update(
+            {key: self._copy(item) for key, item in vars(value).items() if key != "_compiled_call_impl"}
+        )
+        return twin
+
+    def _module(self, module: nn.Module) -> nn.Module:
+        twin = self._twin(module)
+        for hooks in _BACKWARD_HOOKS:
+            self.dropped_backward_hooks |= bool(getattr(module, hooks, None))
+            twin.__dict__[hooks] = OrderedDict()
+        forward = getattr(type(module), "forward", None)
+        if "forward" not in vars(twin) and isinstance(forward, types.FunctionType) and _variables(forward):
+            twin.forward = types.MethodType(self._function(forward), twin)
+        self.pairs.append((module, twin))
+        return twin
+
+    def _script(self, module: torch.jit.ScriptModule) -> nn.Module:
+        twin = copy.deepcopy(module)
+        for part in twin.modules():
+            for name, tensor in (*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)):
+                setattr(part, name, self._convert(tensor.detach()))
+        self.pairs.append((module, twin))
+        return twin
+
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
+        variables = _variables(function)
+        if not variables:
+            return function
+        code = function.__code__
+        copies = {name: self._copy(value) for name, value in variables.items()}
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        closure = tuple(types.CellType(copies[name]) if name in copies else cell for name, cell in cells)
+        replaced = {name: copies[name] for name in _global_names(code) if name in copies}
+        scope = function.__globals__ | replaced if replaced else function.__globals__
+        twin = types.FunctionType(code, scope, function.__name__, self._copy(function.__defaults__), closure)
+        twin.__kwdefaults__ = self._copy(function.__kwdefaults__)
+        return twin

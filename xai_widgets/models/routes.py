@@ -1,0 +1,81 @@
+"""Logits, gradients and path gradients of a module, computed the plain way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from xai_widgets.models.outputs import Head
+
+
+def scores_of(logits: Tensor, targets: Tensor) -> Tensor:
+    return logits.gather(1, targets[:, None])[:, 0]
+
+
+def gradient_of(total: Tensor, inputs: Tensor, *, keep: bool = False) -> Tensor:
+    return torch.autograd.grad(total, inputs, retain_graph=keep)[0]
+
+
+def points_between(starts: Tensor, spans: Tensor, alphas: Tensor) -> Tensor:
+    """(pairs × steps, C, H, W), pair by pair."""
+    return torch.addcmul(starts[:, None], alphas.view(1, -1, 1, 1, 1), spans[:, None]).flatten(0, 1)
+
+
+class Route:
+    rewrites: tuple[str, ...] = ()
+    memory_format = torch.contiguous_format
+
+    def __init__(self, module: nn.Module, head: Head) -> None:
+        self.module, self.head = module, head
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        # A copy, because some models normalise their input in place.
+        return self.head.logits(self.module, inputs.clone(memory_format=self.memory_format))
+
+    def gradients(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = inputs.detach().requires_grad_()
+        scores = scores_of(self.logits(inputs), targets)
+        return scores.detach(), gradient_of(scores.sum(), inputs)
+
+    def path_gradients(
+        self,
+        starts: Tensor,
+        ends: Tensor,
+        targets: Tensor,
+        alphas: Tensor,
+        weights: Tensor,
+        batch: int,
+        checkpoint: Callable[[], None],
+    ) -> Tensor:
+        """Fills each batch with whole paths if they fit, and else with even parts of one."""
+        parts = math.ceil(len(alphas) / batch)
+        pairs = max(1, batch // len(alphas))
+        size = math.ceil(len(alphas) / parts)
+        sums = []
+        for first in range(0, len(ends), pairs):
+            group = slice(first, first + pairs)
+            start, span, pull_back = self._enter_path(starts[group], ends[group])
+            total = torch.zeros_like(span)
+            for step in range(0, len(alphas), size):
+                checkpoint()
+                alpha, weight = alphas[step : step + size], weights[step : step + size]
+                logits, root = self._along_path(points_between(start, span, alpha), ends.shape[1:])
+                scores = scores_of(logits, targets[group, None].expand(-1, len(alpha)).flatten())
+                (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), [root])
+                total += gradient.unflatten(0, (-1, len(alpha))).sum(1)
+            sums.append(pull_back(total))
+        return torch.cat(sums)
+
+    def _enter_path(self, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
+        """The start and span in the space where points are interpolated, and a gradient's way back from there."""
+        return starts, ends - starts, lambda gradient: gradient
+
+    def _along_path(
+        self, points: Tensor, shape: torch.Size
+    ) -> tuple[Tensor, Tensor | torch.autograd.graph.GradientEdge]:
+        """The logits at the points, and what to differentiate them against."""
+        points.requires_grad_()
+        return self.logits(points), points

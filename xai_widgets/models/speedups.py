@@ -1,0 +1,210 @@
+"""Rewrites that make a model faster, each used only if it agrees with the untouched model."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.nn import functional as F
+
+from xai_widgets.models.ops import graph_nodes
+from xai_widgets.models.private_copy import Copier
+from xai_widgets.models.routes import Route
+from xai_widgets.models.winograd import Winograd, winograd_pays
+
+# Rounding flips a few ReLUs that sit at zero, which moves a gradient far more than it moves a logit.
+_LOGIT_TOLERANCE = 1e-4
+_GRADIENT_TOLERANCE = 1e-2
+_AFFINE_NODES = ("Clone", "Sub", "Add", "Mul", "Div", "ToCopy", "Expand", "Repeat", "ConstantPadNd")
+ALL_REWRITES = ("channels-last", "folded norms", "stem", "winograd")
+
+
+def fastest_route(plain: Route, x: Tensor, batch: int) -> Route:
+    """The route with the most rewrites that gives the plain route's logits and gradients on x, a batch of one."""
+    if not any(map(_is_plain_conv, plain.module.modules())):
+        return plain
+    wanted = _readings(plain, x, batch)
+    attempts = (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1])
+    for rewrites in attempts:
+        try:
+            route = RewrittenRoute(plain, x, rewrites)
+            got = _readings(route, x, batch)
+        except Exception:  # such as .view() on a channels-last tensor
+            continue
+        tolerances = (_LOGIT_TOLERANCE, _GRADIENT_TOLERANCE, _GRADIENT_TOLERANCE)
+        if all((a - b).norm() <= limit * b.norm() for a, b, limit in zip(got, wanted, tolerances, strict=True)):
+            return route
+    return plain
+
+
+def _readings(route: Route, x: Tensor, batch: int) -> list[Tensor]:
+    with torch.no_grad():
+        logits = route.logits(x)
+    target = logits.argmax(1)
+    alphas = torch.tensor([0.4, 0.9], dtype=x.dtype).to(x.device)
+    path = route.path_gradients(x.flip(3) * 0.25, x, target, alphas, 1 - alphas, batch, lambda: None)
+    return [reading.cpu() for reading in (logits, route.gradients(x, target)[1], path)]
+
+
+def _is_unhooked(module: nn.Module) -> bool:
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def _is_plain_conv(module: nn.Module) -> bool:
+    return type(module) is nn.Conv2d and module.padding_mode == "zeros" and _is_unhooked(module)
+
+
+def _after_norm(module: Any) -> Callable[[Tensor], Tensor] | None:
+    """What a batch norm still does once folded away; None if it cannot be folded."""
+    if getattr(module, "running_var", None) is None or not _is_unhooked(module):
+        return None
+    if type(module).__name__ in ("BatchNorm2d", "FrozenBatchNorm2d", "SyncBatchNorm"):
+        return lambda x: x
+    return module.act if type(module).__name__ == "BatchNormAct2d" else None  # timm's
+
+
+class _StemReached(Exception):
+    pass
+
+
+class _Root(torch.autograd.Function):
+    """Starts a graph at a tensor. Unlike a leaf, the result may be changed in place."""
+
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, box: list[Tensor]) -> Tensor:
+        return box[0].detach()
+
+
+class _Path:
+    """What the rewritten convolutions need to know about the pass that is running."""
+
+    active = False
+    stem: Callable[[Callable[[], Tensor]], Tensor] | None = None
+
+
+class _Convolution:
+    def __init__(self, conv: nn.Conv2d, norm: Any, memory_format: torch.memory_format, path: _Path) -> None:
+        weight: Tensor = conv.weight
+        bias: Tensor | None = conv.bias
+        if norm is not None:
+            scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
+            bias = ((0 if bias is None else bias) - norm.running_mean) * scale + (0 if norm.bias is None else norm.bias)
+            weight = weight * scale.view(-1, 1, 1, 1)
+        self.weight, self.bias = weight.contiguous(memory_format=memory_format), bias
+        self._geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        self._path = path
+        self.is_stem = False
+        self.on_path: Callable[[Tensor], Tensor] | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        direct = functools.partial(F.conv2d, x, self.weight, self.bias, *self._geometry)
+        if self.is_stem and self._path.stem is not None:
+            return self._path.stem(direct)
+        return self.on_path(x) if self.on_path is not None and self._path.active else direct()
+
+
+class RewrittenRoute(Route):
+    """Runs a second copy, so that Grad-CAM, Guided Backprop and users' methods never see a rewrite."""
+
+    def __init__(self, plain: Route, x: Tensor, allowed: tuple[str, ...]) -> None:
+        super().__init__(Copier(lambda tensor: tensor).model(plain.module), plain.head)
+        self._path = _Path()
+        norms, stem, shapes = self._survey(x)
+        applied = set()
+        if "channels-last" in allowed and x.device.type in ("cpu", "cuda"):
+            self.memory_format = torch.channels_last
+            applied.add("channels-last")
+        for conv, shape in shapes.items():
+            norm = norms.get(conv) if "folded norms" in allowed else None
+            rewritten = _Convolution(conv, norm, self.memory_format, self._path)
+            if norm is not None:
+                vars(norm)["forward"] = _after_norm(norm)
+                applied.add("folded norms")
+            if conv is stem and "stem" in allowed:
+                rewritten.is_stem = True
+                applied.add("stem")
+            elif "winograd" in allowed and winograd_pays(conv, shape):
+                rewritten.on_path = Winograd(rewritten.weight, rewritten.bias)
+                applied.add("winograd")
+            vars(conv)["forward"] = rewritten
+        self.rewrites = tuple(name for name in ALL_REWRITES if name in applied)
+
+    def _survey(self, x: Tensor) -> tuple[dict[nn.Module, nn.Module], nn.Module | None, dict[nn.Conv2d, torch.Size]]:
+        """Norms that alone consume a convolution; the convolution that is affine in the input; and input shapes."""
+        calls: list[tuple[Any, Tensor, Any]] = []
+        parts = [part for part in self.module.modules() if _is_plain_conv(part) or _after_norm(part) is not None]
+        made: dict[Any, Any] = {}
+        with ExitStack() as hooks:
+            for part in parts:
+                hooks.enter_context(part.register_forward_pre_hook(lambda m, a: calls.append((m, a[0], a[0].grad_fn))))
+                hooks.enter_context(part.register_forward_hook(lambda m, _, out: made.update({out.grad_fn: m})))
+            logits = self.logits(x.clone().requires_grad_())
+        uses = Counter(parent for node in graph_nodes(logits) for parent, _ in node.next_functions)
+        times = Counter(part for part, _, _ in calls)
+        shapes = {part: tensor.shape for part, tensor, _ in calls if isinstance(part, nn.Conv2d)}
+        once = [(part, node) for part, _, node in calls if times[part] == 1 and node is not None and uses[node] == 1]
+        norms = {
+            made[node]: part
+            for part, node in once
+            if part not in shapes and made.get(node) in shapes and times[made[node]] == 1
+        }
+        stem = next((part for part, node in once if part in shapes and _is_affine_chain(node, uses)), None)
+        return norms, stem, shapes
+
+    def _stem_output(self, inputs: Tensor) -> Tensor:
+        outputs = []
+
+        def stop(direct: Callable[[], Tensor]) -> Tensor:
+            outputs.append(direct())
+            raise _StemReached
+
+        self._path.stem = stop
+        try:
+            self.logits(inputs)
+        except _StemReached:
+            pass
+        finally:
+            self._path.stem = None
+        return outputs[0]
+
+    def _enter_path(self, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
+        if "stem" not in self.rewrites:
+            return super()._enter_path(starts, ends)
+        ends = ends.detach().requires_grad_()
+        start, end = self._stem_output(starts), self._stem_output(ends)
+        return start, end.detach() - start, lambda gradient: torch.autograd.grad(end, ends, gradient)[0].contiguous()
+
+    def _along_path(self, points: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor | GradientEdge]:
+        self._path.active = True
+        try:
+            if "stem" not in self.rewrites:
+                return super()._along_path(points, shape)
+            root = _Root.apply(points.new_zeros(()).requires_grad_(), [points])
+            edge = get_gradient_edge(root)
+            self._path.stem = lambda _: root
+            unread = points.new_zeros(()).expand(len(points), *shape)
+            return self.head.logits(self.module, unread), edge
+        finally:
+            self._path.active, self._path.stem = False, None
+
+
+def _is_affine_chain(node: Any, uses: Counter[Any]) -> bool:
+    """Whether a single line of affine steps leads from the input to this node."""
+    while "AccumulateGrad" not in node.name():
+        parents = [parent for parent, _ in node.next_functions if parent is not None]
+        is_divisor = node.name().startswith("Div") and node.next_functions[0][0] is None
+        if (
+            len(parents) != 1
+            or uses[parents[0]] != 1
+            or is_divisor
+            or node.name().partition("Backward")[0] not in _AFFINE_NODES
+        ):
+            return False
+        node = parents[0]
+    return True
