@@ -1,0 +1,1 @@
+"""Orders the work, batches it and caches it."""

@@ -1,0 +1,72 @@
+"""Cuts the missing draws of one or more jobs into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from xai_widgets.engine.job import Job
+from xai_widgets.errors import is_out_of_memory
+from xai_widgets.methods.base import Batch
+from xai_widgets.models.devices import exact_autograd
+
+
+class Piece(NamedTuple):
+    job: Job
+    draws: range
+    rows: slice  # of the batch
+
+
+def in_batches(
+    jobs: Sequence[Job], missing: Callable[[Job], range], work: Callable[[list[Piece]], None], cost: int = 1
+) -> Iterator[None]:
+    """Calls `work` until nothing is missing, and yields after each call. One draw takes `cost` rows of the model's batch."""
+    classifier = jobs[0].subject.classifier
+    while True:
+        pieces, filled = [], 0
+        room = max(1, classifier.batch // cost)
+        for job in jobs:
+            if filled < room and (draws := missing(job)[: room - filled]):
+                pieces.append(Piece(job, draws, slice(filled, filled + len(draws))))
+                filled += len(draws)
+        if not pieces:
+            return
+        ran_out = False
+        try:
+            with exact_autograd(classifier.device):
+                work(pieces)
+        except Exception as error:
+            if not is_out_of_memory(error) or classifier.batch == 1:
+                raise
+            ran_out = True
+        if ran_out:  # outside the handler, whose traceback holds the failed batch's tensors
+            classifier.shrink()
+        yield
+
+
+def per_row(pieces: list[Piece], value: Callable[[Job], Tensor]) -> Tensor:
+    """Each job's value, once for each of its rows."""
+    parts = [(tensor := value(piece.job)).expand(len(piece.draws), *tensor.shape) for piece in pieces]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def targets_of(pieces: list[Piece]) -> Tensor:
+    targets = [piece.job.target for piece in pieces for _ in piece.draws]
+    return torch.tensor(targets).to(pieces[0].job.subject.classifier.device)
+
+
+def method_batch(pieces: list[Piece], inputs: Tensor, *, scoring: bool, with_layer: bool) -> Batch:
+    first = pieces[0].job
+    return Batch(
+        classifier=first.subject.classifier,
+        inputs=inputs,
+        targets=targets_of(pieces),
+        baselines=per_row(pieces, lambda job: job.subject.baseline),
+        ranges=per_row(pieces, lambda job: job.subject.range),
+        layer=first.layer if with_layer else None,
+        ig_steps=first.settings.ig_steps,
+        scoring=scoring,
+    )

@@ -1,0 +1,14 @@
+"""The plain gradient, signed: Φ = ∇f(x). Simonyan et al., "Deep Inside Convolutional Networks" (2014)."""
+
+from __future__ import annotations
+
+from xai_widgets.methods.base import Algorithm, Batch, Maps
+
+
+class Gradient(Algorithm):
+    name = "gradient"
+    title = "Gradient"
+
+    def maps(self, batch: Batch) -> Maps:
+        batch.classifier.require_gradients()
+        return Maps.same(batch.trace.gradient)

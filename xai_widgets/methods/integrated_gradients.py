@@ -1,0 +1,33 @@
+"""Integrated Gradients. Sundararajan et al., "Axiomatic Attribution for Deep Networks" (2017).
+
+Φ = (x − b) ⊙ ∫₀¹ ∇f(b + α(x − b)) dα, (C, H, W), by Gauss-Legendre quadrature. Infidelity scores the integral alone.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from scipy.special import roots_legendre
+
+from xai_widgets.methods.base import Algorithm, Batch, Maps
+
+
+@functools.lru_cache(maxsize=16)
+def quadrature(steps: int, device: torch.device, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    """Points and weights on 0..1."""
+    points, weights = roots_legendre(steps)
+    return torch.tensor((points + 1) / 2, dtype=dtype).to(device), torch.tensor(weights / 2, dtype=dtype).to(device)
+
+
+class IntegratedGradients(Algorithm):
+    name = "integrated_gradients"
+    title = "Integrated Gradients"
+
+    def maps(self, batch: Batch) -> Maps:
+        alphas, weights = quadrature(batch.ig_steps, batch.inputs.device, batch.inputs.dtype)
+        mean = batch.classifier.path_gradients(batch.baselines, batch.inputs, batch.targets, alphas, weights)
+        return Maps(attribution=(batch.inputs - batch.baselines) * mean, scored=mean)
+
+    def passes(self, ig_steps: int) -> int:
+        return ig_steps

@@ -1,0 +1,60 @@
+"""SmoothGrad, for any method. Smilkov et al., "SmoothGrad: removing noise by adding noise" (2017).
+
+The mean map over noisy copies. The noise is the same for every input, so that sensitivity does not count it.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from xai_widgets.methods.base import Algorithm, Batch, Maps
+from xai_widgets.models.classifier import Classifier
+
+COPIES = 25
+NOISE_SHARE = 0.15
+_STREAM = 0x500D
+_CACHED_ELEMENTS = 2**19
+
+
+def _generate(copy: int, shape: tuple[int, ...]) -> torch.Tensor:
+    generator = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(_STREAM, copy)))
+    return torch.from_numpy(generator.standard_normal(shape, dtype=np.float32))
+
+
+_remembered = functools.lru_cache(maxsize=COPIES)(_generate)
+
+
+def unit_noise(copies: range, shape: torch.Size) -> torch.Tensor:
+    make = _remembered if shape.numel() <= _CACHED_ELEMENTS else _generate
+    return torch.stack([make(copy, tuple(shape)) for copy in copies])
+
+
+class Smooth(Algorithm):
+    def __init__(self, inner: Algorithm) -> None:
+        self.inner = inner
+        self.name = f"smooth_{inner.name}"
+        self.title = f"Smooth {inner.title}"
+        self.kind, self.uses_layer = inner.kind, inner.uses_layer
+
+    def maps(self, batch: Batch) -> Maps:
+        count, limit = len(batch.inputs), batch.classifier.batch
+        at_once = min(COPIES, max(1, limit // count))
+        sums = [torch.zeros((), dtype=batch.inputs.dtype, device=batch.inputs.device)] * 2
+        for first in range(0, COPIES, at_once):
+            noise = unit_noise(range(first, min(COPIES, first + at_once)), batch.inputs.shape[1:]).to(batch.inputs)
+            noisy = batch.inputs[:, None] + NOISE_SHARE * batch.ranges.view(-1, 1, 1, 1, 1) * noise
+            owners = torch.arange(count).repeat_interleave(len(noise)).to(batch.inputs.device)
+            maps = self.inner.maps(replace(batch.rows(owners), inputs=noisy.flatten(0, 1)))
+            sums = [total + part.unflatten(0, (count, -1)).sum(1) for total, part in zip(sums, maps, strict=True)]
+        self.repeatable = self.inner.repeatable
+        return Maps(sums[0] / COPIES, sums[1] / COPIES)
+
+    def passes(self, ig_steps: int) -> int:
+        return COPIES * self.inner.passes(ig_steps)
+
+    def notes(self, classifier: Classifier) -> list[str]:
+        return self.inner.notes(classifier)

@@ -1,0 +1,27 @@
+"""Sums over pixels, in float64."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[np.float64]
+
+
+def wide(tensor: Tensor) -> Tensor:
+    """Float64: on CUDA where it is, and otherwise on the CPU, since MPS has no float64."""
+    tensor = tensor.detach()
+    return (tensor if tensor.is_cuda else tensor.cpu()).to(torch.float64, memory_format=torch.contiguous_format)
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    return wide(tensor).cpu().numpy()
+
+
+def dots(batch: Tensor, saliency: Tensor) -> Tensor:
+    """Each (C or 1, H, W) row of a wide batch times a wide map. A single channel stands for all of the other's."""
+    if batch.shape[1] != saliency.shape[0]:
+        batch, saliency = batch.sum(1), saliency.sum(0)
+    return batch.flatten(1) @ saliency.flatten()

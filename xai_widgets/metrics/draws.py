@@ -1,0 +1,60 @@
+"""Perturbations. Draw i depends only on the seed, the metric, i and the shape, and is the same on every device."""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_widgets.settings import Settings
+
+_GAUSSIAN, _SQUARE, _UNIFORM, _CHECK = range(4)
+_THREADS_FROM = 2**20  # elements; numpy draws without the GIL, and a GPU should not wait for one core
+
+
+def _generator(seed: int, stream: int, index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, index)))
+
+
+def _unit_noise(seed: int, stream: int, indices: range, like: Tensor) -> Tensor:
+    noise = np.empty((len(indices), *like.shape), np.float32)
+
+    def fill(row: int) -> None:
+        generator = _generator(seed, stream, indices[row])
+        (generator.random if stream == _UNIFORM else generator.standard_normal)(dtype=np.float32, out=noise[row])
+
+    if noise.size >= _THREADS_FROM:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(fill, range(len(indices))))
+    else:
+        for row in range(len(indices)):
+            fill(row)
+    return torch.from_numpy(noise).to(like)
+
+
+def sensitivity_draws(settings: Settings, indices: range, x: Tensor) -> Tensor:
+    """y − x: uniform in ±radius."""
+    return (_unit_noise(settings.seed, _UNIFORM, indices, x) * 2 - 1) * settings.radius
+
+
+def infidelity_draws(settings: Settings, indices: range, x: Tensor, baseline: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The perturbations I; and for square removal the (n, 1, H, W) masks, 1 inside the square."""
+    if settings.perturbation == "gaussian":
+        return _unit_noise(settings.seed, _GAUSSIAN, indices, x) * settings.noise_std, None
+    height, width = x.shape[1:]
+    side = max(1, round(settings.square_size * min(height, width)))
+    masks = np.zeros((len(indices), 1, height, width), np.float32)
+    for mask, index in zip(masks, indices, strict=True):
+        down, across = _generator(settings.seed, _SQUARE, index).random(2)
+        top, left = math.floor(down * (height - side + 1)), math.floor(across * (width - side + 1))
+        mask[:, top : top + side, left : left + side] = 1
+    inside = torch.from_numpy(masks).to(x)
+    return inside * (x - baseline), inside
+
+
+def check_draws(indices: range, x: Tensor) -> Tensor:
+    """Unit Gaussian noise for the check of Stein's identity, whatever the seed."""
+    return _unit_noise(0, _CHECK, indices, x)
