@@ -1,0 +1,1 @@
+"""Ways to see why a method scored as it did."""

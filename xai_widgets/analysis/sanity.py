@@ -1,0 +1,133 @@
+"""Whether a map depends on the weights and on the class. Adebayo et al., "Sanity Checks for Saliency Maps" (2018)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor, nn
+
+from xai_widgets.analysis.base import Analysis, analyse
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.run import maps_only
+from xai_widgets.engine.scoring import result_of
+from xai_widgets.engine.subject import Subject
+from xai_widgets.errors import InputError
+from xai_widgets.export.charts import sanity_figure
+from xai_widgets.export.page import ReportFigure
+from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.ops import graph_nodes
+from xai_widgets.models.private_copy import Copier
+from xai_widgets.settings import Keywords
+
+UNCHANGED = 0.9
+SWAPPED = "class swapped"
+_STAGES_BELOW_HEAD = 4
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SanityCheck(Analysis):
+    """The frame has a row for each stage and method, with the map's `similarity` to the original."""
+
+    flagged: tuple[str, ...]  # the methods whose map stayed as it was at some stage
+
+    def figure(self) -> ReportFigure:
+        return sanity_figure(self.result, self._frame, self.text, UNCHANGED)
+
+
+def similarity(before: Tensor, after: Tensor) -> float:
+    """Spearman's correlation of the signed maps, summed over channels. NaN if just one of them is constant."""
+    first, second = before.sum(0).flatten().numpy(), after.sum(0).flatten().numpy()
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return 1.0 if np.array_equal(first, second) and first.any() else np.nan
+    return float(spearmanr(first, second).statistic)
+
+
+def _weights_from_the_top(module: nn.Module, subject: Subject) -> list[tuple[str, Tensor]]:
+    """In the order of their use, which need not be the order in which they are declared."""
+    weights = [(name, weight) for name, weight in module.named_parameters() if weight.ndim > 1]
+    for _, weight in weights:
+        weight.requires_grad_()
+    logits = subject.classifier.head.logits(module, subject.x[None].clone())
+    used = {
+        id(parent.variable): node._sequence_nr()
+        for node in graph_nodes(logits)
+        for parent, _ in node.next_functions
+        if parent is not None and hasattr(parent, "variable")
+    }
+    for _, weight in weights:
+        weight.requires_grad_(False)
+    return sorted(
+        (pair for pair in reversed(weights) if not used or id(pair[1]) in used),
+        key=lambda pair: -used.get(id(pair[1]), 0),
+    )
+
+
+def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
+    subject, settings = (
+        job.subject,
+        job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
+    )
+    with exact_autograd(subject.classifier.device):
+        module = Copier(torch.clone).model(subject.classifier.module)
+        weights = _weights_from_the_top(module, subject)
+    generator = torch.Generator().manual_seed(job.settings.seed)
+    lower = np.array_split(np.arange(1, len(weights)), _STAGES_BELOW_HEAD)
+    for group in [[0], *filter(len, lower)] if weights else []:
+        for _, weight in (weights[index] for index in group):
+            # The same size as before, so that signals neither die nor overflow under the stored norms.
+            noise = torch.randn(weight.shape, generator=generator).to(weight)
+            weight.data.copy_(noise * weight.square().mean().sqrt())
+        stage = (
+            "all layers"
+            if group[-1] == len(weights) - 1
+            else f"down to {weights[group[-1]][0].removesuffix('.weight')}"
+        )
+        try:
+            scrambled = Subject(subject.bench.with_module(module), subject.source)
+            scrambled.classifier.checkpoint = subject.classifier.checkpoint
+            yield stage, Job(scrambled, settings)
+        except InputError:  # the random model overflows
+            yield stage, None
+    other = subject.least_likely if subject.least_likely != job.target else subject.target_index(None)
+    yield SWAPPED, Job(subject, settings.changed(target=other))
+
+
+def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
+    stuck = frame[frame.similarity >= UNCHANGED]
+    sentences = []
+    for entrant in job.mapped:
+        stages = list(stuck[stuck.method == entrant.algorithm.name].stage)
+        causes = [f"weights are randomised ({stage})" for stage in stages if stage != SWAPPED][-1:]
+        causes += ["the class is swapped"] * (SWAPPED in stages)
+        sentences += [f"{entrant.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
+    return tuple(dict.fromkeys(stuck.method)), " ".join(
+        sentences
+    ) or "No map stays as it was when the weights or the class change."
+
+
+def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
+    yield from maps_only([job])
+    result = result_of(job)
+    rows: list[tuple[str, str, float]] = []
+    for stage, other in _stages(job):
+        if other is not None:
+            yield from maps_only([other])
+        maps = {entrant.algorithm.name: entrant.map.on_cpu for entrant in other.mapped} if other else {}
+        rows += [
+            (stage, name, similarity(before, maps[name]) if name in maps else np.nan)
+            for name, before in result.attributions.items()
+        ]
+        frame = pd.DataFrame(rows, columns=["stage", "method", "similarity"])
+        flagged, text = _summary(job, frame)
+        yield SanityCheck(result, text, frame, flagged)
+
+
+def sanity_check(model: Any, img: Any, **settings: Unpack[Keywords]) -> SanityCheck:
+    """How similar each map stays as layers are randomised, and as the class is swapped. Keywords as for `evaluate`."""
+    return analyse(sanity_steps, model, img, settings)

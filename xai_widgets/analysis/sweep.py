@@ -1,0 +1,127 @@
+"""How the scores, and their ranking, move with the size of the perturbation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import pandas as pd
+
+from xai_widgets.analysis.base import Analysis, analyse
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.run import advance
+from xai_widgets.engine.scoring import result_of
+from xai_widgets.export.charts import sweep_figure
+from xai_widgets.export.page import ReportFigure
+from xai_widgets.records import control_level
+from xai_widgets.result import Result
+from xai_widgets.settings import Keywords
+
+_GRIDS = {
+    "noise_std": (0.003, 0.01, 0.03, 0.1, 0.3),
+    "square_size": (0.1, 0.2, 0.35, 0.5, 0.7),
+    "radius": (0.002, 0.006, 0.02, 0.06, 0.2),
+}
+_COLUMNS = ["metric", "setting", "at_value", "method", "value", "low", "high", "controls"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Analysis):
+    """The frame has a row for each metric, value of its setting and method."""
+
+    def figure(self) -> ReportFigure:
+        return sweep_figure(self.result, self._frame, self.text)
+
+
+def _grid(job: Job, setting: str) -> list[float]:
+    # σ and r are in the input's units, so the grid follows inputs that are far from unit scale.
+    scale = 10 ** (len(str(int(job.subject.spread * 2))) - 1) if setting != "square_size" else 1
+    return sorted({round(value * scale, 9) for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
+
+
+def _leader(result: Result) -> str | None:
+    explained = {name: score.explained for name, score in result.scores.items() if score.explained}
+    return result._titles[max(explained, key=lambda name: explained[name])] if explained else None
+
+
+def _comparison(gaussian: Result, square: Result) -> str:
+    def finding(result: Result) -> str:
+        if result.verdict.best:
+            return result._titles[result.verdict.best]
+        return (
+            f"no winner ({leader} leads, within chance or the controls)" if (leader := _leader(result)) else "no winner"
+        )
+
+    if gaussian.verdict.best and gaussian.verdict.best == square.verdict.best:
+        return f"Gaussian noise and square removal agree on the winner: {finding(gaussian)}."
+    opening = "disagree on the winner" if gaussian.verdict.best or square.verdict.best else "both leave it open"
+    return f"Gaussian noise and square removal {opening}: noise names {finding(gaussian)}, and squares name {finding(square)}."
+
+
+def sweep_steps(job: Job) -> Iterator[Sweep | None]:
+    def varied(**changes: Any) -> Job:
+        return Job(job.subject, job.settings.changed(**changes))
+
+    pair = [varied(perturbation=name, sensitivity_samples=0) for name in ("gaussian", "square")]
+    for one in pair:
+        yield from advance([one])
+    text = _comparison(*map(result_of, pair))
+    rows: list[tuple[Any, ...]] = []
+
+    def so_far() -> Sweep:
+        frame = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[4:], float))
+        return Sweep(result_of(job), text, frame)
+
+    setting = "noise_std" if job.settings.perturbation == "gaussian" else "square_size"
+    leaders = []
+    for value in _grid(job, setting):
+        point = varied(**{setting: value}, sensitivity_samples=0)
+        yield from advance([point])
+        result = result_of(point)
+        for name in result.attributions:
+            score = result.scores[name]
+            rows.append(
+                (
+                    "explained",
+                    setting,
+                    value,
+                    name,
+                    score.explained,
+                    *(score.explained_interval or (None, None)),
+                    control_level(result),
+                )
+            )
+        leaders += [(value, result._titles[result.verdict.best])] if result.verdict.best else []
+        yield so_far()
+    if len({title for _, title in leaders}) > 1:
+        text += (
+            f" The winner changes with {setting}: "
+            + ", ".join(f"{title} at {value:g}" for value, title in leaders)
+            + "."
+        )
+    for value in _grid(job, "radius") if job.settings.sensitivity_draws else ():
+        point = varied(radius=value)
+        yield from advance([point])
+        for entrant in point.mapped:
+            if point.sensitivity_wanted(entrant) and entrant.map.norm > 0:
+                shares = entrant.distances.head(point.settings.sensitivity_draws) / entrant.map.norm
+                rows.append(
+                    (
+                        "sensitivity",
+                        "radius",
+                        value,
+                        entrant.algorithm.name,
+                        shares.max(),
+                        shares.min(),
+                        shares.max(),
+                        None,
+                    )
+                )
+        yield so_far()
+    yield so_far()
+
+
+def sweep(model: Any, img: Any, **settings: Unpack[Keywords]) -> Sweep:
+    """Explained against σ or square size, and sensitivity against r. Keywords as for `evaluate`."""
+    return analyse(sweep_steps, model, img, settings)

@@ -1,0 +1,141 @@
+"""Figures of the analyses: draws, sweep and sanity check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from torch import Tensor
+
+from xai_widgets.export import wording
+from xai_widgets.export.display import SERIES, Display, paint, pixels_of, plane_of
+from xai_widgets.export.figure import GAP, MARGIN, tile_size
+from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
+from xai_widgets.records import Record
+
+WIDTH = 7.0
+INNER = WIDTH - 2 * MARGIN
+SHORT_NUMBERS = FuncFormatter(lambda value, _: f"{value:.3g}".replace("-", "−"))
+
+
+def series_style(index: int) -> dict[str, Any]:
+    colour, marker = SERIES[index % len(SERIES)]
+    return {
+        "color": colour,
+        "marker": marker,
+        "markersize": 3.5,
+        "linewidth": 1.1,
+        "linestyle": "-" if index < len(SERIES) else "--",
+    }
+
+
+def legend(page: Page, y: float, titles: Sequence[str]) -> float:
+    x = MARGIN
+    for index, title in enumerate(titles):
+        (label,) = wrap(title, 3, 7, most=1)
+        if x + 0.22 + text_width(label, 7) > page.width - MARGIN:
+            x, y = MARGIN, y + 0.15
+        style = series_style(index)
+        page.line(
+            [x, x + 0.09, x + 0.18], [y + 0.065] * 3, style.pop("color"), style.pop("linewidth"), markevery=[1], **style
+        )
+        page.text(x + 0.22, y, label, 7)
+        x += 0.4 + text_width(label, 7)
+    return y + 0.2
+
+
+def titled_page(title: str, text: str) -> tuple[Page, float]:
+    page = Page(WIDTH)
+    y = page.paragraph(MARGIN, MARGIN, INNER, title, 9, bold=True, most=3)
+    return page, page.paragraph(MARGIN, y + 0.02, INNER, text, 8, most=30) + 0.08
+
+
+def _finish(page: Page, y: float, record: Record) -> ReportFigure:
+    return page.finish(page.paragraph(MARGIN, y, INNER, wording.settings_line(record) + ".", 6.3, MUTED) + MARGIN)
+
+
+def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor]) -> ReportFigure:
+    page, y = titled_page(
+        wording.headline(record),
+        "Left: each draw's predicted drop against its actual drop; a faithful map lies on the dashed diagonal. "
+        "Right: the map at the worst sensitivity draw, on the original's colour scale.",
+    )
+    cell, picture, display = 1.4, pixels_of(record._picture), Display()
+    width, height = tile_size(record, cell)
+    for index, name in enumerate(record.attributions):
+        top = page.paragraph(MARGIN, y, INNER, record._titles[name], 7.5, bold=True, most=2) + 0.02
+        rows = frame[frame.method == name]
+        axes = page.chart(0.62, top, 1.6, 1.2, "actual drop", "predicted drop")
+        axes.plot(rows.actual, rows.predicted, **{**series_style(index), "linestyle": "none"})
+        axes.update_datalim([(0, 0)])
+        axes.axline((0, 0), slope=1, color=MUTED, linewidth=0.7, linestyle="--")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_locator=MaxNLocator(3), major_formatter=SHORT_NUMBERS)
+        if name in worst:
+            original, moved = plane_of(record.attributions[name]), plane_of(worst[name])
+            limit = paint(original, picture, display).high
+            for column, (label, plane) in enumerate(
+                {"original": original, "worst draw": moved, "difference": moved - original}.items()
+            ):
+                x = WIDTH - MARGIN - (3 - column) * (cell + GAP) + GAP
+                page.image(x, top, width, height, paint(plane, picture, display, limit).pixels)
+                page.text(x, top + height + 0.02, label, 6.5, MUTED)
+        y = top + max(1.2 + 0.38, height + 0.2)
+    return _finish(page, y, record)
+
+
+def _curves(axes: Axes, rows: pd.DataFrame, names: Sequence[str], current: float, *, log: bool) -> None:
+    for index, name in enumerate(names):
+        own = rows[rows.method == name]
+        axes.fill_between(own.at_value, own.low, own.high, color=series_style(index)["color"], alpha=0.15, linewidth=0)
+        axes.plot(own.at_value, own.value, **series_style(index))
+    if log and len(rows):
+        axes.set_xscale("log")
+    if current > 0:
+        axes.axvline(current, color=MUTED, linewidth=0.7, linestyle="--")
+    axes.xaxis.set(major_formatter=SHORT_NUMBERS, minor_formatter=NullFormatter())
+    axes.set_ylim(bottom=0)
+
+
+def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure:
+    page, y = titled_page(wording.headline(record), text)
+    names, settings = list(record.attributions), record.settings
+    y = legend(page, y, [record._titles[name] for name in names])
+    gaussian = settings.perturbation == "gaussian"
+    left = page.chart(0.55, y, 2.8, 1.9, "noise std σ" if gaussian else "square size", "explained ↑")
+    rows = frame[frame.metric == "explained"]
+    level = rows.groupby("at_value").controls.max()
+    left.fill_between(level.index, 0, level.to_numpy(float), color=BAND, alpha=0.5, linewidth=0)
+    _curves(left, rows, names, settings.noise_std if gaussian else settings.square_size, log=gaussian)
+    left.yaxis.set_major_formatter(PercentFormatter(1))
+    right = page.chart(4.05, y, 2.8, 1.9, "radius r", "max-sensitivity ↓")
+    _curves(right, frame[frame.metric == "sensitivity"], names, settings.radius, log=True)
+    key = "Bands: 95% intervals (left), and the range over draws (right). Grey: the controls. Dashed: the current setting."
+    return _finish(page, page.paragraph(MARGIN, y + 2.28, INNER, key, 6.3, MUTED), record)
+
+
+def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: float) -> ReportFigure:
+    page, y = titled_page(wording.headline(record), text)
+    names, stages = list(record.attributions), list(dict.fromkeys(frame.stage))
+    y = legend(page, y, [record._titles[name] for name in names])
+    left, width = 0.6, INNER - 0.55
+    axes = page.chart(left, y, width, 1.9, "", "rank correlation with the original")
+    for index, name in enumerate(names):
+        values = frame[frame.method == name].similarity.to_numpy(float)
+        axes.plot(np.arange(len(values) - 1), values[:-1], **series_style(index))
+        axes.plot([len(values) - 1], values[-1:], **series_style(index))
+    axes.axhline(threshold, color=MUTED, linewidth=0.7, linestyle="--")
+    axes.axvline(len(stages) - 1.5, color=BAND, linewidth=0.7)
+    lowest = float(np.nanmin([0, *frame.similarity.to_numpy(float)]))
+    axes.set(xlim=(-0.5, len(stages) - 0.5), ylim=(math.floor(lowest * 10) / 10 - 0.05, 1.05), xticks=[])
+    slot = width / max(1, len(stages))
+    for place, stage in enumerate(stages):
+        for row, line in enumerate(wrap(stage, slot - 0.05, 6.5, most=3)):
+            page.text(left + (place + 0.5) * slot, y + 1.94 + 0.12 * row, line, 6.5, MUTED, align="center")
+    key = "Layers are randomised from the top, cumulatively. A map above the dashed line is flagged; a blank map has no point."
+    return page.finish(page.paragraph(MARGIN, y + 2.36, INNER, key, 6.3, MUTED) + MARGIN)

@@ -1,0 +1,92 @@
+"""Tables in CSV, Markdown, LaTeX and HTML, in which users' text stays text."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1  # these come first, and the rest are numbers
+
+
+def csv(frame: pd.DataFrame) -> bytes:
+    def inert(value: object) -> object:
+        # A leading apostrophe is how spreadsheets mark text that looks like a formula.
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    texts = {name: frame[name].map(inert) for name in frame if not pd.api.types.is_numeric_dtype(frame[name])}
+    text = frame.assign(**texts).to_csv(index=False, lineterminator="\r\n")
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel reads UTF-8 only after a BOM
+
+
+def _markdown_text(text: str) -> str:
+    escaped = html.escape(re.sub(r"([\\`*_{}\[\]|$~#])", r"\\\1", " ".join(text.split())), quote=False)
+    return re.sub(r"^([-+])|^(\d+)([.)])(?= )", lambda m: f"\\{m[1]}" if m[1] else f"{m[2]}\\{m[3]}", escaped)
+
+
+def markdown(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
+    blocks = []
+    for table in tables:
+        rule = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
+        header, *rows = ([_markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
+        blocks += [_markdown_text(table.caption), "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))]
+    return ("\n\n".join([*blocks, *map(_markdown_text, paragraphs)]) + "\n").encode()
+
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
+    **{'"': r"\texttt{\char34}", "–": "--", "−": "$-$", "σ": r"$\sigma$", "τ": r"$\tau$", "·": r"$\cdot$"},
+    **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "×": r"$\times$", "…": r"\dots{}"},
+}
+_NOT_IN_EVERY_FONT = "ÐÞðþ"
+# The file compiles by itself, and can also be read with \input into a document that loads booktabs.
+_LATEX_START = r"""\makeatletter
+\ifx\documentclass\@twoclasseserror\expandafter\@firstoftwo\else\expandafter\@secondoftwo\fi
+  {\def\xaiend{}}
+  {\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs}\begin{document}\def\xaiend{\end{document}}}
+\makeatother
+\providecommand{\xaichar}[1]{\ifdefined\Umathchar\char"#1\relax\else[U+#1]\fi}
+"""
+
+
+def _latex_text(text: str) -> str:
+    def escaped(character: str) -> str:
+        is_latin = " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in _NOT_IN_EVERY_FONT)
+        return _LATEX.get(character) or (character if is_latin else f"\\xaichar{{{ord(character):04X}}}")
+
+    return "".join(map(escaped, re.sub(r"-(?=-)", "-\0", " ".join(text.split())))).replace("\\xaichar{0000}", "{}")
+
+
+def latex(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
+    blocks = []
+    for table in tables:
+        header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
+        columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+        lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_latex_text(table.caption)}}}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        blocks.append("\n".join([*lines, r"\end{tabular}", r"\end{table}"]))
+    return "\n\n".join([_LATEX_START, *blocks, *map(_latex_text, paragraphs), "\\xaiend\n"]).encode()
+
+
+def html_table(table: Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        sides = ("left" if column < table.text_columns else "right" for column in range(len(cells)))
+        parts = (
+            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+            for cell, side in zip(cells, sides, strict=True)
+        )
+        return f"<tr>{''.join(parts)}</tr>"
+
+    body = "".join(row(cells, "td") for cells in table.rows)
+    return f"<table><caption>{html.escape(table.caption)}</caption><thead>{row(table.header, 'th')}</thead><tbody>{body}</tbody></table>"
