@@ -1,0 +1,135 @@
+/** Small SVG charts. Each series has a marker of its own, so that colour never carries meaning alone. */
+
+import { h, short, svg } from "./dom";
+import type { Named } from "./types";
+
+export interface Axis {
+  label: string;
+  low: number;
+  high: number;
+  log?: boolean;
+  ticks?: number[];
+  format?: (value: number) => string;
+}
+
+const MARKERS = [
+  "M-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0",
+  "M-3-3h6v6h-6z",
+  "M0-4l4 7h-8z",
+  "M0-4l4 4l-4 4l-4-4z",
+  "M0 4l4-7h-8z",
+  "M-4 0l7-4v8z",
+  "M4 0l-7-4v8z",
+  "M-1.3-4h2.6v2.7h2.7v2.6h-2.7v2.7h-2.6v-2.7h-2.7v-2.6h2.7z",
+];
+
+export const seriesColour = (series: number) => `var(--xai-series-${series % MARKERS.length})`;
+export const asPercent = (value: number) => `${short(100 * value)}%`;
+
+function marker(series: number, x: number, y: number) {
+  return svg("path", {
+    d: MARKERS[series % MARKERS.length],
+    transform: `translate(${x} ${y})`,
+    fill: seriesColour(series),
+  });
+}
+
+export function legend(methods: Named[]): HTMLElement {
+  const key = (series: number) => svg("svg", { width: 12, height: 12, "aria-hidden": "true" }, marker(series, 6, 6));
+  return h("div", { class: "xai-legend" }, ...methods.map(({ title }, series) => h("span", {}, key(series), title)));
+}
+
+/** An axis that holds the values and zero, with a little room. */
+export function axisFor(label: string, values: (number | null)[], format?: Axis["format"]): Axis {
+  const known = values.filter((value) => value !== null);
+  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
+  const room = 0.07 * (high - low) || 1;
+  return { label, low: low < 0 ? low - room : 0, high: high + room, format };
+}
+
+function ticksOf(axis: Axis, most: number): number[] {
+  if (axis.ticks) return axis.ticks;
+  const rough = (axis.high - axis.low) / most;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const first = Math.ceil(axis.low / step);
+  return Array.from({ length: Math.floor(axis.high / step) - first + 1 }, (_, index) => (first + index) * step);
+}
+
+export class Chart {
+  readonly element: SVGSVGElement;
+  private readonly box: { left: number; right: number; top: number; bottom: number };
+
+  constructor(
+    description: string,
+    private readonly across: Axis,
+    private readonly up: Axis,
+    width = 420,
+    height = 230,
+  ) {
+    const box = { left: 54, right: width - 14, top: 8, bottom: height - 36 };
+    this.box = box;
+    this.element = svg("svg", {
+      class: "xai-chart",
+      viewBox: `0 0 ${width} ${height}`,
+      role: "group",
+      "aria-label": description,
+    });
+    this.element.style.maxWidth = `${width * 1.15}px`;
+    for (const tick of ticksOf(up, height / 45)) {
+      this.add(svg("path", { class: "xai-grid-line", d: `M${box.left} ${this.y(tick)}H${box.right}` }));
+      this.text(box.left - 5, this.y(tick) + 3.5, (up.format ?? short)(tick), "end");
+    }
+    for (const tick of ticksOf(across, width / 60)) {
+      this.add(svg("path", { class: "xai-grid-line", d: `M${this.x(tick)} ${box.top}V${box.bottom}` }));
+      this.text(this.x(tick), box.bottom + 14, (across.format ?? short)(tick));
+    }
+    this.text((box.left + box.right) / 2, height - 5, across.label);
+    this.text(-(box.top + box.bottom) / 2, 11, up.label).setAttribute("transform", "rotate(-90)");
+  }
+
+  x(value: number): number {
+    return this.box.left + (this.box.right - this.box.left) * placeOn(this.across, value);
+  }
+
+  y(value: number): number {
+    return this.box.bottom - (this.box.bottom - this.box.top) * placeOn(this.up, value);
+  }
+
+  add<E extends SVGElement>(element: E): E {
+    return this.element.appendChild(element);
+  }
+
+  text(x: number, y: number, text: string, anchor = "middle") {
+    return this.add(svg("text", { x, y, "text-anchor": anchor }, text));
+  }
+
+  private path(points: [number, number][]): string {
+    return points.map(([x, y], index) => `${index ? "L" : "M"}${this.x(x)} ${this.y(y)}`).join("");
+  }
+
+  guide(...points: [number, number][]): void {
+    this.add(svg("path", { class: "xai-guide", d: this.path(points) }));
+  }
+
+  line(colour: string, points: [number, number][], width = 1.6): void {
+    this.add(svg("path", { d: this.path(points), fill: "none", stroke: colour, "stroke-width": width }));
+  }
+
+  /** Rows of x, low and high. */
+  band(colour: string, rows: [number, number, number][], opacity = 0.16): void {
+    const outline = [...rows.map(([x, low]) => [x, low]), ...rows.toReversed().map(([x, , high]) => [x, high])];
+    this.add(svg("path", { d: this.path(outline as [number, number][]), fill: colour, opacity }));
+  }
+
+  point(series: number, x: number, y: number, title: string) {
+    const point = this.add(marker(series, this.x(x), this.y(y)));
+    point.append(svg("title", {}, title));
+    return point;
+  }
+}
+
+function placeOn(axis: Axis, value: number): number {
+  const scale = axis.log ? Math.log : (plain: number) => plain;
+  return (scale(value) - scale(axis.low)) / (scale(axis.high) - scale(axis.low) || 1);
+}

@@ -1,0 +1,169 @@
+/** The view's end of the line to the kernel: state comes in traits, and input goes out as numbered messages. */
+
+import type { AnyModel } from "@anywidget/types";
+import { uniqueId } from "./dom";
+import type { Envelope } from "./types";
+
+const SLOTS = 48; // as in xai_widgets/widgets/base.py
+const DEBOUNCE_MS = 60;
+const PATIENCE_MS = 400;
+const SILENCE_MS = 1000;
+const POLL_AGAIN_MS = 10_000;
+
+type Message = Record<string, unknown>;
+
+export function fromBase64(text: string): Uint8Array<ArrayBuffer> {
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
+export interface Source<View> {
+  view: View;
+  /** False in an exported file. */
+  live: boolean;
+  /** Input has not been acknowledged yet. */
+  pending: boolean;
+  /** It has been pending for long enough to say so. */
+  waiting: boolean;
+  blob(id: string | null | undefined): ArrayBuffer | undefined;
+  set(changes: Message): void;
+  send(type: string, content?: Message): void;
+  request(type: string, content: Message): Promise<string>;
+  onChange(listener: () => void): void;
+}
+
+export function stored<View>(view: View, texts: Record<string, string>): Source<View> {
+  const blobs = new Map(Object.entries(texts).map(([id, text]) => [id, fromBase64(text).buffer]));
+  return {
+    view,
+    live: false,
+    pending: false,
+    waiting: false,
+    blob: (id) => blobs.get(id ?? ""),
+    set() {},
+    send() {},
+    request: () => Promise.reject(new Error("This file has no kernel.")),
+    onChange: (listener) => listener(),
+  };
+}
+
+export class Connection<View extends Envelope> implements Source<View> {
+  view: View;
+  readonly live = true;
+  private readonly client = uniqueId();
+  private readonly blobs = new Map<string, ArrayBuffer>();
+  private readonly replies = new Map<number, (data: string | undefined) => void>();
+  private listener = () => {};
+  private unsent: Message | null = null;
+  private debounce = 0;
+  private sequence = 0;
+  private pendingSince = 0;
+  private heardAt = Date.now();
+  private polledAt = 0;
+  private lacksBlob = false;
+
+  /** `expectsMore` says whether the kernel is still working, so that silence is suspect. */
+  constructor(
+    private readonly model: AnyModel,
+    signal: AbortSignal,
+    private readonly expectsMore: (view: View) => boolean = () => false,
+  ) {
+    this.view = model.get("_view");
+    const onState = () => this.accept(model.get("_view"));
+    const onMessage = (message: Message) => this.receive(message);
+    model.on("change:_view", onState);
+    model.on("msg:custom", onMessage);
+    const timer = setInterval(() => this.tick(), 250);
+    signal.addEventListener("abort", () => {
+      clearInterval(timer);
+      model.off("change:_view", onState);
+      model.off("msg:custom", onMessage);
+    });
+  }
+
+  get pending(): boolean {
+    return this.unsent !== null || (this.view.acks?.[this.client] ?? 0) < this.sequence;
+  }
+
+  get waiting(): boolean {
+    return this.pending && Date.now() - this.pendingSince > PATIENCE_MS;
+  }
+
+  onChange(listener: () => void): void {
+    this.listener = listener;
+    listener();
+  }
+
+  blob(id: string | null | undefined): ArrayBuffer | undefined {
+    if (!id) return undefined;
+    for (let slot = 0; slot < SLOTS && !this.blobs.has(id); slot++) {
+      const held = this.model.get(`_blob${slot}`);
+      if (held?.id === id && ArrayBuffer.isView(held.data) && held.data.byteLength) {
+        const bytes = new Uint8Array(held.data.buffer, held.data.byteOffset, held.data.byteLength);
+        this.blobs.set(id, bytes.slice().buffer); // a copy, since floats must be aligned
+      }
+    }
+    this.lacksBlob ||= !this.blobs.has(id);
+    return this.blobs.get(id);
+  }
+
+  set(changes: Message): void {
+    if (!this.pending) this.pendingSince = Date.now();
+    this.unsent = { ...this.unsent, ...changes };
+    clearTimeout(this.debounce);
+    this.debounce = window.setTimeout(() => this.sendChanges(), DEBOUNCE_MS);
+    this.listener();
+  }
+
+  send(type: string, content: Message = {}): void {
+    if (!this.pending) this.pendingSince = Date.now();
+    this.sendChanges();
+    this.model.send({ ...content, type, client: this.client, seq: ++this.sequence });
+    this.listener();
+  }
+
+  request(type: string, content: Message): Promise<string> {
+    this.send(type, content);
+    return new Promise((resolve, reject) => {
+      this.replies.set(this.sequence, (data) => (data ? resolve(data) : reject(new Error("The kernel refused."))));
+    });
+  }
+
+  private sendChanges(): void {
+    if (this.unsent === null) return;
+    this.model.send({ type: "set", changes: this.unsent, client: this.client, seq: ++this.sequence });
+    this.unsent = null;
+  }
+
+  private accept(view: View): void {
+    this.heardAt = Date.now();
+    if ((view.revision ?? 0) < (this.view.revision ?? 0)) return;
+    this.view = view;
+    const inUse = JSON.stringify(view);
+    for (const id of this.blobs.keys()) if (!inUse.includes(id)) this.blobs.delete(id);
+    this.lacksBlob = false;
+    this.listener();
+  }
+
+  private receive(message: Message): void {
+    if (message.type === "state") {
+      for (const [id, text] of Object.entries(message.blobs as Record<string, string>)) {
+        this.blobs.set(id, fromBase64(text).buffer);
+      }
+      this.polledAt = 0;
+      this.accept(message.view as View);
+    } else if (message.type === "reply" && message.client === this.client) {
+      this.replies.get(message.seq as number)?.(message.data as string | undefined);
+      this.replies.delete(message.seq as number);
+    }
+  }
+
+  /** Some hosts drop a thread's updates, or binary buffers. The answer to a poll is text from the main thread. */
+  private tick(): void {
+    if (this.pending) this.listener();
+    const silent = Date.now() - this.heardAt > SILENCE_MS && (this.pending || this.expectsMore(this.view));
+    if ((silent || this.lacksBlob) && Date.now() - this.polledAt > POLL_AGAIN_MS) {
+      this.polledAt = Date.now();
+      this.model.send({ type: "poll", have: [...this.blobs.keys()] });
+    }
+  }
+}

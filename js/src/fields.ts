@@ -1,0 +1,111 @@
+/** Form controls that keep their own position while the user holds them. */
+
+import { h, rebuild, uniqueId } from "./dom";
+import type { Named } from "./types";
+
+interface SliderOptions {
+  label: string;
+  boxLabel: string;
+  help: string;
+  min: number;
+  max: number;
+  step: number;
+  log?: boolean;
+  onInput(value: number): void;
+}
+
+export function slider(options: SliderOptions) {
+  const position = (value: number) => (options.log ? Math.log10(value) : value);
+  const id = uniqueId();
+  const range = h("input", { id, type: "range", min: position(options.min), max: position(options.max) });
+  range.step = String(options.step);
+  const box = h("input", { type: "number", step: "any", class: "xai-number", "aria-label": options.boxLabel });
+  const element = h(
+    "div",
+    { class: "xai-slider", title: options.help },
+    h("label", { for: id }, options.label),
+    range,
+    box,
+  );
+  let held = false;
+  let typing = false;
+  let current = Number.NaN;
+
+  const showInBox = () => {
+    if (!typing && box.valueAsNumber !== current) box.value = String(current);
+    range.setAttribute("aria-valuetext", String(current));
+  };
+  const place = (value: number) => {
+    current = value;
+    // The track grows to hold a typed value, so that the thumb never lies.
+    range.max = String(Math.max(position(options.max), options.log ? Math.ceil(position(value)) : value));
+    if (options.log && value > 0) range.min = String(Math.min(position(options.min), Math.floor(position(value))));
+    range.value = options.log && value <= 0 ? range.min : String(position(value));
+  };
+  range.addEventListener("pointerdown", () => {
+    held = true;
+  });
+  for (const ending of ["pointerup", "pointercancel", "change", "blur"]) {
+    range.addEventListener(ending, () => {
+      held = false;
+    });
+  }
+  range.addEventListener("input", () => {
+    current = options.log ? Number((10 ** range.valueAsNumber).toPrecision(2)) : range.valueAsNumber;
+    showInBox();
+    options.onInput(current);
+  });
+  box.addEventListener("input", () => {
+    typing = true;
+  });
+  box.addEventListener("change", () => {
+    typing = false;
+    if (Number.isFinite(box.valueAsNumber)) {
+      current = box.valueAsNumber;
+      options.onInput(current);
+      if (current >= options.min) place(current);
+    }
+    showInBox();
+  });
+  box.addEventListener("blur", () => {
+    typing = false;
+    showInBox();
+  });
+  return {
+    element,
+    show(value: number) {
+      if (held) return;
+      if (value !== current || !range.matches(":focus")) place(value);
+      showInBox();
+    },
+  };
+}
+
+export function segments<T extends string>(label: string, choices: Record<T, string>, onPick: (choice: T) => void) {
+  const name = uniqueId();
+  const element = h("div", { class: "xai-segments", role: "radiogroup", "aria-label": label });
+  const radios = (Object.keys(choices) as T[]).map((value) => {
+    const radio = h("input", { type: "radio", name, value });
+    radio.addEventListener("change", () => onPick(value));
+    element.append(h("label", {}, radio, h("span", {}, choices[value])));
+    return radio;
+  });
+  return {
+    element,
+    show(value: T) {
+      for (const radio of radios) radio.checked = radio.value === value;
+    },
+  };
+}
+
+export function dropdown(label: string, onPick: (name: string) => void) {
+  const element = h("select", { class: "xai-select", "aria-label": label });
+  element.addEventListener("change", () => onPick(element.value));
+  return {
+    element,
+    show(options: Named[], chosen: string) {
+      rebuild(element, options, () => options.map(({ name, title }) => h("option", { value: name }, title)));
+      if (element.value !== chosen) element.value = chosen;
+    },
+  };
+}

@@ -1,0 +1,33 @@
+/** Fits a view into whatever shows it: its theme, its keyboard shortcuts, and the still picture beside it. */
+
+import { h } from "./dom";
+
+function isDark(followSystem: boolean): boolean {
+  const { body, documentElement } = document;
+  const vscode = body.dataset.vscodeThemeKind; // first, as VS Code leaves Jupyter's variables light
+  if (vscode) return !vscode.endsWith("light");
+  if (body.dataset.jpThemeLight) return body.dataset.jpThemeLight === "false";
+  if (documentElement.getAttribute("theme") === "dark" || body.matches(".dark, .theme-dark")) return true;
+  return followSystem && matchMedia("(prefers-color-scheme: dark)").matches;
+}
+
+export function adopt(root: HTMLElement, signal: AbortSignal, followSystem = false): void {
+  root.classList.add("xai-root", "tex2jax_ignore", "mathjax_ignore");
+  const applyTheme = () => {
+    root.dataset.theme = isDark(followSystem) ? "dark" : "light";
+  };
+  const observer = new MutationObserver(applyTheme);
+  for (const element of [document.body, document.documentElement]) observer.observe(element, { attributes: true });
+  signal.addEventListener("abort", () => observer.disconnect());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", applyTheme, { signal });
+  applyTheme();
+  root.addEventListener("keydown", (event) => event.stopPropagation());
+}
+
+export function hideSnapshot(name: string | undefined, signal: AbortSignal): void {
+  if (!name) return;
+  const selector = `.${CSS.escape(name)}`;
+  const style = h("style", {}, `${selector}, .jp-OutputArea-child:has(${selector}) { display: none !important }`);
+  document.head.append(style);
+  signal.addEventListener("abort", () => style.remove());
+}

@@ -1,0 +1,26 @@
+"""Choose a saliency method by its infidelity and max-sensitivity. The names in `__all__` are the public API."""
+
+from xai_widgets import examples
+from xai_widgets.analysis.draws import inspect_draws
+from xai_widgets.analysis.sanity import sanity_check
+from xai_widgets.analysis.sweep import sweep
+from xai_widgets.engine.run import evaluate
+from xai_widgets.errors import InputError
+from xai_widgets.methods.method import Method
+from xai_widgets.result import Result, figure_grid
+from xai_widgets.widgets.explorer import MetricExplorer
+from xai_widgets.widgets.toy import ToyExplorer
+
+__all__ = [
+    "InputError",
+    "Method",
+    "MetricExplorer",
+    "Result",
+    "ToyExplorer",
+    "evaluate",
+    "examples",
+    "figure_grid",
+    "inspect_draws",
+    "sanity_check",
+    "sweep",
+]

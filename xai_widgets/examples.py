@@ -1,0 +1,90 @@
+"""Models and pictures to try. They need the `demo` extra."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from xai_widgets.errors import describe, require
+from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.settings import choice, whole_number
+
+__all__ = ["digit", "digits_cnn", "photo", "resnet18"]
+
+_PHOTOS = {
+    "cat": "Chelsea the cat, by Stefan van der Walt (CC0)",
+    "coffee": "Coffee cup, by Rachel Michetti, courtesy of Pikolo Espresso Bar (CC0)",
+    "astronaut": "Eileen Collins, by NASA (public domain)",
+    "rocket": "Launch of DSCOVR on Falcon 9, by SpaceX (public domain)",
+}
+
+
+def resnet18() -> nn.Module:
+    """timm's ImageNet `resnet18.a1_in1k`, from Hugging Face. Raises ConnectionError if it cannot be fetched."""
+    timm = require("timm", "timm", "examples.resnet18()")
+    try:
+        with borrowed_random_state():
+            return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    except Exception as error:  # the hub's client raises its own types, and those of its HTTP library
+        raise ConnectionError(
+            f"ResNet-18 could not be downloaded from huggingface.co ({describe(error)[:160]}). "
+            "With no network, use examples.digits_cnn() and examples.digit()."
+        ) from error
+
+
+def photo(name: str = "cat") -> Image.Image:
+    """One of scikit-image's photos: "cat", "coffee", "astronaut" or "rocket". `.info["credit"]` names its maker."""
+    name = choice("name", name, tuple(_PHOTOS))
+    data = require("skimage.data", "scikit-image", "examples.photo()")
+    image = Image.fromarray(getattr(data, name)())
+    image.info["credit"] = _PHOTOS[name]
+    return image
+
+
+def _digits() -> Any:
+    return require("sklearn.datasets", "scikit-learn", "The digits example").load_digits()
+
+
+def _enlarged(pixels: Any) -> Image.Image:
+    return Image.fromarray(np.rint(pixels * 255 / 16).astype(np.uint8)).resize((32, 32), Image.Resampling.BICUBIC)
+
+
+def digit(index: int = 0) -> Image.Image:
+    """One of scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI), enlarged to 32×32."""
+    images = _digits().images
+    return _enlarged(images[whole_number("index", index, 0, len(images) - 1)])
+
+
+def digits_cnn() -> nn.Module:
+    """A small CNN, trained in a few seconds on scikit-learn's digits. The first 100 are held out."""
+    digits = _digits()
+    with borrowed_random_state(), torch.inference_mode(False), torch.enable_grad():
+        inputs = torch.from_numpy(np.stack([_enlarged(image) for image in digits.images[100:]]))[:, None] / 255
+        labels = torch.from_numpy(digits.target[100:]).long()
+        features = nn.Sequential(
+            *(nn.Conv2d(1, 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
+        )
+        model = nn.Sequential(OrderedDict(features=features, flatten=nn.Flatten(), head=nn.Linear(32 * 8 * 8, 10)))
+        optimiser = torch.optim.Adam(model.parameters(), 2e-3)
+        for _ in range(6):
+            for batch in torch.randperm(len(inputs)).split(64):
+                optimiser.zero_grad()
+                nn.functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
+                optimiser.step()
+    model.zero_grad()
+    # In timm's convention, which is where xai-widgets looks for preprocessing and class names.
+    vars(model)["pretrained_cfg"] = {
+        "architecture": "digits_cnn",
+        "input_size": (1, 32, 32),
+        "mean": (0.0,),
+        "std": (1.0,),
+        "crop_pct": 1.0,
+        "label_names": [f"digit {number}" for number in range(10)],
+    }
+    return model.eval()

@@ -1,0 +1,1 @@
+"""Many images and models: plan, run, store, summarise."""

@@ -1,0 +1,1 @@
+"""Traits, messages and the worker thread. No mathematics."""

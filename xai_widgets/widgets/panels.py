@@ -1,0 +1,39 @@
+"""The explorer's panels: which analysis each runs, and how that looks to the view."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from xai_widgets.analysis.base import Analysis
+from xai_widgets.analysis.draws import Draws, draws_steps
+from xai_widgets.analysis.sanity import UNCHANGED, SanityCheck, sanity_steps
+from xai_widgets.analysis.sweep import sweep_steps
+from xai_widgets.engine.job import Job
+from xai_widgets.export.display import pixels_of, plane_of
+from xai_widgets.export.view import Blobs
+from xai_widgets.images.colours import to_screen
+
+_MOST_POINTS = 300
+# The cheapest first, as the open ones are computed in this order.
+STEPS: dict[str, Callable[[Job], Iterator[Analysis | None]]] = {
+    "draws": draws_steps,
+    "sanity": sanity_steps,
+    "sweep": sweep_steps,
+}
+
+
+def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> dict[str, Any]:
+    frame = analysis.to_frame()
+    view: dict[str, Any] = {"text": analysis.text}
+    if isinstance(analysis, Draws):
+        frame = frame[frame.draw < _MOST_POINTS]
+        draw = min(chosen_draw, job.settings.n_samples - 1)
+        view["worst"] = {name: blobs.add(plane_of(worst)) for name, worst in analysis.worst.items()}
+        view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.subject.source.colours)))
+        view["draw"] = draw
+    if isinstance(analysis, SanityCheck):
+        view |= {"flagged": list(analysis.flagged), "threshold": UNCHANGED}
+    # Through pandas, which writes NaN as null.
+    return view | {"rows": json.loads(frame.to_json(orient="records", double_precision=15))}

@@ -1,0 +1,149 @@
+"""The explorer's computing side: runs on the worker, and reports what it has as it goes."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.run import advance, maps_only
+from xai_widgets.engine.scoring import result_of
+from xai_widgets.engine.subject import Subject, Workbench
+from xai_widgets.errors import Cancelled, describe
+from xai_widgets.export.view import Blobs, result_view
+from xai_widgets.images.picture import Picture
+from xai_widgets.result import Result
+from xai_widgets.settings import Settings
+from xai_widgets.widgets.panels import STEPS, panel_view
+
+_REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Upload:
+    image: Picture | Tensor
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Parts are compared by identity: each is replaced when it changes."""
+
+    upload: Upload
+    settings: Settings
+    panels: frozenset[str] = frozenset()
+    chosen_draw: int = 0
+
+    def same_run(self, other: Request | None) -> bool:
+        return other is not None and self.upload is other.upload and self.settings is other.settings
+
+    def same_maps(self, other: Request) -> bool:
+        names = ("target", "methods", "layer")
+        return self.upload is other.upload and all(self.settings[name] == other.settings[name] for name in names)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A piece of the view, with the request that it answers."""
+
+    request: Request | None = None
+    view: dict[str, Any] = field(default_factory=dict)
+    blobs: Blobs = field(default_factory=Blobs)
+
+
+class Session:
+    """Its attributes are replaced whole, never changed in place, so that other threads can read them."""
+
+    def __init__(self, bench: Workbench, latest: Callable[[], Request], report: Callable[[], None]) -> None:
+        self.bench = bench
+        self._latest, self._report = latest, report
+        self._subject: tuple[Upload, Subject] | None = None
+        self._examining = threading.Lock()
+        self.result: Result | None = None
+        self.main = Part()
+        self.panels: dict[str, Part] = {}
+
+    def subject(self, upload: Upload) -> Subject:
+        with self._examining:
+            if self._subject is None or self._subject[0] is not upload:
+                self._subject = upload, Subject(self.bench, self.bench.intake.prepare(upload.image, upload.name))
+            return self._subject[1]
+
+    def layer_name(self, upload: Upload, layer: Any) -> str:
+        classifier = self.subject(upload).classifier
+        with self._examining:
+            return self.bench.layer_name(classifier, layer)
+
+    def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
+        subject = self.subject(request.upload)
+        with self._examining:
+            subject.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
+        job = Job(subject, request.settings)
+
+        def while_mapping() -> None:  # a slider does not outdate the maps, which may be slow
+            if stopped() or not request.same_maps(self._latest()):
+                raise Cancelled
+
+        if job.progress()[0] < job.progress()[1]:
+            self._show(request, job)
+        next_report = 0.0
+        for steps, check in ((maps_only([job]), while_mapping), (advance([job]), checkpoint)):
+            job.subject.classifier.checkpoint = check
+            check()
+            for _ in steps:
+                check()
+                if time.monotonic() >= next_report and job.progress()[0] < job.progress()[1]:
+                    start = time.monotonic()
+                    self._show(request, job)
+                    # Scoring takes longer as draws pile up; keep it to a tenth of the time.
+                    next_report = time.monotonic() + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
+                    next_report = 0.0 if job.infidelity_done == 0 else next_report
+        self._show(request, job)
+        return job
+
+    def _show(self, request: Request, job: Job) -> None:
+        result, blobs, subject = result_of(job), Blobs(), job.subject
+        done, total = job.progress()
+        labels = [subject.label(index) for index in range(subject.classifier.classes)]
+        view = {
+            "result": result_view(result, blobs),
+            "progress": done / total if total else 1,
+            "labels": blobs.add(json.dumps(labels).encode()),
+            "layers": list(subject.classifier.layers) if job.layer else [],
+        }
+        self.result, self.main = result, Part(request, view, blobs)
+        self._report()
+
+    def compute_panels(self, request: Request, job: Job, checkpoint: Callable[[], None]) -> None:
+        for name in (name for name in STEPS if name in request.panels):
+            if self.is_current(name, request) and self.panels[name].view["done"]:
+                continue
+            view, blobs = {}, Blobs()
+            try:
+                for analysis in STEPS[name](job):
+                    checkpoint()
+                    if analysis is not None:
+                        blobs = Blobs()
+                        view = panel_view(analysis, job, request.chosen_draw, blobs)
+                        self._show_panel(name, Part(request, view | {"done": False}, blobs))
+            except Exception as error:
+                view = view | {"error": describe(error)}
+            self._show_panel(name, Part(request, view | {"done": True}, blobs))
+
+    def _show_panel(self, name: str, part: Part) -> None:
+        self.panels = self.panels | {name: part}
+        self._report()
+
+    def is_current(self, panel: str, request: Request) -> bool:
+        answered = self.panels.get(panel, Part()).request
+        if answered is None:
+            return False
+        if panel == "sanity":
+            return request.same_maps(answered) and request.settings.seed == answered.settings.seed
+        return request.same_run(answered) and (panel != "draws" or request.chosen_draw == answered.chosen_draw)

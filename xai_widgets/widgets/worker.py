@@ -1,0 +1,60 @@
+"""A thread that always works on the latest request, and exits when there is none."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import weakref
+from collections.abc import Callable
+
+from xai_widgets.errors import Cancelled
+
+_JOIN_SECONDS = 10
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+
+
+class Worker:
+    def __init__(self, task: Callable[[], None]) -> None:
+        self._task = task
+        self._lock = threading.Lock()
+        self.thread: threading.Thread | None = None
+        self.superseded = False
+        self.stopped = False
+        _workers.add(self)
+
+    def request(self) -> None:
+        """Have the task run again from the start. Returns at once."""
+        with self._lock:
+            self.superseded = True
+            if self.thread is None and not self.stopped:
+                self.thread = threading.Thread(target=self._run, name="xai-widgets", daemon=True)
+                self.thread.start()
+
+    def checkpoint(self) -> None:
+        if self.superseded or self.stopped:
+            raise Cancelled
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if self.stopped or not self.superseded:
+                    self.thread = None
+                    return
+                self.superseded = False
+            try:
+                self._task()
+            except Cancelled:
+                continue
+
+    def stop(self, wait: float = 0) -> None:
+        self.stopped = True
+        if (thread := self.thread) is not None and thread is not threading.current_thread():
+            thread.join(wait)
+
+
+@atexit.register
+def _stop_all() -> None:
+    # A daemon thread that is inside torch when Python exits aborts the process.
+    for wait in (0, _JOIN_SECONDS):
+        for worker in list(_workers):
+            worker.stop(wait)
