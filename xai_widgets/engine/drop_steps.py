@@ -44,6 +44,8 @@ def anchors(jobs: Sequence[Job]) -> Iterator[None]:
             else:
                 anchor.gradient = gradients[row].clone()
                 anchor.slope = float(anchor.gradient.square().sum())
+                if not np.isfinite(anchor.slope):
+                    anchor.stein_holds = False
             anchor.score = float(scores[row])
 
     return in_batches(jobs, lambda job: range(1 if job.mapped and job.anchor.score is None else 0), work)
@@ -52,9 +54,7 @@ def anchors(jobs: Sequence[Job]) -> Iterator[None]:
 def stein_check(jobs: Sequence[Job]) -> Iterator[None]:
     """Compares actual drops with the path integral of I·∇f. They part if f jumps, or if autograd misses a branch."""
     for steps, limit in _CHECK_ROUNDS:
-        gaps: dict[Job, list[float]] = {
-            job: [] for job in jobs if job.mapped and job.wants_stein and job.anchor.stein_holds is None
-        }
+        gaps: dict[Job, list[float]] = {job: [] for job in jobs if job.awaits_check}
         if gaps:
             yield from _measure_gaps(gaps, steps)
         for job, found in gaps.items():

@@ -119,6 +119,10 @@ class Job:
         return self.wants_stein and self.anchor.stein_holds is not False
 
     @property
+    def awaits_check(self) -> bool:
+        return self.wants_stein and self.anchor.stein_holds is None and bool(self.mapped)
+
+    @property
     def drops(self) -> Drops:
         if self.stein not in self._drops_by_estimator:
             settings = self.settings
@@ -145,4 +149,4 @@ class Job:
             passes, wanted = entrant.algorithm.passes(self.settings.ig_steps), self.sensitivity_wanted(entrant)
             total += passes * (1 + wanted)
             done += passes * (entrant.map.ready + min(wanted, len(entrant.distances)))
-        return done, total
+        return done, total + self.awaits_check

@@ -16,6 +16,8 @@ from xai_widgets.result import Result
 from xai_widgets.settings import Keywords, Settings
 
 _BAR_AFTER_SECONDS = 2
+# So few draws cost less than the check of Stein's identity, which seldom fails; they go on screen first.
+_DRAWS_BEFORE_CHECK = 16
 
 
 def maps_only(jobs: Sequence[Job]) -> Iterator[None]:
@@ -27,6 +29,8 @@ def advance(jobs: Sequence[Job]) -> Iterator[None]:
     """Computes whatever the jobs lack, yielding after each batch. They share a classifier, methods, layer and steps."""
     yield from maps_only(jobs)
     yield from drop_steps.anchors(jobs)
+    if jobs[0].settings.n_samples <= _DRAWS_BEFORE_CHECK:
+        yield from drop_steps.infidelity(jobs, stein=True)
     yield from drop_steps.stein_check(jobs)
     for stein in (True, False):
         yield from drop_steps.infidelity(jobs, stein=stein)

@@ -92,7 +92,7 @@ def _verdict(job: Job, terms: Terms | None, scores: dict[str, Score], *, finishe
         return Verdict(None, "No winner: none of the methods is available for this model.")
     # Looking again after every batch would name false winners more often than the stated rate.
     waiting = any(not (entrant.map.ready or entrant.map.failure) for entrant in job.entrants)
-    if terms is None or waiting or terms.draws < job.settings.n_samples:
+    if terms is None or waiting or job.awaits_check or terms.draws < job.settings.n_samples:
         return Verdict(None, "No verdict yet: the draws are not finished.")
     contenders = [
         Contender(a.name, a.title, a.kind == RELEVANCE, scores[a.name].sensitivity if finished else None)

@@ -57,18 +57,19 @@ class Classifier:
         self.classes = logits.shape[1]
         self.activations = {kind for _, kind in rectifiers(logits)}
         self.differentiable = logits.requires_grad and self._backward_works(logits, leaf)
+        self.batch = network.batch_size or default_batch(self.device, saved_bytes + _WORKING_COPIES * self._x.nbytes)
         with torch.no_grad():
+            if self.batch > 1 and self._batches_work(logits):
+                return
             if not _agree(self.plain.logits(self._x), logits):
                 torch.set_rng_state(random_state)
                 raise InputError(
                     "The model gives different outputs for the same input, even in eval mode. Make it deterministic: "
                     "a common cause is F.dropout without training=self.training, or tracing in train mode."
                 )
-            per_image = saved_bytes + _WORKING_COPIES * self._x.nbytes
-            self.batch = network.batch_size or default_batch(self.device, per_image)
-            if self.batch > 1 and not self._batches_work(logits):
-                self.batch = self.largest_call = 1
-                self.notes.append("The model fails or gives other logits on a batch, so it runs one image at a time.")
+        if self.batch > 1:
+            self.batch = self.largest_call = 1
+            self.notes.append("The model fails or gives other logits on a batch, so it runs one image at a time.")
 
     def _measured_pass(self, leaf: Tensor) -> tuple[Tensor, int]:
         """The logits, and the bytes that autograd keeps for one image."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -22,6 +23,13 @@ def gradient_of(total: Tensor, inputs: Tensor, *, keep: bool = False) -> Tensor:
 def points_between(starts: Tensor, spans: Tensor, alphas: Tensor) -> Tensor:
     """(pairs × steps, C, H, W), pair by pair."""
     return torch.addcmul(starts[:, None], alphas.view(1, -1, 1, 1, 1), spans[:, None]).flatten(0, 1)
+
+
+def _sum_over_steps(gradient: Tensor, steps: int) -> Tensor:
+    if gradient.is_contiguous():
+        return gradient.unflatten(0, (-1, steps)).sum(1)
+    # In memory order: a channels-last sum is otherwise ten times slower.
+    return gradient.permute(0, 2, 3, 1).unflatten(0, (-1, steps)).sum(1).permute(0, 3, 1, 2)
 
 
 class Route:
@@ -53,19 +61,19 @@ class Route:
         """Fills each batch with whole paths if they fit, and else with even parts of one."""
         parts = math.ceil(len(alphas) / batch)
         pairs = max(1, batch // len(alphas))
-        size = math.ceil(len(alphas) / parts)
+        cuts = [len(alphas) * part // parts for part in range(parts + 1)]
         sums = []
         for first in range(0, len(ends), pairs):
             group = slice(first, first + pairs)
             start, span, pull_back = self._enter_path(starts[group], ends[group])
             total = torch.zeros_like(span)
-            for step in range(0, len(alphas), size):
+            for low, high in itertools.pairwise(cuts):
                 checkpoint()
-                alpha, weight = alphas[step : step + size], weights[step : step + size]
+                alpha, weight = alphas[low:high], weights[low:high]
                 logits, root = self._along_path(points_between(start, span, alpha), ends.shape[1:])
                 scores = scores_of(logits, targets[group, None].expand(-1, len(alpha)).flatten())
                 (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), [root])
-                total += gradient.unflatten(0, (-1, len(alpha))).sum(1)
+                total += _sum_over_steps(gradient, len(alpha))
             sums.append(pull_back(total))
         return torch.cat(sums)
 

@@ -27,7 +27,7 @@ ALL_REWRITES = ("channels-last", "folded norms", "stem", "winograd")
 
 def fastest_route(plain: Route, x: Tensor, batch: int) -> Route:
     """The route with the most rewrites that gives the plain route's logits and gradients on x, a batch of one."""
-    if not any(map(_is_plain_conv, plain.module.modules())):
+    if sum(map(_is_plain_conv, plain.module.modules())) < 2:  # a transformer's one would not repay the check
         return plain
     wanted = _readings(plain, x, batch)
     attempts = (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1])
