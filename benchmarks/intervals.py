@@ -30,13 +30,21 @@ def coverage(runs: int, estimate: str, model: Quadratic) -> Iterator[dict[str, A
     x = 0.2 * normal(3) + 0.1
     g = model.gradient(x)
     error = normal(4) * g.std()
-    maps = {"close": g + 0.2 * error, "half right": 0.5 * (g + error), "poor": 0.3 * g + error, "blind": error}
+    maps = {
+        "gradient": g,
+        "close": g + 0.2 * error,
+        "half right": 0.5 * (g + error),
+        "poor": 0.3 * g + error,
+        "blind": error,
+    }
     methods = [fixed(name, saliency) for name, saliency in maps.items()]
     results = list(reseeded(model, x, runs, methods=methods, target=0, noise_std=SIGMA, **ESTIMATES[estimate]))
     for name, saliency in maps.items():
         truth = (
             square_truth(model, x, saliency, 4) if estimate == "square" else gaussian_truth(model, x, saliency, SIGMA)
         )
+        if truth[0] < 1e-9:  # an exact map's error is rounding alone
+            continue
         scores = [result.scores[name] for result in results]
         infidelity = np.array([score.infidelity_interval for score in scores])
         explained = np.array([score.explained_interval for score in scores])

@@ -83,10 +83,11 @@ def captum_job(model: nn.Module, x: Tensor, layer: str, case: Case, *, tuned: bo
     with torch.no_grad():
         target = int(model(x).argmax())
 
-    def grad_cam(inputs: Any, target: int) -> Tensor:
-        inputs = (inputs[0] if isinstance(inputs, tuple) else inputs).detach().requires_grad_()
+    def grad_cam(inputs: Tensor, target: int) -> Tensor:
         if case.layer:
-            coarse = attr.LayerGradCam(model, model.get_submodule(layer)).attribute(inputs, target, relu_attributions=True)
+            coarse = attr.LayerGradCam(model, model.get_submodule(layer)).attribute(
+                inputs, target, relu_attributions=True
+            )
         else:  # Captum has no Grad-CAM for tokens; this costs what one would
             tokens = attr.LayerGradientXActivation(model, model.get_submodule(layer)).attribute(inputs, target)[:, 1:]
             coarse = tokens.sum(2).unflatten(1, (1, math.isqrt(tokens.shape[1]), -1)).relu()
@@ -101,10 +102,15 @@ def captum_job(model: nn.Module, x: Tensor, layer: str, case: Case, *, tuned: bo
         (attr.IntegratedGradients(model).attribute, extra),
         (grad_cam, {}),
     ]
-    for explain, arguments in explainers:
-        saliency = explain(x, target=target, **arguments).detach().contiguous()
-        metrics.infidelity(model, perturb, x.contiguous(), saliency, target=target, n_perturb_samples=case.samples)
-        metrics.sensitivity_max(explain, x, target=target, n_perturb_samples=case.samples, **arguments)
+    for method, arguments in explainers:
+
+        def explain(inputs: Any, method: Any = method, arguments: Any = arguments) -> tuple[Tensor]:
+            # Captum's metrics pass tuples, and cannot take channels-last maps.
+            inputs = (inputs[0] if isinstance(inputs, tuple) else inputs).detach().requires_grad_()
+            return (method(inputs, target=target, **arguments).detach().contiguous(),)
+
+        metrics.infidelity(model, perturb, x.contiguous(), explain(x)[0], target=target, n_perturb_samples=case.samples)
+        metrics.sensitivity_max(explain, x, n_perturb_samples=case.samples)
 
 
 def our_job(model: nn.Module, x: Tensor, case: Case) -> None:
@@ -141,9 +147,17 @@ def grad_cam_times(model: nn.Module, x: Tensor, layer: str) -> dict[str, float]:
             times.append(clock(x.device.type) - start)
         return min(times)
 
-    alone: Any = {"methods": "grad_cam", "n_samples": 1, "sensitivity_samples": 0, "estimator": "sampling", "device": x.device}
+    alone: Any = {
+        "methods": "grad_cam",
+        "n_samples": 1,
+        "sensitivity_samples": 0,
+        "estimator": "sampling",
+        "device": x.device,
+    }
     subject = subject_of(model, x, alone)
-    seconds = {"our map": timed(lambda turn: drain(maps_only([Job(subject, subject.bench.settings.changed(target=turn))])))}
+    seconds = {
+        "our map": timed(lambda turn: drain(maps_only([Job(subject, subject.bench.settings.changed(target=turn))])))
+    }
     seconds["our evaluate"] = timed(lambda _: evaluate(model, x, progress=False, **alone))
     with GradCAM(model, [model.get_submodule(layer)]) as peer:
         return seconds | {"pytorch-grad-cam": timed(lambda _: peer(x))}

@@ -37,7 +37,10 @@ def peak_rate(device: str) -> float:
         torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
         for shape in ((count, 256, 28, 28), (256, 256, 3, 3))
     )
-    works = {2 * side**3: lambda: matrix @ matrix, 2 * images.numel() * 256 * 9: lambda: F.conv2d(images, kernels, padding=1)}
+    works = {
+        2 * side**3: lambda: matrix @ matrix,
+        2 * images.numel() * 256 * 9: lambda: F.conv2d(images, kernels, padding=1),
+    }
     rates = []
     for operations, work in [*works.items()] * 8:
         start = clock(device)
@@ -85,12 +88,17 @@ def report(name: str, device: str, repeats: int) -> None:
     if name != "resnet18":
         return
     peak = apart(name, "peak", device)
-    print(f"  share of the peak rate ({peak['rate'] / 1e9:.0f} GFLOP/s): {peak['operations'] / seconds['ours'] / peak['rate']:.0%}")
+    print(
+        f"  share of the peak rate ({peak['rate'] / 1e9:.0f} GFLOP/s): {peak['operations'] / seconds['ours'] / peak['rate']:.0%}"
+    )
     latencies = [apart(name, "explorer", device) for _ in range(repeats)]
     for event in latencies[0]:
         wait = min(one[event] for one in latencies)
         print(f"  {event}: {wait:.2f} s, 1/{seconds['documented'] / wait:.1f} of Captum's whole job")
-    print("  Grad-CAM alone: " + ", ".join(f"{who} {1e3 * t:.0f} ms" for who, t in apart(name, "grad_cam", device).items()))
+    print(
+        "  Grad-CAM alone: "
+        + ", ".join(f"{who} {1e3 * t:.0f} ms" for who, t in apart(name, "grad_cam", device).items())
+    )
 
 
 def main() -> None:
@@ -100,7 +108,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
     arguments = parser.parse_args()
     cpu = f"{platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
-    print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if 'cuda' in arguments.device else arguments.device}; {cpu}")
+    print(
+        f"torch {torch.__version__} on {torch.cuda.get_device_name() if 'cuda' in arguments.device else arguments.device}; {cpu}"
+    )
     for name in arguments.cases:
         report(name, arguments.device, arguments.repeats)
 

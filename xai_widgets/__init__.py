@@ -8,7 +8,10 @@ from xai_widgets.engine.run import evaluate
 from xai_widgets.errors import InputError
 from xai_widgets.methods.method import Method
 from xai_widgets.result import Result, figure_grid
+from xai_widgets.study.compare import compare
+from xai_widgets.study.study import Study
 from xai_widgets.widgets.explorer import MetricExplorer
+from xai_widgets.widgets.study import StudyExplorer
 from xai_widgets.widgets.toy import ToyExplorer
 
 __all__ = [
@@ -16,7 +19,10 @@ __all__ = [
     "Method",
     "MetricExplorer",
     "Result",
+    "Study",
+    "StudyExplorer",
     "ToyExplorer",
+    "compare",
     "evaluate",
     "examples",
     "figure_grid",

@@ -55,6 +55,10 @@ class Intake:
         step, note = self._network.metadata.preprocess()
         return (step if step is None or isinstance(step, Recipe) else Transform(step, self._network.channels)), note
 
+    @property
+    def known_step(self) -> Callable[[Picture], Tensor] | None:
+        return self._known[0]
+
     @functools.cached_property
     def _colours(self) -> Colours | None:
         step = self._known[0]

@@ -63,9 +63,9 @@ def standalone(record: Record, display: Display) -> bytes:
     return page(wording.headline(record), body, bundle("css"))
 
 
-def figure_tag(figure: ReportFigure, description: str) -> tuple[str, str]:
+def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -> tuple[str, str]:
     """An <img> element, and its PNG in base64."""
-    png = base64.b64encode(figure.encoded("png", _SCREEN_DPI)).decode()
+    png = base64.b64encode(figure.encoded("png", dpi)).decode()
     return f'<img alt="{escape(description)}" style="max-width:100%" src="data:image/png;base64,{png}">', png
 
 

@@ -90,3 +90,7 @@ def html_table(table: Table) -> str:
 
     body = "".join(row(cells, "td") for cells in table.rows)
     return f"<table><caption>{html.escape(table.caption)}</caption><thead>{row(table.header, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def html_paragraphs(paragraphs: Sequence[str]) -> str:
+    return "".join(f"<p>{html.escape(paragraph)}</p>" for paragraph in paragraphs)

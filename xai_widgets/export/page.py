@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import io
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -31,18 +33,28 @@ def font_families() -> list[str]:
     return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
 
 
+@contextmanager
+def _style(wanted: Any) -> Iterator[None]:
+    """Unlike rc_context, this restores only these keys, and so cannot undo what another thread sets meanwhile."""
+    with _saving:
+        found = {key: matplotlib.rcParams[key] for key in wanted}
+        matplotlib.rcParams.update(wanted)
+        try:
+            yield
+        finally:
+            matplotlib.rcParams.update(found)
+
+
 class ReportFigure(Figure):
     """Saves with real text, and shows itself in a notebook without pyplot."""
 
+    def draw(self, renderer: Any) -> None:
+        with _style({"text.hinting": "no_hinting"}):  # hinted text is wider than was measured
+            super().draw(renderer)
+
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        wanted: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "savefig.bbox": None}
-        with _saving:
-            found = {key: matplotlib.rcParams[key] for key in wanted}
-            matplotlib.rcParams.update(wanted)
-            try:
-                super().savefig(*args, **{"dpi": 300, "facecolor": "white", **kwargs})
-            finally:
-                matplotlib.rcParams.update(found)
+        with _style({"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "savefig.bbox": None}):
+            super().savefig(*args, **{"dpi": 300, "facecolor": "white", **kwargs})
 
     def encoded(self, kind: str, dpi: int = 300) -> bytes:
         buffer = io.BytesIO()
@@ -55,9 +67,9 @@ class ReportFigure(Figure):
 
 @functools.lru_cache(maxsize=4096)
 def text_width(text: str, size: float, bold: bool = False) -> float:
-    font = FontProperties(font_families(), size=size, weight="bold" if bold else "normal")
+    font = FontProperties(family=font_families(), size=size, weight="bold" if bold else "normal")
     with _saving:
-        return 1.04 * _measure.get_text_width_height_descent(text, font, ismath=False)[0] / 72  # hinting adds a little
+        return 1.02 * _measure.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 12) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,18 +85,20 @@ class Terms:
 
     @functools.cached_property
     def rho(self) -> Array:
-        return _correlation(self.aa.mean(0), self.ad.mean(0), self.dd.mean(0)).clip(-1, 1)
+        return _correlation(self.aa.mean(0), self.ad.mean(0), self.dd.mean(0))
 
     @property
     def explained(self) -> Array:
-        return self.rho.clip(min=0) ** 2
+        return self.rho.clip(0, 1) ** 2
 
     def lead_over_each(self, leader: int) -> tuple[Array, Array]:
-        """The leader's advantage in atanh ρ over every map, and its margin of error on the paired draws."""
+        """The leader's advantage over every map, and its margin of error on the paired draws."""
+        # With Stein and E[D²] held fixed, ρ is a plain mean and may pass 1, where atanh would only blow up its error.
+        scale: Callable[[Array], Array] = np.asarray if self.stein else _fisher
         dd = self.dd.mean(0) if self.stein else _without_each(self.dd)
-        left_out = _fisher(_correlation(_without_each(self.aa), _without_each(self.ad), dd))
-        lead = _fisher(self.rho)[leader] - _fisher(self.rho)
-        return lead, t_point(self.draws) * jackknife_error(left_out[:, [leader]] - left_out)
+        left_out = scale(_correlation(_without_each(self.aa), _without_each(self.ad), dd))
+        whole = scale(self.rho)
+        return whole[leader] - whole, t_point(self.draws) * jackknife_error(left_out[:, [leader]] - left_out)
 
     def score(self, column: int) -> Score:
         infidelity = max(0.0, float(self.errors[:, column].mean()))
@@ -131,12 +134,15 @@ class Terms:
         if not self.stein and self.draws < 4:  # leaving one out then gives ρ near ±1, whatever the truth
             return np.zeros_like(self.rho), np.where(self.aa.any(0), 1.0, 0.0)
         left_out = _correlation(_without_each(self.aa), _without_each(self.ad), _without_each(self.dd))
-        variance = jackknife_error(_fisher(left_out)) ** 2
-        if self.stein:  # add what the jackknife missed of E[D²]'s error, carried through atanh ρ
+        if self.stein:
+            # Add what the jackknife missed of E[D²]'s error, carried through to ρ.
             missed = (self._normal_variance_of_squares - (self.residuals**2).var(0, ddof=1)).clip(min=0) / self.draws
-            variance += missed * (self.rho / (1 - self.rho**2).clip(min=1e-3) / (2 * self.response)) ** 2
-        margin = t_point(self.draws) * np.sqrt(variance)
-        low, high = np.tanh(_fisher(self.rho) - margin), np.tanh(_fisher(self.rho) + margin)
+            variance = jackknife_error(left_out) ** 2 + missed * (self.rho / (2 * self.response)) ** 2
+            margin = t_point(self.draws) * np.sqrt(variance)
+            low, high = self.rho - margin, self.rho + margin
+        else:
+            margin = t_point(self.draws) * jackknife_error(_fisher(left_out))
+            low, high = np.tanh(_fisher(self.rho) - margin), np.tanh(_fisher(self.rho) + margin)
         return np.minimum(low.clip(0, 1) ** 2, self.explained), np.maximum(high.clip(0, 1) ** 2, self.explained)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from xai_widgets.models.layouts import Grid, Layout, map_layout, token_layout
-from xai_widgets.models.ops import Watch
+from xai_widgets.models.ops import Watch, graph_nodes
 
 _COPIES = ("clone", "copy_", "_to_copy", "empty_like", "constant_pad_nd", "bernoulli_")
 
@@ -35,6 +35,7 @@ class _Sighting:
     tensor: Tensor | None  # operators get their place in the graph only after they return
     edge: GradientEdge | None
     in_attention: bool
+    is_bundled: bool  # one of several things that its module returns
     gradient: Tensor | None = None
 
 
@@ -86,7 +87,7 @@ class _Survey:
         self._running.pop()
         self._last_finished = name
         output = _attached(output) if self._weights_applied else output
-        self._sight(name, "output", name, _first_tensor(output))
+        self._sight(name, "output", name, _first_tensor(output), bundled=not isinstance(output, Tensor))
         return output
 
     def operator(self, name: str, tensor: Tensor) -> None:
@@ -96,7 +97,9 @@ class _Survey:
             label = name.strip("_") + (f" after {self._last_finished}" if self._last_finished else " (last map)")
             self._sight(label, "operator", name, tensor, keep=not inside_leaf)
 
-    def _sight(self, label: str, place: str, owner: str, tensor: Tensor | None, keep: bool = True) -> None:
+    def _sight(
+        self, label: str, place: str, owner: str, tensor: Tensor | None, keep: bool = True, bundled: bool = False
+    ) -> None:
         key = (place, owner, tuple(tensor.shape[1:]) if place == "operator" and tensor is not None else None)
         call = self._calls[key]
         self._calls[key] += 1
@@ -110,7 +113,7 @@ class _Survey:
             self._grids.append(layout.grid)
         layer = Layer(label, place, owner, call, tuple(tensor.shape), layout)
         held, edge = (tensor, None) if place == "operator" else (None, get_gradient_edge(tensor))
-        self.sightings.append(_Sighting(layer, held, edge, in_attention))
+        self.sightings.append(_Sighting(layer, held, edge, in_attention, bundled))
 
     def _layout(self, tensor: Tensor, place: str, owner: str) -> Layout | None:
         if tensor.ndim == 3:
@@ -131,16 +134,20 @@ def find_layers(
     model: nn.Module, logits_of: Callable[[Tensor], Tensor], x: Tensor
 ) -> tuple[dict[str, Layer], str | None]:
     """The feature maps that reach the output, by name, and the name of the one for Grad-CAM."""
-    survey = _Survey(model, x)
+    survey, picture = _Survey(model, x), x.clone().requires_grad_()
     with ExitStack() as stack:
         for name, module in survey.modules.items():
             stack.enter_context(module.register_forward_pre_hook(lambda _, args, name=name: survey.enter(name, args)))
             stack.enter_context(module.register_forward_hook(lambda _, __, out, name=name: survey.leave(name, out)))
         stack.enter_context(Watch(survey.operator))
-        logits = logits_of(x.clone().requires_grad_())
+        logits = logits_of(picture)
     reached = _reaching_the_output(survey.sightings, logits)
     layers = {sighting.layer.name: sighting.layer for sighting in reached if sighting.layer.place == "output"}
     outside = [sighting for sighting in reached if not sighting.in_attention]
+    # By when each tensor was made: a late module, such as a side head, may be handed an early one.
+    outside.sort(key=lambda sighting: sighting.edge.node._sequence_nr() if sighting.edge else 0)
+    while outside and _is_only_the_picture(outside[-1], picture):
+        outside.pop()
     if not outside:
         return layers, None
     chosen = _choose(outside, survey.modules)
@@ -150,6 +157,14 @@ def find_layers(
             for name, layer in layers.items()
         }
     return layers | {chosen.name: chosen}, chosen.name
+
+
+def _is_only_the_picture(sighting: _Sighting, picture: Tensor) -> bool:
+    def brings_weights(node: Any) -> bool:
+        is_past_a_cut = getattr(node, "variable", picture) is not picture
+        return is_past_a_cut or any(word in node.name().lower() for word in ("conv", "mm", "linear"))
+
+    return sighting.edge is None or not any(map(brings_weights, graph_nodes(sighting.edge.node)))
 
 
 def _reaching_the_output(sightings: list[_Sighting], logits: Tensor) -> list[_Sighting]:
@@ -187,8 +202,12 @@ def _choose(sightings: list[_Sighting], modules: dict[str, nn.Module]) -> Layer:
             ]
             return replace((norms or useful or [last])[-1].layer, layout=layout)
 
-    def rank(sighting: _Sighting) -> tuple[int, int]:
-        return ("output", "input", "operator").index(sighting.layer.place), sighting.layer.owner.count(".")
+    def rank(sighting: _Sighting) -> tuple[int, bool, int]:
+        return (
+            ("output", "input", "operator").index(sighting.layer.place),
+            sighting.is_bundled,
+            sighting.layer.owner.count("."),
+        )
 
     # One tensor has many names; the outermost module's is the one that people know.
     names = [s for s in sightings if s.edge and last.edge and s.edge[:2] == last.edge[:2]]

@@ -56,8 +56,9 @@ class OutOfPlace(TorchFunctionMode):
         return args[0].copy_(plain(args[0].clone(), *args[1:], **kwargs))
 
 
-def graph_nodes(output: torch.Tensor) -> Iterator[Node]:
-    stack = [] if output.grad_fn is None else [output.grad_fn]
+def graph_nodes(output: torch.Tensor | Node) -> Iterator[Node]:
+    root = output.grad_fn if isinstance(output, torch.Tensor) else output
+    stack = [] if root is None else [root]
     seen = set(stack)
     while stack:
         node = stack.pop()

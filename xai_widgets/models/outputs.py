@@ -103,7 +103,7 @@ def find_head(model: nn.Module, x: Tensor, *, multi_label: bool) -> tuple[Head, 
             "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
         )
     steps = [(name, tensor) for name, tensor in steps if tensor.numel() in (len(scores), 1)]
-    values = [tensor.detach().flatten().cpu().double() for _, tensor in steps]
+    values = [tensor.detach().cpu().flatten().double() for _, tensor in steps]
     source, squash, place = None, None, len(steps)
     while found := _step_before(scores, values[:place]):
         place, squash = found

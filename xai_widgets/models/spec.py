@@ -32,7 +32,7 @@ _WRAPPER_KEYS = (
     "module",
     "model_ema",
 )
-_FORMS = "timm:NAME, hf:NAME, torchvision:NAME, module:function or file.py:function, with an optional @WEIGHTS_FILE"
+FORMS = "timm:NAME, hf:NAME, torchvision:NAME, module:function or file.py:function, with an optional @WEIGHTS_FILE"
 
 
 def split_spec(spec: str) -> tuple[str, str, str]:
@@ -40,7 +40,7 @@ def split_spec(spec: str) -> tuple[str, str, str]:
     body, _, weights = spec.partition("@")
     source, _, name = body.partition(":") if body.partition(":")[0] in LIBRARIES else body.rpartition(":")
     if not source or not name:
-        raise InputError(f"The model {spec!r} is not a SPEC. Write {_FORMS}.")
+        raise InputError(f"The model {spec!r} is not a SPEC. Write {FORMS}.")
     return source, name, weights
 
 
@@ -78,19 +78,28 @@ def _build(source: str, name: str, *, pretrained: bool) -> Any:
         model = zoo.get_model(name, weights="DEFAULT" if pretrained else None)
         setattr(model, TORCHVISION_WEIGHTS, name)
         return model
-    with _importable(Path(source).parent if source.endswith(".py") else Path.cwd()):
-        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
-        if not hasattr(module, name):
-            raise InputError(f"{source} has no {name!r}. {suggest(name, (n for n in vars(module) if n[0] != '_'))}")
-        found = getattr(module, name)
+    found = import_object(f"{source}:{name}")
+    with _importable(source):
         model = found if isinstance(found, nn.Module) else found()
     # The object may be one that the user holds, and we are about to write weights and marks into it.
     return Copier(torch.clone).model(model) if isinstance(model, nn.Module) else model
 
 
+def import_object(reference: str) -> Any:
+    """What `module:name` or `file.py:name` names."""
+    source, _, name = reference.rpartition(":")
+    if not source:
+        raise InputError(f"{reference!r} names no object. Write module:name or file.py:name.")
+    with _importable(source):
+        module = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    if not hasattr(module, name):
+        raise InputError(f"{source} has no {name!r}. {suggest(name, (n for n in vars(module) if n[0] != '_'))}")
+    return getattr(module, name)
+
+
 @contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    entry = str(folder.resolve())
+def _importable(source: str) -> Iterator[None]:
+    entry = str((Path(source).parent if source.endswith(".py") else Path.cwd()).resolve())
     sys.path.insert(0, entry)
     try:
         yield
@@ -102,7 +111,7 @@ def _import_file(path: Path) -> Any:
     name = "_xai_model_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None or not path.is_file():
-        raise InputError(f"There is no file {str(path)!r}. Check the path in the model's SPEC.")
+        raise InputError(f"There is no file {str(path)!r}. Check the path before the colon.")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -25,6 +25,10 @@ _Slotted: Any = traitlets.MetaHasTraits(
 )
 
 
+class Checked(traitlets.TraitType[Any, Any]):
+    """Left to the widget's validator. traitlets.Any would let None past it."""
+
+
 class ViewWidget(_Slotted):
     """Subclasses give `_compose`, and `_on_<type>` for each type of message from the view."""
 

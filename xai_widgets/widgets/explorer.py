@@ -23,7 +23,7 @@ from xai_widgets.images.read import name_of, read_image
 from xai_widgets.result import Result
 from xai_widgets.settings import MAX_SAMPLES, Keywords, Settings, checked, choice, whole_number
 from xai_widgets.widgets import cells
-from xai_widgets.widgets.base import ViewWidget
+from xai_widgets.widgets.base import Checked, ViewWidget
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.session import Request, Session, Upload
 from xai_widgets.widgets.snapshot import Snapshot
@@ -37,15 +37,15 @@ class MetricExplorer(ViewWidget):
     Takes the keywords of `evaluate`. Setting a trait recomputes, in the background, only what it changes.
     """
 
-    noise_std: Any = traitlets.Any()
-    radius: Any = traitlets.Any()
-    n_samples: Any = traitlets.Any()
-    perturbation: Any = traitlets.Any()
-    square_size: Any = traitlets.Any()
-    target: Any = traitlets.Any()
-    seed: Any = traitlets.Any()
-    methods: Any = traitlets.Any()
-    layer: Any = traitlets.Any()
+    noise_std = Checked()
+    radius = Checked()
+    n_samples = Checked()
+    perturbation = Checked()
+    square_size = Checked()
+    target = Checked()
+    seed = Checked()
+    methods = Checked()
+    layer = Checked()
 
     def __init__(self, model: Any, img: Any, **settings: Unpack[Keywords]) -> None:
         checked_settings, image = Settings.of(settings), read_image(img)

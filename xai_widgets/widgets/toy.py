@@ -12,7 +12,7 @@ from xai_widgets.analysis.toy import CLASSES, PRESETS, TARGET, Grid, Toy, checke
 from xai_widgets.errors import InputError
 from xai_widgets.export.view import Blobs
 from xai_widgets.settings import choice, whole_number
-from xai_widgets.widgets.base import ViewWidget
+from xai_widgets.widgets.base import Checked, ViewWidget
 from xai_widgets.widgets.snapshot import Snapshot
 
 _NO_NOISE: Grid = ((0.0,) * 3,) * 3
@@ -23,8 +23,8 @@ _ROWS_SHOWN = 8
 class ToyExplorer(ViewWidget):
     """Infidelity and sensitivity for one perturbation, `noise`, of a grey 3×3 input to a real two-class model."""
 
-    noise: Any = traitlets.Any()
-    method: Any = traitlets.Any()
+    noise = Checked()
+    method = Checked()
     infidelity: Any = traitlets.Any(read_only=True)
     sensitivity: Any = traitlets.Any(read_only=True)
 

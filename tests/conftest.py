@@ -1,0 +1,39 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from xai_widgets import examples
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+if os.environ.get("PYTEST_XDIST_WORKER"):  # the cores are shared out between processes, also those that tests start
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the device tests and the comparison with Captum run")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
+
+
+def skip_unless_ci(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI must not skip this: {reason}")
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def resnet18():
+    try:
+        return examples.resnet18()
+    except ConnectionError as error:
+        skip_unless_ci(str(error))

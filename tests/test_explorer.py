@@ -1,0 +1,242 @@
+"""The explorer from the kernel's side. tests/browser has the view."""
+
+import base64
+import gc
+import subprocess
+import sys
+import threading
+import time
+import weakref
+
+import ipywidgets
+import pytest
+
+from tests.browser.hosts import ROOT
+from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
+from tests.test_pictures import encoded
+from xai_widgets import InputError, MetricExplorer
+
+QUICK = {"n_samples": 4, "ig_steps": 6}
+
+
+@pytest.fixture
+def make():
+    made = []
+
+    def build(model=None, **settings):
+        made.append(MetricExplorer(cnn() if model is None else model, image(), **QUICK | settings))
+        return made[-1]
+
+    yield build
+    for explorer in made:
+        explorer.close()
+
+
+def until(condition):
+    for _ in range(6000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+def say(explorer, kind, **content):
+    explorer._handle_custom_msg({"type": kind, "client": "test", "seq": 7, **content}, [])
+    explorer._flush()
+
+
+def gated():
+    """A model that blocks while its gate is shut."""
+    gate, entered = threading.Event(), threading.Event()
+    model, sizes = spied()
+
+    def forward(net, x):
+        entered.set()
+        gate.wait(60)
+        return net(x)
+
+    return Wired(forward, model), gate, entered, sizes
+
+
+def test_a_change_pays_only_for_what_it_changed(make):
+    model, sizes = spied()
+    explorer = make(model)
+    assert_same(explorer.wait(), run())
+
+    def cost(**changes):
+        sizes.clear()
+        for name, value in changes.items():
+            setattr(explorer, name, value)
+        explorer.wait()
+        return sum(sizes)
+
+    assert cost(noise_std=0.1) == 4
+    a_sensitivity_draw = cost(radius=0.05) / 4
+    assert 1 + 6 <= a_sensitivity_draw <= 1 + 6 + 2  # the path's two ends go through the first convolution alone
+    assert 2 + 2 * 7 <= cost(n_samples=6) <= 2 + 2 * 9
+    assert_same(explorer.result, run(noise_std=0.1, radius=0.05, n_samples=6))
+    assert cost(n_samples=4) == cost(noise_std=0.03) == cost(radius=0.02) == 0
+    assert_same(explorer.result, run())
+    assert cost(perturbation="square") == 4
+    assert cost(noise_std=0.5) == 0
+
+
+def test_an_added_method_joins_the_stored_draws(make):
+    explorer = make(methods="gradcam", batch_size=3)
+    explorer.wait()
+    explorer.methods, explorer.n_samples = ["gradcam", "gradient"], 8
+    result, wanted = explorer.wait(), run(methods=["gradcam", "gradient"], n_samples=8)
+    assert_same(result, wanted)
+    assert result.ceiling == pytest.approx(wanted.ceiling, rel=1e-4)
+
+
+def test_it_appears_at_once_and_stale_work_is_cancelled(make):
+    model, gate, entered, sizes = gated()
+    explorer = make(model, batch_size=2)
+    assert (explorer.result, explorer._view["state"]) == (None, "working")
+    with pytest.raises(TimeoutError):
+        explorer.wait(0.01)
+    gate.set()
+    explorer.wait()
+    gate.clear()
+    entered.clear()
+    sizes.clear()
+    explorer.n_samples = 1000
+    entered.wait(60)
+    explorer.n_samples = 4
+    for step in range(1, 200):
+        explorer.noise_std = step / 1000
+    gate.set()
+    assert_same(explorer.wait(), run(noise_std=0.199))
+    assert sum(sizes) == 2 + 4
+
+
+def test_maps_come_first_and_travel_once(make, monkeypatch):
+    monkeypatch.setattr("xai_widgets.widgets.base._INTERVAL_SECONDS", 0)
+    model, gate, _, _ = gated()
+    explorer, sent = make(model), []
+    explorer.observe(sent.append)
+    gate.set()
+    explorer.wait()
+    explorer.noise_std = 0.2
+    explorer.wait()
+    blobs = [change.new["id"] for change in sent if change.name.startswith("_blob")]
+    assert len(blobs) == len(set(blobs)) == 3 + 3
+    views = [change.new["result"]["methods"] for change in sent if change.name == "_view" and "result" in change.new]
+    assert any(all(m["map"] and m["explained"]["value"] is None for m in methods) for methods in views)
+
+
+def test_a_burst_sends_few_messages(make, monkeypatch):
+    explorer = make()
+    explorer.wait()
+    monkeypatch.setattr("xai_widgets.widgets.base._INTERVAL_SECONDS", 3600)
+    revision = explorer._view["revision"]
+    for seed in range(300):
+        explorer.seed = seed
+    assert explorer._view["revision"] - revision <= 1
+
+
+def test_a_failure_shows_and_the_next_change_recovers(make):
+    broken = threading.Event()
+
+    def forward(net, x):
+        if broken.is_set():
+            raise RuntimeError("the fan fell off")
+        return net(x)
+
+    broken.set()
+    explorer = make(Wired(forward))
+    for noise_std in (0.1, 0.2):
+        with pytest.raises((InputError, RuntimeError), match="fan fell off"):
+            explorer.wait()
+        until(lambda: "fan fell off" in (explorer._view["error"] or ""))
+        assert explorer._view["state"] == "error"
+        broken.clear()
+        explorer.noise_std = noise_std
+        assert_same(explorer.wait(), run(noise_std=noise_std))
+        broken.set()
+        explorer.noise_std = 0.9
+
+
+def test_traits_link_validate_and_resolve(make):
+    explorer = make(labels=list("abcd"))
+    assert explorer.wait().target == explorer.target
+    slider = ipywidgets.FloatSlider(0.5)
+    ipywidgets.link((slider, "value"), (explorer, "radius"))
+    explorer.target, explorer.layer = "c", "features.2"
+    assert explorer.target == 2
+    assert_same(explorer.wait(), run(radius=0.5, target=2, layer="features.2"))
+    for name, value in {
+        "noise_std": -1,
+        "radius": None,
+        "n_samples": 10**6,
+        "target": 9,
+        "layer": "head",
+        "methods": ["nope"],
+    }.items():
+        with pytest.raises(InputError):
+            setattr(explorer, name, value)
+        with pytest.raises(InputError):
+            make(**{name: value})
+    assert (explorer.wait().settings.noise_std, explorer.radius) == (0.03, 0.5)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"n_samples": 1e9}, {"radius": None}, {"noise_std": "NaN"}, {"_session": None}, {"methods": [{}]}, 5]
+)
+def test_values_from_the_browser_are_checked(make, changes):
+    explorer = make()
+    say(explorer, "set", changes=changes)
+    assert explorer._view["notice"]
+    assert explorer._view["acks"] == {"test": 7}
+    assert_same(explorer.wait(), run())
+
+
+def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
+    explorer, data = make(target=0), encoded(pixels(), "PNG")
+    say(explorer, "upload", name="notes.txt", size=3, offset=0, data=base64.b64encode(b"abc").decode())
+    assert "notes.txt is not a picture" in explorer._view["notice"]
+    assert_same(explorer.wait(), run(target=0))
+    for offset in range(0, len(data), 100):
+        say(
+            explorer,
+            "upload",
+            name="a.png",
+            size=len(data),
+            offset=offset,
+            data=base64.b64encode(data[offset : offset + 100]).decode(),
+        )
+    assert_same(explorer.wait(), run(img=data))
+
+
+def test_later_training_does_not_reach_the_explorer(make):
+    model = cnn()
+    explorer = make(model)
+    model.head.weight.data.zero_()
+    explorer.seed = 1
+    assert_same(explorer.wait(), run(seed=1))
+
+
+def test_the_idle_worker_exits_and_close_drops_the_model(make, tmp_path):
+    explorer = make()
+    result = explorer.wait()
+    until(lambda: explorer._worker.thread is None)
+    copy, layout = weakref.ref(explorer._session.bench.network.module), explorer.layout
+    explorer.close()
+    gc.collect()
+    assert copy() is None
+    assert layout.comm is None
+    assert explorer.wait() is result
+    assert explorer.save(tmp_path / "a.csv").exists()
+    with pytest.raises(InputError, match="closed"):
+        explorer.seed = 4
+
+
+def test_python_exits_cleanly_in_mid_computation():
+    script = (
+        "import time; from tests.support import *; from xai_widgets import MetricExplorer\n"
+        "explorer = MetricExplorer(cnn(), image(), n_samples=100_000)\n"
+        "while not (explorer.result and explorer.result.attributions): time.sleep(0.05)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")

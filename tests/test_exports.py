@@ -1,0 +1,211 @@
+import csv
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
+from PIL import Image
+
+from tests.conftest import skip_unless_ci
+from tests.support import NASTY, assert_same, cnn, image, own_gradient, run
+from xai_widgets import InputError, Method, Result, evaluate, figure_grid
+from xai_widgets.export import wording
+
+FIXTURES = Path(__file__).parent / "fixtures"
+EIGHT = ["gbp", "ig", "gradcam", "gradient", "guided_grad_cam", "smoothgrad"]
+EIGHT += [
+    Method(own_gradient, name="W" * 70, kind="gradient"),
+    Method(lambda *_: int("x" * 300), name=NASTY, kind="gradient"),
+]
+
+
+@pytest.fixture(scope="module")
+def nasty():
+    return run(
+        methods=["ig", Method(own_gradient, name=NASTY, kind="gradient")],
+        labels=[NASTY, "猫 -- é \\ [x] ~^#", "c", "d"],
+        target=0,
+    )
+
+
+def assert_nothing_overlaps(figure):
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    drawn = []
+    original = Text.draw
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Text, "draw", lambda text, renderer: (drawn.append(text), original(text, renderer)))
+        figure.draw(renderer)
+    boxes = [
+        (t.get_text(), t.get_window_extent(renderer).padded(-1))
+        for t in dict.fromkeys(drawn)
+        if t.get_visible() and t.get_text()
+    ]
+    boxes += [("axes", axes.get_window_extent(renderer).padded(-1)) for axes in figure.axes]
+    assert len(boxes) > 5
+    for (first, one), (second, other) in itertools.combinations(boxes, 2):
+        assert not one.overlaps(other), (first, second)
+    for text, box in boxes:
+        assert all(figure.bbox.contains(*corner) for corner in box.corners()), text
+
+
+def pdf_text(path):
+    if not shutil.which("pdftotext"):
+        skip_unless_ci("pdftotext is not installed")
+    return " ".join(subprocess.check_output(["pdftotext", path, "-"], text=True).split())
+
+
+def compiled(path):
+    if not shutil.which("pdflatex"):
+        skip_unless_ci("pdflatex is not installed")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-no-shell-escape", path.name],
+        cwd=path.parent,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stdout.decode(errors="replace")[-2000:]
+    return pdf_text(path.with_suffix(".pdf"))
+
+
+@pytest.mark.parametrize("width", [3.3, 7])
+@pytest.mark.parametrize("shape", [(3, 16, 16), (3, 8, 30), (3, 30, 8)])
+@pytest.mark.parametrize("methods", [["ig"], EIGHT], ids=["one", "eight"])
+def test_nothing_overlaps(methods, shape, width):
+    result = run(img=image(shape=shape), methods=methods, labels=["long name " * 30] * 4)
+    assert_nothing_overlaps(result.figure(width=width))
+    grid = figure_grid([result, run(noise_std=0.1)], width=width)
+    assert grid.get_figwidth() == width
+    assert_nothing_overlaps(grid)
+
+
+def test_pictures_have_real_text_whatever_the_users_style(nasty, tmp_path):
+    with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path", "figure.autolayout": True}):
+        paths = [nasty.save(tmp_path / f"a.{suffix}") for suffix in ("SVG", "pdf", "png")]
+        assert matplotlib.rcParams["svg.fonttype"] == "path"
+    texts = [element.text for element in ElementTree.parse(paths[0]).iter("{http://www.w3.org/2000/svg}text")]
+    assert any(NASTY in text for text in texts)
+    assert wording.number(nasty.scores[NASTY].sensitivity) in texts
+    assert NASTY in pdf_text(paths[1])
+    assert Image.open(paths[2]).info["dpi"] == pytest.approx((300, 300), abs=0.1)
+
+
+def test_display_options_reach_the_figure(nasty):
+    def shown(**display):
+        return nasty.figure(**display).axes[1].images[0].get_array()
+
+    assert np.ptp(shown(overlay=0), axis=2).max() == 0
+    plane = nasty.attributions["integrated_gradients"].sum(0).abs()
+    wanted = matplotlib.colormaps["inferno"]((plane / plane.max() * 255).round().int().numpy(), bytes=True)[..., :3]
+    np.testing.assert_array_equal(shown(overlay=1, mode="absolute", clip=100), wanted)
+    assert nasty.figure(zoom=(0.5, 0, 0.25)).axes[1].get_xlim() == (0.5, 0.75)
+    with pytest.raises(InputError, match="overlay"):
+        nasty.figure(overlay=2)
+
+
+def test_csv_has_exact_numbers_and_no_formulas(nasty, tmp_path):
+    with nasty.save(tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        row = list(csv.DictReader(file))[1]
+    assert row["method"] == row["label"] == "'" + NASTY
+    assert float(row["infidelity"]) == nasty.scores[NASTY].infidelity
+
+
+def test_markdown_keeps_text(nasty, tmp_path):
+    import mistune
+
+    html = mistune.create_markdown(escape=False, plugins=["table", "math"])(nasty.save(tmp_path / "a.md").read_text())
+    assert "<td>=1+1 &lt;/script&gt; $x_{ 50% &amp;</td>" in html
+    assert "Yeh et al. (2019)" in html
+    assert "Sundararajan" in html
+    assert "Selvaraju" not in html
+
+
+def test_latex_compiles_alone_and_as_part_of_a_paper(nasty, tmp_path):
+    odd = replace(nasty, notes=('猫 -- é \\ [x] ~^# "`|*',))
+    assert "=1+1 </script> $x" in compiled(odd.save(tmp_path / "table.tex"))
+    paper = tmp_path / "paper.tex"
+    paper.write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\input{table}Afterwards\end{document}"
+    )
+    assert "Afterwards" in compiled(paper)
+
+
+def test_npz_holds_the_raw_maps(nasty, tmp_path):
+    with np.load(nasty.save(tmp_path / "a.npz")) as arrays:
+        np.testing.assert_array_equal(arrays[NASTY], nasty.attributions[NASTY])
+        np.testing.assert_array_equal(arrays["_input"], nasty.input)
+
+
+@pytest.mark.parametrize("settings", [{}, {"baseline": image(4), "perturbation": "square", "seed": 2**52}])
+def test_json_opens_whole_and_repeats_the_run(settings, tmp_path):
+    result = run(labels=list("abcd"), **settings)
+    opened = Result.open(result.save(tmp_path / "a.json"))
+    assert (opened.scores, opened.controls, opened.verdict, opened.notes) == (
+        result.scores,
+        result.controls,
+        result.verdict,
+        result.notes,
+    )
+    assert torch.equal(opened.draws("infidelity"), result.draws("infidelity"))
+    assert evaluate(cnn(), opened.input, **opened.settings).scores == result.scores
+    assert opened.save(tmp_path / "b.json").read_bytes() == (tmp_path / "a.json").read_bytes()
+    assert json.loads((tmp_path / "a.json").read_text())["versions"]["torch"].startswith(torch.__version__[:4])
+
+
+def test_the_version_1_result_opens_and_repeats(tmp_path):
+    stored = Result.open(FIXTURES / "result-v1.json")
+    assert_same(evaluate(cnn(), stored.input, **stored.settings), stored)
+    assert stored.verdict.text in stored.save(tmp_path / "a.html").read_text().replace("\\u003c", "<")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [('{"format": "xai-widgets-result", "format_version": 2}', "Upgrade"), ("[]", "not a whole"), ("{", "not a whole")],
+)
+def test_other_json_is_refused(content, words, tmp_path):
+    (tmp_path / "a.json").write_text(content)
+    with pytest.raises(InputError, match=words):
+        Result.open(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex"])
+def test_an_unfinished_result_is_marked(nasty, suffix, tmp_path):
+    assert "Unfinished" not in nasty.save(tmp_path / f"a.{suffix}").read_text()
+    assert "Unfinished" in replace(nasty, finished=False).save(tmp_path / f"a.{suffix}").read_text()
+
+
+def test_a_failed_save_leaves_the_old_file(nasty, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "a.csv").write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="No space"):
+        nasty.save(tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"\.png"):
+        nasty.save(tmp_path / "a.doc")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_python_call_repeats_the_run():
+    result = run(methods=["ig", "smoothgrad"], noise_std=0.2, seed=3, target=1)
+    assert (
+        eval(wording.python_call(result), {"evaluate": evaluate, "model": cnn(), "img": image()}).scores
+        == result.scores
+    )
+
+
+def test_the_rich_display_needs_no_script(nasty):
+    bundle = nasty._repr_mimebundle_()
+    assert bundle["image/png"] in bundle["text/html"]
+    assert "</script>" not in bundle["text/html"]
+    assert NASTY in bundle["text/plain"]

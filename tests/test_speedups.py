@@ -1,0 +1,85 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
+from xai_widgets.engine.run import subject_of
+from xai_widgets.models import classifier, speedups
+from xai_widgets.models.winograd import Winograd
+
+
+def rewrites(model):
+    return set(subject_of(model, image(), {"device": "cpu"}).classifier.route.rewrites)
+
+
+@given(
+    count=st.integers(1, 3),
+    into=st.integers(1, 9),
+    out=st.integers(1, 9),
+    height=st.integers(1, 13),
+    width=st.integers(1, 13),
+    bias=st.booleans(),
+)
+def test_winograd_is_a_convolution_at_float32_accuracy(count, into, out, height, width, bias):
+    x, weight, offsets = (
+        image(1, (count, into, height, width)).requires_grad_(),
+        image(2, (out, into, 3, 3)),
+        image(3, (out,)),
+    )
+    got = Winograd(weight, offsets if bias else None)(x)
+    wanted = F.conv2d(x.double(), weight.double(), offsets.double() if bias else None, padding=1)
+    upstream = image(4, got.shape)
+    torch.testing.assert_close(got, wanted.float(), rtol=1e-5, atol=3e-5)
+    torch.testing.assert_close(
+        torch.autograd.grad(got, x, upstream), torch.autograd.grad(wanted, x, upstream), rtol=1e-5, atol=3e-5
+    )
+
+
+def conv_read_twice(net, x):
+    made = net.features[0](x)
+    return net[1:](net.features[2:](net.features[1](made) + made))
+
+
+CASES = {
+    "plain": (cnn, {"channels-last", "folded norms", "stem"}),
+    "normalises inside": (
+        lambda: Wired(lambda net, x: net((x - 0.4) / 0.2)),
+        {"channels-last", "folded norms", "stem"},
+    ),
+    "curved before the stem": (lambda: Wired(lambda net, x: net(x.tanh())), {"channels-last", "folded norms"}),
+    "input used twice": (
+        lambda: Wired(lambda net, x: net(x) + x.mean((1, 2, 3))[:, None] ** 2),
+        {"channels-last", "folded norms"},
+    ),
+    "hidden use of the input": (
+        lambda: Wired(lambda net, x: net(x) * x.detach().std((1, 2, 3))[:, None]),
+        {"channels-last", "folded norms"},
+    ),
+    "convolution read twice": (lambda: Wired(conv_read_twice), {"channels-last", "stem"}),
+    "needs contiguous tensors": (
+        lambda: Wired(lambda net, x: net.head(net.features(x).view(len(x), -1)[:, ::64])),
+        {"folded norms", "stem"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rewrite_is_used_only_where_it_holds(case, monkeypatch):
+    build, expected = CASES[case]
+    assert rewrites(build()) == expected
+    fast = run(build(), baseline="blur")
+    monkeypatch.setattr(classifier, "fastest_route", lambda plain, *_: plain)
+    assert_same(fast, run(build(), baseline="blur"))
+
+
+def test_a_rewrite_that_disagrees_is_dropped(monkeypatch):
+    monkeypatch.setattr(speedups, "winograd_pays", lambda conv, _: conv.stride == (1, 1))
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.ReLU(inplace=True), cnn()))
+    assert "winograd" in rewrites(model)
+    right = run(model).attributions["integrated_gradients"]
+    monkeypatch.setattr(speedups, "Winograd", lambda weight, bias: Winograd(1.1 * weight, bias))
+    assert "winograd" not in rewrites(model)
+    assert gap(run(model).attributions["integrated_gradients"], right) < 1e-4

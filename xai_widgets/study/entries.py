@@ -1,0 +1,89 @@
+"""The models of a study, each built once and given its own settings."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from xai_widgets.engine.subject import Workbench
+from xai_widgets.errors import InputError, describe, suggest
+from xai_widgets.models.spec import load_spec
+from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.settings import Settings
+from xai_widgets.study.fingerprints import model_marks
+
+PER_MODEL = ("preprocess", "labels", "layer")
+
+
+def named_models(models: Any) -> dict[str, Any]:
+    if isinstance(models, str):
+        models = [models]
+    if isinstance(models, list | tuple) and all(isinstance(spec, str) for spec in models):
+        models = {spec: spec for spec in models}
+    if not isinstance(models, Mapping) or not models or not all(isinstance(name, str) and name for name in models):
+        raise InputError(
+            "models must map names to models, factories or SPECs, such as {'mine': model, 'resnet': 'timm:resnet18'}."
+        )
+    return dict(models)
+
+
+def settings_by_model(names: list[str], keywords: Mapping[str, Any]) -> dict[str, Settings]:
+    own: dict[str, dict[str, Any]] = {name: dict(keywords) for name in names}
+    for key in PER_MODEL:
+        value = keywords.get(key)
+        # A mapping of labels may also be one model's, between indices and names.
+        if isinstance(value, Mapping) and (
+            key != "labels" or not any(isinstance(v, str | int) for v in value.values())
+        ):
+            if unknown := [name for name in value if name not in names]:
+                raise InputError(
+                    f"{key} is given for {unknown[0]!r}, which is not one of the models. {suggest(str(unknown[0]), names)}"
+                )
+            for name in names:
+                own[name][key] = value.get(name)
+    return {name: Settings.of(own[name]) for name in names}
+
+
+def built(source: Any) -> Any:
+    """The model that a SPEC or a factory gives, or the model itself."""
+    if isinstance(source, str | os.PathLike):
+        return load_spec(os.fspath(source))
+    if isinstance(source, nn.Module) or not callable(source):
+        return source
+    try:
+        inspect.signature(source).bind()
+    except (TypeError, ValueError):  # it takes an input, so it is the model
+        return source
+    try:
+        with borrowed_random_state():  # so that any random weights are the same on every run
+            return source()
+    except Exception as error:
+        raise InputError(
+            f"The model's factory failed ({describe(error)}). Check that it runs with no arguments."
+        ) from error
+
+
+@dataclass(eq=False)
+class Entry:
+    name: str
+    source: Any  # as the user gave it
+    settings: Settings
+    model: Any
+    bench: Workbench
+    marks: dict[str, Any]
+    targets: dict[str, int] = field(default_factory=dict)
+    at_once: int = 1
+
+    @classmethod
+    def load(cls, name: str, source: Any, settings: Settings, *, device: str | None) -> Entry:
+        try:
+            model = built(source)
+            bench = Workbench(model, settings.changed(device=device))
+            return cls(name, source, settings, model, bench, model_marks(bench))
+        except InputError as error:
+            raise InputError(f"Model {name}: {error}") from error

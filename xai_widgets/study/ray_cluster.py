@@ -1,0 +1,64 @@
+"""Connects to Ray, or starts one that listens on loopback only and contacts nothing else."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from xai_widgets.errors import InputError, describe, require
+
+_LOOPBACK = ("127.", "localhost", "[::1]")
+
+
+def loopback_environment(scratch_home: Path) -> dict[str, str]:
+    """Ray asks cloud metadata addresses at start unless HOME holds this file, and finds its own IP by an outside probe."""
+    (scratch_home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(scratch_home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[tuple[Any, dict[str, str]]]:
+    """Yields the ray module, and the variables that workers need set. A Ray that the user started is left running."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield sys.modules["ray"], {}
+        return
+    with ExitStack() as stack:
+        is_local = address is None or address.startswith(_LOOPBACK)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xai-ray-", ignore_cleanup_errors=True)))
+        for_workers = {"HOME": str(Path.home())} if is_local else {}  # for their model caches
+        variables = loopback_environment(scratch) if address is None else {"RAY_USAGE_STATS_ENABLED": "0"}
+        if is_local:
+            variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        with _environment(variables):
+            ray = require("ray", "ray", "A study on Ray")
+            if is_local:  # read at import, which may have happened already
+                constants = sys.modules["ray._private.ray_constants"]
+                stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+                vars(constants)["ENABLE_RAY_CLUSTER"] = False
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(address or "local", include_dashboard=False, log_to_driver=False, logging_level="ERROR")
+            except (ConnectionError, ValueError) as error:
+                raise InputError(
+                    f"Cannot reach Ray at {address!r} ({describe(error)[:200]}). Check that `ray start` runs there."
+                ) from error
+        yield ray, for_workers
