@@ -89,7 +89,8 @@ def report(name: str, device: str, repeats: int) -> None:
         return
     peak = apart(name, "peak", device)
     print(
-        f"  share of the peak rate ({peak['rate'] / 1e9:.0f} GFLOP/s): {peak['operations'] / seconds['ours'] / peak['rate']:.0%}"
+        f"  share of the peak rate ({peak['rate'] / 1e9:.0f} GFLOP/s): "
+        f"{peak['operations'] / seconds['ours'] / peak['rate']:.0%}"
     )
     latencies = [apart(name, "explorer", device) for _ in range(repeats)]
     for event in latencies[0]:
@@ -109,7 +110,8 @@ def main() -> None:
     arguments = parser.parse_args()
     cpu = f"{platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
     print(
-        f"torch {torch.__version__} on {torch.cuda.get_device_name() if 'cuda' in arguments.device else arguments.device}; {cpu}"
+        f"torch {torch.__version__} on "
+        f"{torch.cuda.get_device_name() if 'cuda' in arguments.device else arguments.device}; {cpu}"
     )
     for name in arguments.cases:
         report(name, arguments.device, arguments.repeats)

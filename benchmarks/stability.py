@@ -47,7 +47,8 @@ def main() -> None:
                 (low, high), (least, most) = score.infidelity_interval, score.explained_interval
                 infidelity = f"infidelity {score.infidelity:.3g} ({low:.3g}–{high:.3g})"
                 print(
-                    f"σ = {sigma}, {estimator}, {name}: {infidelity}, explained {score.explained:.3f} ({least:.3f}–{most:.3f})"
+                    f"σ = {sigma}, {estimator}, {name}: {infidelity}, explained {score.explained:.3f} "
+                    f"({least:.3f}–{most:.3f})"
                 )
 
 

@@ -91,7 +91,8 @@ def main() -> None:
                 seconds, memory = pool.submit(measure, folder, size, name == "bare loop").result()
                 each[name] = seconds / size
                 print(
-                    f"{name}: {size:,} images in {seconds:.1f} s, {1e3 * each[name]:.1f} ms each, {memory / 1e9:.2f} GB",
+                    f"{name}: {size:,} images in {seconds:.1f} s, {1e3 * each[name]:.1f} ms each, "
+                    f"{memory / 1e9:.2f} GB",
                     flush=True,
                 )
         print(f"An image takes {each['study'] / each['small study']:.2f}× as long in the study as in the small one,")

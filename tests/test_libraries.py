@@ -34,6 +34,14 @@ def from_hf(family, **options):
     return lambda: getattr(transformers, f"{family}ForImageClassification")(config(**options))
 
 
+def small_vgg():
+    model = torchvision.models.VGG(
+        torchvision.models.vgg.make_layers([8, "M", 8, "M", "M", 8, "M"]), init_weights=False
+    )
+    model.classifier = nn.Linear(8 * 7 * 7, 1000)
+    return model
+
+
 def torchvision_vit():
     model = torchvision.models.VisionTransformer(64, 16, 2, 2, 32, 64)
     nn.init.normal_(model.heads.head.weight)
@@ -57,6 +65,7 @@ MODELS = {
         "NCHW",
         7,
     ),
+    "torchvision vgg": (small_vgg, "features", "NCHW", 14),
     "torchvision vit": (torchvision_vit, "encoder.layers.encoder_layer_1.ln_1", "NTC", 4),
     "hf resnet": (
         from_hf("ResNet", hidden_sizes=[8, 16], depths=[1, 1], embedding_size=8),

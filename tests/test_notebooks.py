@@ -53,7 +53,8 @@ def test_with_no_network_the_demo_says_so_and_uses_digits(tmp_path):
 
 def test_nbconvert_waits_for_the_last_settings(tmp_path):
     cells = [
-        "from tests.support import *\nfrom xai_widgets import *\nexplorer = MetricExplorer(cnn(), image(), n_samples=300)\nexplorer",
+        "from tests.support import *\nfrom xai_widgets import *\nexplorer = MetricExplorer(cnn(), image(), "
+        "n_samples=300)\nexplorer",
         "explorer.noise_std = 0.25",
     ]
     (picture,) = pictures(execute(write_notebook(tmp_path / "a.ipynb", cells), tmp_path, "nbconvert"))

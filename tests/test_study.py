@@ -282,7 +282,7 @@ def test_opening_a_study_runs_no_code_that_it_names(photos, tmp_path):
     row = study(photos, tmp_path / "out", {"mine": spec}).to_frame().iloc[1]
     (tmp_path / "ran").unlink()
     opened = Study.open(tmp_path / "out")
-    with pytest.raises(InputError, match="models={'mine': model}"):
+    with pytest.raises(InputError, match=r"models=\{'mine': model\}"):
         StudyExplorer(opened).explore("mine", row.image)
     assert not (tmp_path / "ran").exists()
     with pytest.raises(InputError, match="other weights"):

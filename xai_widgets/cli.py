@@ -167,7 +167,7 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    models = {}
+    models: dict[str, str] = {}
     for text in arguments.model:
         name, _, spec = text.partition("=") if "=" in text.partition(":")[0] else (text, "", text)
         if models.setdefault(name, spec) != spec:

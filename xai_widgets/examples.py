@@ -64,7 +64,9 @@ def digits_cnn() -> nn.Module:
     """A small CNN, trained in a few seconds on scikit-learn's digits. The first 100 are held out."""
     digits = _digits()
     with borrowed_random_state(), torch.inference_mode(False), torch.enable_grad():
-        inputs = torch.from_numpy(np.stack([_enlarged(image) for image in digits.images[100:]]))[:, None] / 255
+        inputs = (
+            torch.from_numpy(np.stack([np.asarray(_enlarged(image)) for image in digits.images[100:]]))[:, None] / 255
+        )
         labels = torch.from_numpy(digits.target[100:]).long()
         features = nn.Sequential(
             *(nn.Conv2d(1, 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),

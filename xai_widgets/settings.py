@@ -149,7 +149,7 @@ def _plain(value: Any) -> Any:
 
 def _real(name: str, value: Any, high: float) -> float:
     number: Any = _plain(value)
-    if isinstance(number, bool) or not isinstance(number, numbers.Real) or not (number >= 0 and number <= high):
+    if isinstance(number, bool) or not isinstance(number, int | float | np.number) or not 0 <= number <= high:
         raise InputError(f"{name} is {_short(value)}. Give a finite number from 0 to {high:g}.")
     return float(number)
 

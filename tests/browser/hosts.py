@@ -142,7 +142,8 @@ def run_cell(page, index):
 def kernel_says(page, code):
     """Runs code in the page's kernel, outside any cell, and returns what it prints."""
     script = """async (code) => {
-        const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code, allow_stdin: true});
+        const {kernel} = jupyterapp.shell.currentWidget.sessionContext.session;
+        const future = kernel.requestExecute({code, allow_stdin: true});
         let text = "";
         future.onIOPub = ({content}) => { text += content.text ?? content.evalue ?? "" };
         await future.done;

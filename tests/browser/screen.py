@@ -9,9 +9,12 @@ from tests.browser.hosts import ROOT
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, run
 
-PATIENCE_MS = 90_000
+PATIENCE_MS = 40_000
 LABELS = ["ant", NASTY, "cat", "dog"]
-SETUP = f"from tests.support import *\nfrom xai_widgets import *\nsettings = dict(n_samples=4, ig_steps=6, labels={LABELS!r})"
+SETUP = (
+    "from tests.support import *\nfrom xai_widgets import *\nsettings = dict(n_samples=4, ig_steps=6, "
+    f"labels={LABELS!r})"
+)
 SHOW = "explorer = MetricExplorer(cnn(), image(), **settings)\ndisplay(explorer)"
 BOXES = {"noise_std": "Exact σ", "radius": "Exact r", "n_samples": "Exact number of draws"}
 expect.set_options(timeout=PATIENCE_MS)

@@ -20,9 +20,11 @@ CELLS = [
     screen.SHOW,
     "import pathlib, time\nwhile not pathlib.Path('go').exists(): time.sleep(0.05)",
     "import asyncio, pathlib\nwhile not pathlib.Path('go').exists(): await asyncio.sleep(0.05)",
-    "pair = [MetricExplorer(cnn(), image(), **settings) for _ in range(2)]\nimport ipywidgets\ndisplay(pair[0], ipywidgets.VBox([pair[1]]))",
+    "pair = [MetricExplorer(cnn(), image(), **settings) for _ in range(2)]\nimport ipywidgets\n"
+    "display(pair[0], ipywidgets.VBox([pair[1]]))",
     "toy = ToyExplorer()\ntoy",
-    "study = compare({NASTY: cnn(), 'b': cnn(1)}, {f'i{n}': pixels(n) for n in range(9)}, out='study', progress=False, **settings)\nStudyExplorer(study)",
+    "study = compare({NASTY: cnn(), 'b': cnn(1)}, {f'i{n}': "
+    "pixels(n) for n in range(9)}, out='study', progress=False, **settings)\nStudyExplorer(study)",
 ]
 
 
@@ -193,7 +195,10 @@ def test_a_picture_can_be_chosen_or_dropped(page, view, tmp_path):
     view.locator("input[type=file]").set_input_files(tmp_path / "a.png")
     expect(view.locator(".xai-caption")).to_have_text("a.png")
     assert_shows_evaluates_numbers(view, img=tmp_path / "a.png")
-    script = "(bytes) => { const data = new DataTransfer(); data.items.add(new File([new Uint8Array(bytes)], 'b.png')); return data }"
+    script = (
+        "(bytes) => { const data = new DataTransfer(); "
+        "data.items.add(new File([new Uint8Array(bytes)], 'b.png')); return data }"
+    )
     view.dispatch_event("drop", {"dataTransfer": page.evaluate_handle(script, list((tmp_path / "b.png").read_bytes()))})
     expect(view.locator(".xai-caption")).to_have_text("b.png")
     assert screen.pixels_of(view.locator("canvas").first)[:3] == pixels(ord("b"))[0, 0].tolist()

@@ -76,5 +76,8 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
 
 
 def inspect_draws(model: Any, img: Any, **settings: Unpack[Keywords]) -> Draws:
-    """Predicted against actual drops, and each method's map at its worst sensitivity draw. Keywords as for `evaluate`."""
+    """Predicted against actual drops, and each method's map at its worst sensitivity draw.
+
+    Keywords as for `evaluate`.
+    """
     return analyse(draws_steps, model, img, settings)

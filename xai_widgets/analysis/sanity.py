@@ -77,8 +77,8 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
         module = Copier(torch.clone).model(subject.classifier.module)
         weights = _weights_from_the_top(module, subject)
     generator = torch.Generator().manual_seed(job.settings.seed)
-    lower = np.array_split(np.arange(1, len(weights)), _STAGES_BELOW_HEAD)
-    for group in [[0], *filter(len, lower)] if weights else []:
+    lower = [part.tolist() for part in np.array_split(np.arange(1, len(weights)), _STAGES_BELOW_HEAD) if len(part)]
+    for group in [[0], *lower] if weights else []:
         for _, weight in (weights[index] for index in group):
             # The same size as before, so that signals neither die nor overflow under the stored norms.
             noise = torch.randn(weight.shape, generator=generator).to(weight)

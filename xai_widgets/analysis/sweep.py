@@ -56,7 +56,10 @@ def _comparison(gaussian: Result, square: Result) -> str:
     if gaussian.verdict.best and gaussian.verdict.best == square.verdict.best:
         return f"Gaussian noise and square removal agree on the winner: {finding(gaussian)}."
     opening = "disagree on the winner" if gaussian.verdict.best or square.verdict.best else "both leave it open"
-    return f"Gaussian noise and square removal {opening}: noise names {finding(gaussian)}, and squares name {finding(square)}."
+    return (
+        f"Gaussian noise and square removal {opening}: noise names {finding(gaussian)}, and squares name "
+        f"{finding(square)}."
+    )
 
 
 def sweep_steps(job: Job) -> Iterator[Sweep | None]:

@@ -42,19 +42,22 @@ PRESETS = (
         "The map changes",
         (0, 0),
         0.1,
-        "Taking 0.1 from the top left cell switches a ReLU off, so the attribution changes and the predicted drop is too large.",
+        "Taking 0.1 from the top left cell switches a ReLU off, so the attribution changes and the predicted "
+        "drop is too large.",
     ),
     Preset(
         "Only the score changes",
         (2, 2),
         0.1,
-        "Taking 0.1 from the bottom right cell lowers the score but switches no ReLU, so the attribution stays as it was and sensitivity is 0.",
+        "Taking 0.1 from the bottom right cell lowers the score but switches no ReLU, so the attribution "
+        "stays as it was and sensitivity is 0.",
     ),
     Preset(
         "Centre only",
         (1, 1),
         0.3,
-        "With noise in the centre alone, every other product in I·Φ is zero: the prediction reads one cell of the attribution.",
+        "With noise in the centre alone, every other product in I·Φ is zero: "
+        "the prediction reads one cell of the attribution.",
     ),
 )
 

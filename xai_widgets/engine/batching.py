@@ -23,7 +23,10 @@ class Piece(NamedTuple):
 def in_batches(
     jobs: Sequence[Job], missing: Callable[[Job], range], work: Callable[[list[Piece]], None], cost: int = 1
 ) -> Iterator[None]:
-    """Calls `work` until nothing is missing, and yields after each call. One draw takes `cost` rows of the model's batch."""
+    """Calls `work` until nothing is missing, and yields after each call.
+
+    One draw takes `cost` rows of the model's batch.
+    """
     classifier = jobs[0].subject.classifier
     while True:
         pieces, filled = [], 0

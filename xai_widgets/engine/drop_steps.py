@@ -21,7 +21,7 @@ from xai_widgets.models.routes import scores_of
 _CHECK_DRAWS = 4
 _CHECK_SIGMA = 0.003
 # Path steps, and the largest RMS gap in units of σ‖∇f‖. Most models pass the first, which is cheap and stricter.
-_CHECK_ROUNDS = ((1, 0.1), (8, 0.2))
+_CHECK_ROUNDS = ((2, 0.15), (8, 0.2))
 
 
 def _scores(pieces: list[Piece], inputs: Tensor, *, with_gradients: bool) -> tuple[Tensor, Tensor | None]:
@@ -46,9 +46,9 @@ def anchors(jobs: Sequence[Job]) -> Iterator[None]:
                 anchor.slope = float(anchor.gradient.square().sum())
                 if not np.isfinite(anchor.slope):
                     anchor.stein_holds = False
-            anchor.score = float(scores[row])
+            anchor.score, anchor.ready = float(scores[row]), True
 
-    return in_batches(jobs, lambda job: range(1 if job.mapped and job.anchor.score is None else 0), work)
+    return in_batches(jobs, lambda job: range(1 if job.mapped and not job.anchor.ready else 0), work)
 
 
 def stein_check(jobs: Sequence[Job]) -> Iterator[None]:
@@ -58,7 +58,7 @@ def stein_check(jobs: Sequence[Job]) -> Iterator[None]:
         if gaps:
             yield from _measure_gaps(gaps, steps)
         for job, found in gaps.items():
-            rounding = 8 * torch.finfo(job.subject.x.dtype).eps * abs(job.anchor.score or 0)
+            rounding = 8 * torch.finfo(job.subject.x.dtype).eps * abs(job.anchor.score)
             if np.sqrt(np.mean(np.square(found))) <= limit * _check_sigma(job) * job.anchor.slope**0.5 + rounding:
                 job.anchor.stein_holds = True
             elif steps == _CHECK_ROUNDS[-1][0]:
@@ -101,7 +101,7 @@ def infidelity(jobs: Sequence[Job], *, stein: bool) -> Iterator[None]:
 def _record(piece: Piece, noise: Tensor, masks: Tensor | None, scores: Tensor, gradients: Tensor | None) -> None:
     job, drops, first = piece.job, piece.job.drops, piece.draws.start
     # A perturbation of nothing drops nothing; the difference would be one batch size's rounding against another's.
-    actual = ((job.anchor.score or 0.0) - scores) * noise.flatten(1).any(1)
+    actual = (job.anchor.score - scores) * noise.flatten(1).any(1)
     region = noise if masks is None else masks.expand_as(noise)
     controls = controls_for(noise.shape[1:], noise.device)
     shared, gradient_sum = [actual], drops.gradient_sum

@@ -82,7 +82,8 @@ class Intake:
         channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
         if not isinstance(step, Transform) and channels not in (None, 1, 3):
             raise InputError(
-                f"The model takes {channels} channels, and a picture has 1 or 3. Pass a float ({channels}, H, W) tensor, "
+                f"The model takes {channels} channels, and a picture has 1 or 3. "
+                f"Pass a float ({channels}, H, W) tensor, "
                 "or a preprocess that makes one."
             )
         if step is None:
@@ -128,7 +129,8 @@ class Intake:
             if (looks_raw and float(known.black.max()) < 0) or not known.fits(x.float()):
                 expected = f"{float(known.black.min()):.3g} to {float(known.white.max()):.3g}"
                 notes.append(
-                    f"The tensor runs from {low:.3g} to {high:.3g} and looks unnormalised for this model, whose inputs run "
+                    f"The tensor runs from {low:.3g} to {high:.3g} and looks unnormalised for this model, "
+                    "whose inputs run "
                     f"from {expected}. It was used as it stands: pass the picture itself to have it preprocessed."
                 )
                 return x, raw if looks_raw else None, notes

@@ -42,7 +42,8 @@ class Anchor:
     """f and ∇f at the clean image, and whether Stein's identity holds there."""
 
     def __init__(self) -> None:
-        self.score: float | None = None
+        self.ready = False
+        self.score = 0.0
         self.gradient = torch.empty(0)  # wide
         self.slope = 0.0  # ‖∇f‖²
         self.stein_holds: bool | None = None

@@ -142,7 +142,7 @@ def _notes(job: Job, terms: Terms | None) -> list[str]:
 
 def _estimate_notes(job: Job, terms: Terms) -> list[str]:
     notes = []
-    rounding = torch.finfo(job.subject.x.dtype).eps * abs(job.anchor.score or 0)
+    rounding = torch.finfo(job.subject.x.dtype).eps * abs(job.anchor.score)
     if terms.response <= 0:
         notes.append("The perturbations did not change the model's output, so there is nothing to explain.")
     elif terms.response**0.5 < 30 * rounding:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from xai_widgets.export import wording
@@ -21,6 +21,7 @@ from xai_widgets.records import Record
 WIDTH = 7.0
 INNER = WIDTH - 2 * MARGIN
 SHORT_NUMBERS = FuncFormatter(lambda value, _: f"{value:.3g}".replace("-", "−"))
+PERCENTS = FuncFormatter(lambda value, _: f"{100 * value:.3g}%")
 
 
 def series_style(index: int) -> dict[str, Any]:
@@ -112,10 +113,13 @@ def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure
     level = rows.groupby("at_value").controls.max()
     left.fill_between(level.index, 0, level.to_numpy(float), color=BAND, alpha=0.5, linewidth=0)
     _curves(left, rows, names, settings.noise_std if gaussian else settings.square_size, log=gaussian)
-    left.yaxis.set_major_formatter(PercentFormatter(1))
+    left.yaxis.set_major_formatter(PERCENTS)
     right = page.chart(4.05, y, 2.8, 1.9, "radius r", "max-sensitivity ↓")
     _curves(right, frame[frame.metric == "sensitivity"], names, settings.radius, log=True)
-    key = "Bands: 95% intervals (left), and the range over draws (right). Grey: the controls. Dashed: the current setting."
+    key = (
+        "Bands: 95% intervals (left), and the range over draws (right). Grey: the controls. Dashed: "
+        "the current setting."
+    )
     return _finish(page, page.paragraph(MARGIN, y + 2.28, INNER, key, 6.3, MUTED), record)
 
 
@@ -137,5 +141,8 @@ def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: flo
     for place, stage in enumerate(stages):
         for row, line in enumerate(wrap(stage, slot - 0.05, 6.5, most=3)):
             page.text(left + (place + 0.5) * slot, y + 1.94 + 0.12 * row, line, 6.5, MUTED, align="center")
-    key = "Layers are randomised from the top, cumulatively. A map above the dashed line is flagged; a blank map has no point."
+    key = (
+        "Layers are randomised from the top, cumulatively. A map above the dashed line is flagged; "
+        "a blank map has no point."
+    )
     return page.finish(page.paragraph(MARGIN, y + 2.36, INNER, key, 6.3, MUTED) + MARGIN)

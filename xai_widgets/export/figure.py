@@ -146,6 +146,8 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
                 MARGIN, y + height + 0.04, cell, f"{target.label} {percent(target.probability)}", size, most=3
             )
         ]
+        if any(other._model_name != record._model_name for other in records):
+            ends[0] = page.paragraph(MARGIN, ends[0], cell, record._model_name, size, MUTED, most=2)
         if not record.finished:
             ends[0] = page.paragraph(MARGIN, ends[0], cell, "Unfinished", size, WARNING, bold=True)
         for x, name in zip(lefts[1:], titles, strict=True):
@@ -157,6 +159,9 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
         y = max(ends) + 0.08
     lines = [wording.settings_line(record) for record in records]
     settings = lines[0] if len(set(lines)) == 1 else ". ".join(f"Row {n}: {line}" for n, line in enumerate(lines, 1))
-    legend = "E: explained, with its 95% interval (higher is better). S: max-sensitivity (lower is better). ★: the verdict's winner."
+    legend = (
+        "E: explained, with its 95% interval (higher is better). S: max-sensitivity (lower is better). ★: "
+        "the verdict's winner."
+    )
     footer = f"{legend} {settings}. {_display_line(display)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, min(size, 6.3), MUTED, most=1000) + MARGIN)

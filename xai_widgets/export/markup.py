@@ -54,7 +54,8 @@ _NOT_IN_EVERY_FONT = "ÐÞðþ"
 _LATEX_START = r"""\makeatletter
 \ifx\documentclass\@twoclasseserror\expandafter\@firstoftwo\else\expandafter\@secondoftwo\fi
   {\def\xaiend{}}
-  {\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs}\begin{document}\def\xaiend{\end{document}}}
+  {\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs}%
+   \begin{document}\def\xaiend{\end{document}}}
 \makeatother
 \providecommand{\xaichar}[1]{\ifdefined\Umathchar\char"#1\relax\else[U+#1]\fi}
 """

@@ -17,7 +17,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.textpath import TextToPath
-from matplotlib.transforms import Affine2D, ScaledTranslation
+from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
 
 INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#0072B2", "#b4bac2", "#a33a00"
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
@@ -98,8 +98,9 @@ class Page:
 
     def __init__(self, width: float) -> None:
         self.width = width
-        self.figure = ReportFigure(figsize=(width, 1), facecolor="white", layout="none")
-        top_left = ScaledTranslation(0, 1, self.figure.transFigure)
+        self.figure = ReportFigure(figsize=(width, 1), facecolor="white")
+        self.figure.set_layout_engine("none")
+        top_left = ScaledTranslation(0, 1, BboxTransformTo(self.figure.bbox))
         self._inches = Affine2D().scale(1, -1) + self.figure.dpi_scale_trans + top_left
         self._axes: list[tuple[Axes, tuple[float, float, float, float]]] = []
 

@@ -97,13 +97,11 @@ def from_json(content: bytes, name: str) -> dict[str, Any]:
 
 
 def _fields(document: dict[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return tuple(value) if isinstance(value, list) else value
+
     def scores(stored: dict[str, Any]) -> Frozen[Score]:
-        return Frozen(
-            {
-                name: Score(**{k: tuple(v) if isinstance(v, list) else v for k, v in s.items()})
-                for name, s in stored.items()
-            }
-        )
+        return Frozen({name: Score(**{key: plain(value) for key, value in s.items()}) for name, s in stored.items()})
 
     arrays, settings = document["arrays"], document["settings"]
     baseline = _unpacked(arrays["baseline"])
@@ -132,7 +130,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
 def to_npz(record: Record) -> bytes:
     """The raw maps under their methods' names; the other keys start with an underscore."""
     arrays = {name: attribution.numpy() for name, attribution in record.attributions.items()}
-    extras = {
+    extras: dict[str, Any] = {
         "_input": record.input.numpy(),
         "_target": record.target,
         "_finished": record.finished,

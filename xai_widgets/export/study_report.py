@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from xai_widgets.export.charts import SHORT_NUMBERS, series_style
+from xai_widgets.export.charts import PERCENTS, SHORT_NUMBERS, series_style
 from xai_widgets.export.figure import MARGIN, checked_width
 from xai_widgets.export.markup import Table
 from xai_widgets.export.page import MUTED, Page, ReportFigure, wrap
@@ -94,12 +94,12 @@ def study_figure(
         slot = (inner - labels) / len(shown)
         axes = page.chart(MARGIN + labels + column * slot + 0.05, top, slot - 0.25, y - top, label, "")
         for place, row in places:
-            style = series_style(list(titles).index(row.method)) | {"clip_on": False, "linestyle": "-"}
+            style: Any = series_style(list(titles).index(row.method)) | {"clip_on": False, "linestyle": "-"}
             axes.plot(
                 [getattr(row, f"{metric}{end}") for end in ("_low", "", "_high")], [place] * 3, markevery=[1], **style
             )
         axes.set(ylim=(y, top), yticks=[], xlim=(0, 1.05 * table[[metric, f"{metric}_high"]].max().max() or 1))
-        formatter = PercentFormatter(1) if metric == "explained" else SHORT_NUMBERS
+        formatter = PERCENTS if metric == "explained" else SHORT_NUMBERS
         axes.xaxis.set(major_locator=MaxNLocator(4 if slot > 1.6 else 2), major_formatter=formatter)
     key = "Lines: 95% bootstrap intervals over images. ★: the model's clear winner."
     return page.finish(page.paragraph(MARGIN, y + 0.38, inner, f"{key} {footer}", 6.3, MUTED) + MARGIN)

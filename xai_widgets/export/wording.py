@@ -10,7 +10,10 @@ REFERENCES = {
     "metrics": "Yeh et al. (2019), On the (In)fidelity and Sensitivity of Explanations, NeurIPS",
     "guided_backprop": "Springenberg et al. (2015), Striving for Simplicity: The All Convolutional Net, ICLR Workshop",
     "integrated_gradients": "Sundararajan et al. (2017), Axiomatic Attribution for Deep Networks, ICML",
-    "grad_cam": "Selvaraju et al. (2017), Grad-CAM: Visual Explanations from Deep Networks via Gradient-based Localization, ICCV",
+    "grad_cam": (
+        "Selvaraju et al. (2017), Grad-CAM: Visual Explanations from Deep Networks via Gradient-based "
+        "Localization, ICCV"
+    ),
     "gradient": "Simonyan et al. (2014), Deep Inside Convolutional Networks, ICLR Workshop",
     "smooth": "Smilkov et al. (2017), SmoothGrad: Removing Noise by Adding Noise, arXiv:1706.03825",
 }
@@ -100,8 +103,10 @@ def methods_paragraph(subject: str, titles: dict[str, str], settings: Settings, 
     removal = f", {_baseline(settings)}" if settings.perturbation == "square" else ""
     estimator = "from the model's gradients at the draws, through Stein's identity" if stein else "by plain sampling"
     text = (
-        f"We explained {subject} with {', '.join(described)}. Infidelity (Yeh et al., 2019) is the mean squared error of a "
-        f"map's predicted drop in the logit ({perturbation_in_words(settings)}{removal}; {_draws(settings.n_samples)}), "
+        f"We explained {subject} with {', '.join(described)}. "
+        "Infidelity (Yeh et al., 2019) is the mean squared error of a "
+        f"map's predicted drop in the logit ({perturbation_in_words(settings)}{removal}; "
+        f"{_draws(settings.n_samples)}), "
         f"estimated {estimator}. Explained is the share of the logit's mean squared drop that the best non-negative "
         "rescaling of the map predicts. Controls are a uniform map, a centre blob and 100 random maps. "
     )

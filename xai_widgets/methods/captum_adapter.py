@@ -42,7 +42,7 @@ class CaptumCall:
 
     @classmethod
     def of(cls, attribution: Any, given: dict[str, Any]) -> CaptumCall:
-        if not isinstance(attribution, type) or not hasattr(attribution, "attribute"):
+        if not issubclass(type(attribution), type) or not hasattr(attribution, "attribute"):
             raise InputError(f"from_captum got {attribution!r}. Pass the class itself, such as captum.attr.Occlusion.")
         if attribution.__name__ == "NoiseTunnel":
             raise InputError("NoiseTunnel wraps another method. List that method, and 'smooth_<its name>' after it.")

@@ -21,6 +21,7 @@ class GuidedBackprop(Algorithm):
         if not classifier.other_activations:
             return []
         return [
-            f"Guided Backprop is defined for ReLU, and was generalised to {' and '.join(classifier.other_activations)}: "
+            "Guided Backprop is defined for ReLU, and was generalised to "
+            f"{' and '.join(classifier.other_activations)}: "
             "each passes the positive part of the gradient times the positive part of its slope."
         ]

@@ -28,7 +28,8 @@ class Method:
     def __init__(self, fn: Callable[..., Any], name: str | None = None, kind: str | None = None) -> None:
         if isinstance(fn, type) or not callable(fn):
             raise InputError(
-                f"Method got {fn!r}. Give a function fn(model, inputs, targets), or use Method.from_captum for a Captum class."
+                f"Method got {fn!r}. Give a function fn(model, inputs, targets), or use Method.from_captum "
+                "for a Captum class."
             )
         name = getattr(fn, "__name__", "custom").strip("<>") if name is None else name
         if not isinstance(name, str) or not name.strip():
@@ -44,7 +45,8 @@ class Method:
         call = CaptumCall.of(attribution, arguments)
         if kind is None and call.kind is None:
             raise InputError(
-                f"The kind of {attribution.__name__}'s maps is not known. Pass kind='gradient' if they say how much the "
+                f"The kind of {attribution.__name__}'s maps is not known. "
+                "Pass kind='gradient' if they say how much the "
                 "logit moves per unit of input, or kind='relevance' if they say how much a region contributes."
             )
         return cls(call, call.name if name is None else name, kind or call.kind)

@@ -50,7 +50,10 @@ def decide(terms: Terms, contenders: Sequence[Contender], *, gaussian: bool) -> 
         rival = max((index for index in range(count) if not clear[index]), key=lambda index: terms.rho[index])
         figures = f"{percent(share)} against {percent(explained[rival])}"
         if share - explained[rival] < LEAST_LEAD:
-            text = f"No winner: {title} and {contenders[rival].title} tie ({figures}); compare their sensitivity, or try {other}"
+            text = (
+                f"No winner: {title} and {contenders[rival].title} tie ({figures}); "
+                f"compare their sensitivity, or try {other}"
+            )
         else:
             text = f"No winner: too few samples to tell {title} from {contenders[rival].title} ({figures}); try more"
     else:

@@ -31,7 +31,10 @@ NOT_DIFFERENTIABLE = (
 
 
 class Classifier:
-    """A model examined on inputs of one shape. Call its methods inside `exact_autograd`, with at most `batch` images."""
+    """A model examined on inputs of one shape.
+
+    Call its methods inside `exact_autograd`, with at most `batch` images.
+    """
 
     def __init__(self, network: Network, x: Tensor) -> None:
         self.module, self.device = network.module, network.device
@@ -213,5 +216,8 @@ def _agree(got: Tensor, wanted: Tensor) -> bool:
 def _failure_message(error: Exception, x: Tensor, channels: int | None) -> str:
     message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
     if channels is not None and channels != len(x):
-        return f"The input has {len(x)} channels, but the model takes {channels}. Pass a picture, or a ({channels}, H, W) tensor. {message}"
+        return (
+            f"The input has {len(x)} channels, but the model takes {channels}. "
+            f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
+        )
     return f"{message}. Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."

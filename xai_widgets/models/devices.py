@@ -12,7 +12,7 @@ import torch
 from xai_widgets.errors import InputError, describe
 
 _CPU_BATCH_BYTES = 256 * 2**20  # beyond this, batches fall out of the cache and get slower
-_MAX_BATCH = 1024
+_MAX_BATCH = 512
 
 
 def choose_device(asked: str | None, found: torch.device | None, *, threaded: bool) -> tuple[torch.device, list[str]]:
@@ -39,7 +39,8 @@ def _usable(name: str) -> torch.device:
         probe.cpu()
     except Exception as error:  # torch raises anything from AssertionError to ImportError here
         raise InputError(
-            f"device is {name!r}, which cannot be used here ({describe(error)[:160]}). Pass device='cpu', or leave it out."
+            f"device is {name!r}, which cannot be used here ({describe(error)[:160]}). "
+            "Pass device='cpu', or leave it out."
         ) from error
     return probe.device
 

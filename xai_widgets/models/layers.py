@@ -146,7 +146,7 @@ def find_layers(
     outside = [sighting for sighting in reached if not sighting.in_attention]
     # By when each tensor was made: a late module, such as a side head, may be handed an early one.
     outside.sort(key=lambda sighting: sighting.edge.node._sequence_nr() if sighting.edge else 0)
-    while outside and _is_only_the_picture(outside[-1], picture):
+    while outside and (_is_only_the_picture(outside[-1], picture) or _is_the_heads_pooling(outside[-1])):
         outside.pop()
     if not outside:
         return layers, None
@@ -157,6 +157,11 @@ def find_layers(
             for name, layer in layers.items()
         }
     return layers | {chosen.name: chosen}, chosen.name
+
+
+def _is_the_heads_pooling(sighting: _Sighting) -> bool:
+    """VGG pools to 7×7 whatever its input, which adds no features and may stretch them."""
+    return sighting.edge is not None and sighting.edge.node.name().startswith("AdaptiveAvgPool")
 
 
 def _is_only_the_picture(sighting: _Sighting, picture: Tensor) -> bool:

@@ -49,7 +49,7 @@ def read_metadata(model: nn.Module) -> Metadata:
 
 
 def _declared(model: nn.Module) -> Metadata | None:
-    config = getattr(model, "pretrained_cfg", None)
+    config: Any = getattr(model, "pretrained_cfg", None)
     if isinstance(config, dict) and "input_size" in config:
         return Metadata(lambda: _timm_preprocess(model, config), lambda count: _timm_labels(config, count))
     config = getattr(model, "config", None)

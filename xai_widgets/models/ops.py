@@ -38,7 +38,9 @@ class Watch(TorchDispatchMode):
 
 
 def hides_activation(name: str, output: torch.Tensor) -> bool:
-    """In place on a view, autograd buries an activation in a CopySlices node; an in-place sigmoid destroys its logit."""
+    """In place on a view, autograd buries an activation in a CopySlices node; an in-place sigmoid destroys its
+    logit.
+    """
     return name == "sigmoid_" or (name.endswith("_") and name[:-1] in ACTIVATIONS and output._is_view())
 
 

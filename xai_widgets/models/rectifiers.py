@@ -61,7 +61,10 @@ def _positive(gradients: tuple[Tensor | None, ...], *_: object) -> tuple[Tensor 
 
 @contextmanager
 def guided(output: Tensor) -> Iterator[None]:
-    """Within the block, each activation passes max(gradient, 0) × max(its slope, 0). For a ReLU that is the paper's rule."""
+    """Within the block, each activation passes max(gradient, 0) × max(its slope, 0).
+
+    For a ReLU that is the paper's rule.
+    """
     with ExitStack() as hooks:
         for node, kind in rectifiers(output):
             hooks.enter_context(node.register_prehook(_positive))

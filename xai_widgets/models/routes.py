@@ -72,7 +72,7 @@ class Route:
                 alpha, weight = alphas[low:high], weights[low:high]
                 logits, root = self._along_path(points_between(start, span, alpha), ends.shape[1:])
                 scores = scores_of(logits, targets[group, None].expand(-1, len(alpha)).flatten())
-                (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), [root])
+                (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), root)
                 total += _sum_over_steps(gradient, len(alpha))
             sums.append(pull_back(total))
         return torch.cat(sums)

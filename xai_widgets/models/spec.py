@@ -57,7 +57,8 @@ def load_spec(spec: str) -> Any:
         raise
     except Exception as error:
         raise InputError(
-            f"The model {spec!r} could not be loaded ({describe(error)}). Check the name and, for a download, the network."
+            f"The model {spec!r} could not be loaded ({describe(error)}). "
+            "Check the name and, for a download, the network."
         ) from error
     if isinstance(model, nn.Module):
         setattr(model, SPEC, spec)

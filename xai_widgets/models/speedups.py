@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -18,9 +18,7 @@ from xai_widgets.models.private_copy import Copier
 from xai_widgets.models.routes import Route
 from xai_widgets.models.winograd import Winograd, winograd_pays
 
-# Rounding flips a few ReLUs that sit at zero, which moves a gradient far more than it moves a logit.
-_LOGIT_TOLERANCE = 1e-4
-_GRADIENT_TOLERANCE = 1e-2
+_TOLERANCES = (1e-4, 5e-3, 5e-3)  # of logits, gradients and path gradients, relative to their norms
 _AFFINE_NODES = ("Clone", "Sub", "Add", "Mul", "Div", "ToCopy", "Expand", "Repeat", "ConstantPadNd")
 ALL_REWRITES = ("channels-last", "folded norms", "stem", "winograd")
 
@@ -29,17 +27,25 @@ def fastest_route(plain: Route, x: Tensor, batch: int) -> Route:
     """The route with the most rewrites that gives the plain route's logits and gradients on x, a batch of one."""
     if sum(map(_is_plain_conv, plain.module.modules())) < 2:  # a transformer's one would not repay the check
         return plain
-    wanted = _readings(plain, x, batch)
-    attempts = (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1])
-    for rewrites in attempts:
-        try:
-            route = RewrittenRoute(plain, x, rewrites)
-            got = _readings(route, x, batch)
-        except Exception:  # such as .view() on a channels-last tensor
-            continue
-        tolerances = (_LOGIT_TOLERANCE, _GRADIENT_TOLERANCE, _GRADIENT_TOLERANCE)
-        if all((a - b).norm() <= limit * b.norm() for a, b, limit in zip(got, wanted, tolerances, strict=True)):
-            return route
+
+    @functools.cache
+    def wanted(scale: float) -> list[Tensor]:
+        return _readings(plain, x * scale, batch)
+
+    def agrees(route: Route) -> bool:
+        # Rounding can flip a ReLU that sits at zero, and one flip can move a gradient by 3%. A fault shows everywhere.
+        for scale in (1.0, 0.99, 0.98):
+            pairs = zip(_readings(route, x * scale, batch), wanted(scale), _TOLERANCES, strict=True)
+            logits, *gradients = (bool((got - right).norm() <= limit * right.norm()) for got, right, limit in pairs)
+            if not logits or all(gradients):
+                return logits
+        return False
+
+    wanted(1.0)  # outside the handler below, since a failure here is the model's own
+    for rewrites in (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1]):
+        with suppress(Exception):  # such as .view() on a channels-last tensor
+            if agrees(route := RewrittenRoute(plain, x, rewrites)):
+                return route
     return plain
 
 

@@ -111,6 +111,7 @@ def estimate(plan: Plan) -> str:
     return "\n".join(
         [
             *lines,
-            f"Expected: {datetime.timedelta(seconds=round(seconds))} (h:mm:ss) in one process, and {disk / 1e6:.2g} MB on disk for {count:,} rows.",
+            f"Expected: {datetime.timedelta(seconds=round(seconds))} (h:mm:ss) in one process, and "
+            f"{disk / 1e6:.2g} MB on disk for {count:,} rows.",
         ]
     )

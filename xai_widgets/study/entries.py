@@ -42,7 +42,8 @@ def settings_by_model(names: list[str], keywords: Mapping[str, Any]) -> dict[str
         ):
             if unknown := [name for name in value if name not in names]:
                 raise InputError(
-                    f"{key} is given for {unknown[0]!r}, which is not one of the models. {suggest(str(unknown[0]), names)}"
+                    f"{key} is given for {unknown[0]!r}, which is not one of the models. "
+                    f"{suggest(str(unknown[0]), names)}"
                 )
             for name in names:
                 own[name][key] = value.get(name)

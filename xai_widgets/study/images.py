@@ -214,7 +214,8 @@ def find_images(images: Any) -> Collection:
         found = _from_list(list(images))
     else:
         raise InputError(
-            f"images is of type {type(images).__name__}. Give a folder, a glob, a list, a mapping from names to images, "
+            f"images is of type {type(images).__name__}. Give a folder, a glob, a list, a mapping from "
+            "names to images, "
             "or a Dataset with a length (for a DataLoader, its .dataset)."
         )
     if not found.items:

@@ -87,5 +87,6 @@ def merged(
 
 def refusal(found: list[str]) -> InputError:
     return InputError(
-        f"This run differs from the study in that folder: {'; '.join(found)}. Nothing was changed. Restore that, or choose another folder for out."
+        f"This run differs from the study in that folder: {'; '.join(found)}. Nothing was changed. "
+        "Restore that, or choose another folder for out."
     )

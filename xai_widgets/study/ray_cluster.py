@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,12 +14,18 @@ from typing import Any
 from xai_widgets.errors import InputError, describe, require
 
 _LOOPBACK = ("127.", "localhost", "[::1]")
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first
 
 
 def loopback_environment(scratch_home: Path) -> dict[str, str]:
-    """Ray asks cloud metadata addresses at start unless HOME holds this file, and finds its own IP by an outside probe."""
+    """The variables under which a Ray that is started here contacts nothing else."""
     (scratch_home / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(scratch_home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return {
+        "HOME": str(scratch_home),  # without that file, Ray asks cloud metadata addresses
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it finds its own IP by probing an outside one
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # or, unless ray.init started it, it reports that reporting is off
+    }
 
 
 @contextmanager
@@ -44,8 +51,10 @@ def connected(address: str | None) -> Iterator[tuple[Any, dict[str, str]]]:
     with ExitStack() as stack:
         is_local = address is None or address.startswith(_LOOPBACK)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xai-ray-", ignore_cleanup_errors=True)))
-        for_workers = {"HOME": str(Path.home())} if is_local else {}  # for their model caches
+        for_workers = {"HOME": str(Path.home())} if address is None else {}  # for their model caches
         variables = loopback_environment(scratch) if address is None else {"RAY_USAGE_STATS_ENABLED": "0"}
+        if address is None and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+            variables["RAY_AUTH_TOKEN"] = _TOKEN  # Ray would put its own in the scratch HOME, where workers do not look
         if is_local:
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         with _environment(variables):
@@ -57,7 +66,7 @@ def connected(address: str | None) -> Iterator[tuple[Any, dict[str, str]]]:
             stack.callback(ray.shutdown)
             try:
                 ray.init(address or "local", include_dashboard=False, log_to_driver=False, logging_level="ERROR")
-            except (ConnectionError, ValueError) as error:
+            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise InputError(
                     f"Cannot reach Ray at {address!r} ({describe(error)[:200]}). Check that `ray start` runs there."
                 ) from error

@@ -75,7 +75,8 @@ def _packed(entry: Entry) -> bytes:
             except Exception as error:  # such as TorchScript, which a factory or SPEC can still build over there
                 failure = describe(error)
         raise InputError(
-            f"The model {entry.name} or its settings cannot be sent to Ray ({failure[:200]}). Pass a factory or a SPEC for it."
+            f"The model {entry.name} or its settings cannot be sent to Ray ({failure[:200]}). "
+            "Pass a factory or a SPEC for it."
         )
     finally:
         for module in own:
@@ -153,7 +154,8 @@ class _Pool:
         self._deaths[task] += 1
         if self._deaths[None] >= self._allowed_failed_starts:
             raise InputError(
-                f"Ray's workers die as they start ({describe(error)}). Install xai-widgets on every node, and check their memory."
+                f"Ray's workers die as they start ({describe(error)}). "
+                "Install xai-widgets on every node, and check their memory."
             )
         if self._room.pop(actor, None) is not None:
             self._ray.kill(actor)

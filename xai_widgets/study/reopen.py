@@ -23,7 +23,8 @@ def image_of(row: Any, origin: Origin) -> Any:
     image = None if item is None else item.load()
     if image is None or image.digest != row.digest:
         raise InputError(
-            f"{row.image} is missing, or has changed since the study. Pass its images: StudyExplorer(study, images=...)."
+            f"{row.image} is missing, or has changed since the study. Pass its images: "
+            "StudyExplorer(study, images=...)."
         )
     if isinstance(image.decoded, str):
         raise InputError(image.decoded)

@@ -1,4 +1,7 @@
-"""A study's folder: a manifest and Parquet shards. docs/formats.md describes it; every released version must keep opening."""
+"""A study's folder: a manifest and Parquet shards.
+
+docs/formats.md describes it; every released version must keep opening.
+"""
 
 from __future__ import annotations
 
@@ -73,7 +76,8 @@ class Store:
             write_atomically(path, content)
         except OSError as error:
             raise InputError(
-                f"Cannot write to {self.folder}: {error.strerror}. What was stored is safe: fix that, then run the same command to resume."
+                f"Cannot write to {self.folder}: {error.strerror}. What was stored is safe: "
+                "fix that, then run the same command to resume."
             ) from error
 
     @contextlib.contextmanager
@@ -107,7 +111,8 @@ class Store:
             return SCHEMA.empty_table().select(columns or SCHEMA.names)
         except (pa.ArrowException, OSError) as error:
             raise InputError(
-                f"{shard} is damaged ({describe(error)[:120]}). Delete it, and resume the study to compute its rows again."
+                f"{shard} is damaged ({describe(error)[:120]}). "
+                "Delete it, and resume the study to compute its rows again."
             ) from error
 
     def frame(self, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -51,7 +51,8 @@ class Study:
     def _manifest(self) -> dict[str, Any]:
         if (manifest := self._store.manifest()) is None:
             raise InputError(
-                f"There is no study in {self._store.folder}: it has no manifest.json. Give the folder that compare wrote."
+                f"There is no study in {self._store.folder}: it has no manifest.json. "
+                "Give the folder that compare wrote."
             )
         return manifest
 
@@ -88,7 +89,10 @@ class Study:
         methods = wording.methods_paragraph(
             subject, dict(summary._titles), self._settings(), stein=sampled < frame.estimator.count()
         )
-        over_images = "Means are over images, with percentile bootstrap intervals. A model's winner leads every other method and the controls in paired t tests."
+        over_images = (
+            "Means are over images, with percentile bootstrap intervals. "
+            "A model's winner leads every other method and the controls in paired t tests."
+        )
         notes = frame.assign(note=frame.notes.str.split("\n")).explode("note")
         counts = (
             notes[notes.note.str.len() > 0].groupby(["model", "note"]).size().nlargest(_COMMONEST_NOTES)

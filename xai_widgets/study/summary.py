@@ -126,14 +126,13 @@ def _verdict(table: pd.DataFrame, titles: Mapping[str, str], agreement: float | 
         where = f" on all {count} models" if count > 1 else ""
         return Verdict(
             wins.index[0],
-            f"{titles[wins.index[0]]} predicts the model best{where}, ahead of every other method and the controls{tail}",
+            f"{titles[wins.index[0]]} predicts the model best{where}, ahead of every other method and "
+            f"the controls{tail}",
         )
     if wins.empty:
-        few = table.images.max() < _FEWEST_IMAGES
-        return Verdict(
-            None,
-            f"No winner: {'too few images are scored' if few else 'no method clearly leads both the others and the controls'}{tail}",
-        )
+        if table.images.max() < _FEWEST_IMAGES:
+            return Verdict(None, f"No winner: too few images are scored{tail}")
+        return Verdict(None, f"No winner: no method clearly leads both the others and the controls{tail}")
     parts = [f"{titles[method]} wins on {won}" for method, won in wins.items()]
     parts += [f"no method clearly does on {count - wins.sum()}"] * int(wins.sum() < count)
     return Verdict(None, f"No overall winner: of {count} models, {', '.join(parts)}{tail}")
@@ -155,7 +154,10 @@ def summarise(frame: pd.DataFrame, manifest: Mapping[str, Any]) -> Summary:
     done = {model: len(rows) // len(methods) for model, rows in by_model.items()}
     planned = sum(max(model["images"], done.get(name, 0)) for name, model in manifest["models"].items())
     errors = frame.error.dropna()
-    status = f"{'Unfinished: ' * (sum(done.values()) < planned)}{sum(done.values()):,} of {planned:,} pairs of image and model are in"
+    status = (
+        f"{'Unfinished: ' * (sum(done.values()) < planned)}{sum(done.values()):,} of {planned:,} pairs of image "
+        "and model are in"
+    )
     status += (
         f", with {len(errors):,} error rows (the commonest: {errors.mode()[0][:200].rstrip('.')})."
         if len(errors)

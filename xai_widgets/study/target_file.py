@@ -32,7 +32,8 @@ def _text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(
-            f"Cannot open the targets file {str(path)!r}: {error.strerror}. Give a CSV of file and class, 'folders' or a mapping."
+            f"Cannot open the targets file {str(path)!r}: {error.strerror}. "
+            "Give a CSV of file and class, 'folders' or a mapping."
         ) from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path.name} is a spreadsheet workbook. Save it as CSV.")

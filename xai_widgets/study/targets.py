@@ -25,7 +25,9 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 class _Names:
-    """Finds an image from a path as someone wrote it: longer or shorter, with backslashes, in any case, or with no suffix."""
+    """Finds an image from a path as someone wrote it: longer or shorter, with backslashes, in any case, or with no
+    suffix.
+    """
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._exact = {item.name for item in items}
@@ -82,7 +84,8 @@ class Targets:
             )
         if missing := [item.name for item in selected if self._written.get(item.name, (None,))[0] is None]:
             raise InputError(
-                f"targets gives no class for {len(missing)} of the images, such as {missing[0]!r}. Add them (with their "
+                f"targets gives no class for {len(missing)} of the images, such as {missing[0]!r}. "
+                "Add them (with their "
                 "folder, if several share a file name), or leave those images out."
             )
         self._written = {item.name: self._written[item.name] for item in selected}
@@ -118,7 +121,8 @@ class Targets:
             return class_index(value, labels, classes)
         if labels and value in labels and labels.index(str(value)) != int(number[1]):
             raise InputError(
-                f"{value} could be a class's name or an index. Pass targets as a mapping: names as text, indices as integers."
+                f"{value} could be a class's name or an index. Pass targets as a mapping: "
+                "names as text, indices as integers."
             )
         return class_index(int(number[1]), labels, classes)
 

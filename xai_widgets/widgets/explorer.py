@@ -58,7 +58,8 @@ class MetricExplorer(ViewWidget):
         self._result: Result | None = None
         self._outcome: tuple[Request | None, Exception | None] = (None, None)
         self._changed = threading.Condition()
-        self._snapshot, self._pictured = Snapshot(), self._outcome[0]
+        self._snapshot = Snapshot()
+        self._pictured: Request | None = None
         self._uploads = Uploads()
         self._worker = Worker(self._work)
         # Only a named class or layer makes the constructor run the model, so that a wrong name fails right here.

@@ -126,9 +126,8 @@ class _Overview(ViewWidget):
             )
         row = rows.iloc[0]
         model, keywords = self._model(name)
-        explorer = MetricExplorer(
-            model, image_of(row, self._origin), **keywords | {"seed": int(row.seed), "target": int(row.target)}
-        )
+        keywords = keywords | {"seed": int(row.seed), "target": int(row.target)}
+        explorer = MetricExplorer(model, image_of(row, self._origin), **keywords)
         self._opened = f"Below: {image} on {name}, with the study's settings and this row's seed."
         self._show(explorer)
         self._publish()
@@ -141,6 +140,8 @@ class StudyExplorer(ipywidgets.VBox):
     A folder holds no code, so pass whatever the study's rows need and `compare` was not given in this process:
     `models`, `images`, and the `methods`, `preprocess` or `baseline` of your own.
     """
+
+    children: tuple[Any, ...]
 
     def __init__(self, study: Study | str, *, models: Any = None, images: Any = None, **settings: Any) -> None:
         study = study if isinstance(study, Study) else Study.open(study)

@@ -68,7 +68,8 @@ class ToyExplorer(ViewWidget):
     def _in_words(self) -> str:
         w = self._working
         return (
-            f"ToyExplorer ({self.method}) with noise {self.noise}: infidelity = ({w.predicted:.4g} − {w.actual:.4g})² = "
+            f"ToyExplorer ({self.method}) with noise {self.noise}: "
+            f"infidelity = ({w.predicted:.4g} − {w.actual:.4g})² = "
             f"{w.infidelity:.4g}, and sensitivity = {w.sensitivity_abs:.4g} / {w.norm:.4g}. Run the cell to explore it."
         )
 
