@@ -160,4 +160,4 @@ def grad_cam_times(model: nn.Module, x: Tensor, layer: str) -> dict[str, float]:
     }
     seconds["our evaluate"] = timed(lambda _: evaluate(model, x, progress=False, **alone))
     with GradCAM(model, [model.get_submodule(layer)]) as peer:
-        return seconds | {"pytorch-grad-cam": timed(lambda _: peer(x))}
+        return seconds | {"pytorch-grad-cam": timed(lambda _: peer(x, None))}

@@ -139,6 +139,9 @@ def test_a_replaced_head_does_not_inherit_class_names():
     model = seeded(from_timm("test_resnet"))
     model.fc = nn.Linear(model.fc.in_features, 3)
     assert subject_of(model, PICTURE, {}).labels is None
+    model.reset_classifier(0)
+    with pytest.raises(InputError, match="no head"):
+        subject_of(model, PICTURE, {})
 
 
 @pytest.mark.parametrize(

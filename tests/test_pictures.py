@@ -198,6 +198,18 @@ def test_bad_pictures_name_the_cause(words, monkeypatch):
     assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
+def test_a_huge_picture_is_refused_before_a_transform_inflates_it():
+    sizes = []
+
+    def to_tensor(picture):
+        sizes.append(picture.width)
+        return v1.ToTensor()(picture)
+
+    with pytest.raises(InputError, match="4096×4096"):
+        look(np.zeros((5000, 5000), np.uint8), preprocess=to_tensor)
+    assert max(sizes) < 5000
+
+
 def test_one_channel_and_non_square_inputs_keep_their_orientation():
     x = image(shape=(1, 10, 22))
     result = run(

@@ -123,6 +123,14 @@ def test_only_what_is_new_is_computed(photos, tmp_path, computed):
     assert computed == []
 
 
+def test_a_study_inside_its_image_folder_skips_its_own_reports(photos):
+    study(photos, photos / "out").save(photos / "out/report.png")
+    assert study(photos, photos / "out").to_frame().image.nunique() == 6
+    (photos / "out/manifest.json").unlink()
+    with pytest.raises(InputError, match="rows but no manifest"):
+        study(photos, photos / "out")
+
+
 def test_namesakes_from_another_folder_do_not_replace_rows(tmp_path):
     for name, seed in (("train", 1), ("test", 2)):
         (tmp_path / name).mkdir()

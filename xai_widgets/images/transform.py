@@ -10,10 +10,11 @@ import torch
 
 from xai_widgets.errors import InputError, describe
 from xai_widgets.images.arrays import input_from_tensor
-from xai_widgets.images.picture import Picture, to_8_bit, to_pil
+from xai_widgets.images.picture import Picture, check_input_size, to_8_bit, to_pil
 from xai_widgets.random_state import borrowed_random_state
 
 Form = Callable[[Any], Any]
+_SAMPLE_SIZE = (264, 280)  # no usual transform resizes to this
 
 
 def _as_bytes(pixels: Any) -> torch.Tensor:
@@ -32,7 +33,8 @@ class Transform:
         self._model_channels = channels
         self._channels = 3
         self._form: Form = to_pil
-        sample = Picture(np.random.default_rng(0).integers(0, 256, (256, 256, 3), dtype=np.uint8))
+        self._keeps_size = False
+        sample = Picture(np.random.default_rng(0).integers(0, 256, (*_SAMPLE_SIZE, 3), dtype=np.uint8))
         with borrowed_random_state() as was_drawn_from:
             first = self._find_form(sample)
             if was_drawn_from() or not torch.equal(first, self(sample)):
@@ -40,6 +42,7 @@ class Transform:
                     "preprocess is random, so each run would explain another input. Pass the evaluation transform, "
                     "without RandomCrop, RandomHorizontalFlip or other augmentation."
                 )
+        self._keeps_size = first.shape[1:] == _SAMPLE_SIZE
 
     def _find_form(self, sample: Picture) -> torch.Tensor:
         failures: list[InputError] = []
@@ -65,6 +68,8 @@ class Transform:
         return self._form is _as_floats
 
     def __call__(self, picture: Picture) -> torch.Tensor:
+        if self._keeps_size:
+            check_input_size(*picture.pixels.shape[:2])
         image = self._form(picture.with_channels(self._channels))
         try:
             if type(self._function).__module__.startswith("transformers.") or hasattr(self._function, "image_mean"):

@@ -11,7 +11,9 @@ import torch
 
 from xai_widgets.errors import InputError, describe
 
-_CPU_BATCH_BYTES = 256 * 2**20  # beyond this, batches fall out of the cache and get slower
+# A CPU is fastest while a batch stays in its cache; but large models need about ten images to keep its kernels busy.
+_CACHE_BYTES, _BUSY_BATCH, _CPU_BYTES = 24 * 2**20, 10, 320 * 2**20
+_MPS_BYTES = 2**30
 _MAX_BATCH = 512
 
 
@@ -50,8 +52,12 @@ def default_batch(device: torch.device, bytes_per_image: int) -> int:
         free = torch.cuda.mem_get_info(device)[0]
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         budget = (free + cached) // 4  # the backward pass and cuDNN's workspace need room too
+    elif device.type == "mps":
+        budget = _MPS_BYTES
     else:
-        budget = _CPU_BATCH_BYTES * (4 if device.type == "mps" else 1)
+        budget = max(_CACHE_BYTES, min(_BUSY_BATCH * bytes_per_image, _CPU_BYTES))
+        # Once it has freed a block this large, glibc keeps a batch's memory for the next, and saves the page faults.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
     return max(1, min(_MAX_BATCH, budget // bytes_per_image))
 
 

@@ -43,7 +43,7 @@ def read_metadata(model: nn.Module) -> Metadata:
             if part is not model:
                 found = _inside_wrapper(found, type(part).__name__)
             if getattr(model, OWN_WEIGHTS, False):
-                return _with_own_weights(found)
+                return _with_own_weights(found, model)
             return found
     return Metadata(lambda: (None, ""), lambda _: (None, ""))
 
@@ -76,10 +76,12 @@ def _inside_wrapper(inner: Metadata, name: str) -> Metadata:
     return replace(inner, preprocess=preprocess, labels=labels)
 
 
-def _with_own_weights(found: Metadata) -> Metadata:
+def _with_own_weights(found: Metadata, model: nn.Module) -> Metadata:
     def preprocess() -> tuple[Any, str]:
         step, _ = found.preprocess()
         detail = f" ({step})" if isinstance(step, Recipe) else ""
+        if getattr(model, "transform_input", None) is False:  # torchvision's pretrained Inceptions have it on
+            detail += ", with transform_input=False"
         return step, f"A checkpoint holds no preprocessing, so the architecture's usual one was assumed{detail}."
 
     return replace(found, preprocess=preprocess, labels=lambda _: (None, ""))

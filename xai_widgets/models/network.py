@@ -115,6 +115,8 @@ def _as_model(model: Any) -> Any:
         raise InputError(f"model is the class {model.__name__}. Pass an instance with its trained weights.")
     if isinstance(model, torch.export.ExportedProgram):
         return model.module()
+    if getattr(model, "num_classes", None) == 0:
+        raise InputError("The model has no head (num_classes=0), so it gives features. Pass it with its classifier.")
     if not callable(model):
         raise InputError(
             f"model is of type {type(model).__name__}. Give a torch.nn.Module or a SPEC first, and the image second."

@@ -87,6 +87,12 @@ class Collection:
     items: list[Item]
     root: Path | None = None  # what the files' names are relative to
 
+    def without(self, folder: Path) -> Collection:
+        """A study may lie inside its image folder, and the reports saved in it are not its images."""
+        if self.root is None or self.root.is_relative_to(folder):
+            return self
+        return Collection([i for i in self.items if not (i.path and i.path.is_relative_to(folder))], self.root)
+
     def named_from(self, root: Path) -> Collection:
         items = [Item(_relative(i.path, root), i.path, i.fetch, i.dataset_class) if i.path else i for i in self.items]
         return Collection(items, root)

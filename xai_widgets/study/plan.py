@@ -56,7 +56,7 @@ class Plan:
             raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
         self.store = store
         stored = store.frame([*KEY, "digest", "error", "target", "correct"])
-        self.images = self._named_as_before(find_images(images), stored)
+        self.images = self._named_as_before(find_images(images).without(store.folder), stored)
         sample = self.images.items
         if limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller one
             sample = sorted(sample, key=lambda item: stable_number(first.seed, item.name))[

@@ -50,7 +50,13 @@ class Store:
         self._manifest, self._rows = self.folder / "manifest.json", self.folder / "rows"
 
     def manifest(self) -> dict[str, Any] | None:
+        has_rows = bool(next(self._rows.glob("*.parquet"), None))  # first, as a run writes its manifest before any row
         if not self._manifest.is_file():
+            if has_rows:
+                raise InputError(
+                    f"{self.folder} has rows but no manifest.json, so their settings are not known. "
+                    "Restore it, or choose another folder."
+                )
             return None
         try:
             manifest = json.loads(self._manifest.read_bytes())

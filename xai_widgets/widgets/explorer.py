@@ -51,8 +51,8 @@ class MetricExplorer(ViewWidget):
         checked_settings, image = Settings.of(settings), read_image(img)
         bench = Workbench(model, checked_settings, threaded=True)
         if isinstance(image, torch.Tensor):
-            image = image.detach().clone()
             bench.intake.prepare(image, "")  # a bad tensor fails here, not later on the worker
+            image = image.detach().clone()
         self._request = Request(Upload(image, name_of(img)), bench.settings)
         self._session: Session | None = Session(bench, lambda: self._request, self._report)
         self._result: Result | None = None
