@@ -10,11 +10,12 @@ import weakref
 
 import ipywidgets
 import pytest
+import torch
 
 from tests.browser.hosts import ROOT
 from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
 from tests.test_pictures import encoded
-from xai_widgets import InputError, MetricExplorer
+from xai_widgets import InputError, Method, MetricExplorer
 
 QUICK = {"n_samples": 4, "ig_steps": 6}
 
@@ -207,6 +208,23 @@ def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
             data=base64.b64encode(data[offset : offset + 100]).decode(),
         )
     assert_same(explorer.wait(), run(img=data))
+
+
+def test_a_cell_that_seeds_meanwhile_keeps_its_random_state(make):
+    entered, seeded = threading.Event(), threading.Event()
+
+    def slow(model, inputs, targets):
+        entered.set()
+        seeded.wait(60)
+        return inputs
+
+    explorer = make(methods=Method(slow, kind="relevance"))
+    entered.wait(60)
+    with torch.random.fork_rng():
+        state = torch.manual_seed(123).get_state()
+        seeded.set()
+        explorer.wait()
+        assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_later_training_does_not_reach_the_explorer(make):

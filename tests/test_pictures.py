@@ -11,7 +11,7 @@ from PIL import Image, ImageCms, ImageFile
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from tests.support import cnn, has_note, image, linear, pixels, run
+from tests.support import Wired, cnn, has_note, image, linear, pixels, run
 from xai_widgets import InputError, Method
 from xai_widgets.images.read import read_image
 
@@ -113,6 +113,13 @@ def test_an_embedded_profile_is_applied():
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
     shown = read_image(encoded(RGB[..., ::-1].copy(), "PNG", icc_profile=swapped)).pixels
     assert np.abs(shown.astype(int) - RGB).max() <= 1
+
+
+def test_the_first_declared_convolution_is_only_a_hint():
+    net = torch.nn.ModuleList([torch.nn.Conv2d(8, 4, 1), cnn().features])
+    assert look(RGB, Wired(lambda net, x: net[0](net[1](x)).mean((2, 3)), net)).input.shape == (3, 20, 24)
+    with pytest.raises(InputError, match="takes 5 channels"):
+        look(RGB, cnn(channels=5))
 
 
 def test_an_unknown_model_gets_a_size_that_it_runs_on():

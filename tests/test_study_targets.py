@@ -47,6 +47,7 @@ def test_a_csv_is_read_as_people_save_it(case, tmp_path):
         (PLAIN.replace("birds", ""), "line 4.*no class"),
         (PLAIN + "x.png,cats", "line 5.*line 4"),
         (PLAIN.replace("dogs/x", "dogs/y"), "no class for 1 of the images"),
+        ("file,class,fold\né 1.png,,1\n2.png,,1\nx.png,,2", "line 2.*no class"),
         ("a.png,1", "No row"),
         ("2.png,1,2", "2 columns"),
         ("PK\x03\x04", "Save it as CSV"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import subprocess
@@ -226,6 +227,8 @@ def _demo(options: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take σ
+        sys.stdout.reconfigure(errors="replace")
     parser = _parser()
     arguments, others = parser.parse_known_args(argv)
     try:

@@ -41,6 +41,13 @@ def _plain_colours(channels: int, white: float) -> Colours:
     return Colours(torch.zeros(channels, 1, 1), torch.full((channels, 1, 1), white), order)
 
 
+def _too_many_channels(channels: int | None) -> InputError:
+    return InputError(
+        f"The model takes {channels} channels, and a picture has 1 or 3. Pass a float ({channels}, H, W) tensor, "
+        "or a preprocess that makes one."
+    )
+
+
 class Intake:
     def __init__(self, network: Network, preprocess: Any) -> None:
         self._network = network
@@ -53,7 +60,10 @@ class Intake:
         if self._given is not None:
             return self._given, ""
         step, note = self._network.metadata.preprocess()
-        return (step if step is None or isinstance(step, Recipe) else Transform(step, self._network.channels)), note
+        if step is None or isinstance(step, Recipe):
+            return step, note
+        # A library's own is not random, and this may be a worker thread, which must leave the generators alone.
+        return Transform(step, self._network.channels, may_be_random=False), note
 
     @property
     def known_step(self) -> Callable[[Picture], Tensor] | None:
@@ -80,12 +90,8 @@ class Intake:
         step, note = self._known
         notes = [*picture.notes, note]
         channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
-        if not isinstance(step, Transform) and channels not in (None, 1, 3):
-            raise InputError(
-                f"The model takes {channels} channels, and a picture has 1 or 3. "
-                f"Pass a float ({channels}, H, W) tensor, "
-                "or a preprocess that makes one."
-            )
+        if isinstance(step, Recipe) and channels not in (1, 3):
+            raise _too_many_channels(channels)
         if step is None:
             step = self._guess(picture, channels)
             colours = _assumed_colours(len(step.mean))
@@ -108,10 +114,12 @@ class Intake:
         own: list[tuple[int, int] | None] = [None] if max(height, width) <= 4 * _OWN_SIZE_UP_TO else []
         usual: list[tuple[int, int] | None] = [(side, side) for side in _USUAL_SIDES]
         sizes = own + usual if max(height, width) <= _OWN_SIZE_UP_TO else usual[:1] + own + usual[1:]
-        counts = (declared, 4 - declared) if declared else (own_channels, 4 - own_channels)
-        options = [(channels, size) for channels in counts for size in sizes]
+        first = declared if declared is not None and declared in (1, 3) else own_channels
+        options = [(channels, size) for channels in (first, 4 - first) for size in sizes]
         fitting = (option for option in options if self._accepts((option[0], *(option[1] or (height, width)))))
-        channels, size = next(fitting, options[0])
+        if (found := next(fitting, None)) is None and declared not in (None, 1, 3):
+            raise _too_many_channels(declared)
+        channels, size = found or options[0]  # if none fits, the model's own error says most
         return replace(_assumed_recipe(channels), size=size, resize=(256, 256) if size == (224, 224) else None)
 
     def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str]]:

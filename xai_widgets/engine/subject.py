@@ -152,4 +152,4 @@ def class_index(target: int | str, labels: tuple[str, ...] | None, classes: int)
 
 
 def _folded(name: str) -> str:
-    return name.replace("_", " ").strip().casefold()
+    return " ".join(name.replace("_", " ").split()).casefold()

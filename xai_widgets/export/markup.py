@@ -74,7 +74,8 @@ def latex(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
     for table in tables:
         header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
         columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-        lines = [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{_latex_text(table.caption)}}}"]
+        size = r"\small" if len(table.header) < 6 else r"\footnotesize\setlength{\tabcolsep}{3pt}"
+        lines = [r"\begin{table}[ht]", rf"\centering{size}", rf"\caption{{{_latex_text(table.caption)}}}\smallskip"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         blocks.append("\n".join([*lines, r"\end{tabular}", r"\end{table}"]))
     return "\n\n".join([_LATEX_START, *blocks, *map(_latex_text, paragraphs), "\\xaiend\n"]).encode()

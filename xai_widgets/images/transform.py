@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,14 @@ def _as_floats(pixels: Any) -> torch.Tensor:
 class Transform:
     """Finds the form of picture that `function` takes, and refuses a function that is random."""
 
-    def __init__(self, function: Callable[..., Any], channels: int | None) -> None:
+    def __init__(self, function: Callable[..., Any], channels: int | None, *, may_be_random: bool = True) -> None:
         self._function = function
         self._model_channels = channels
         self._channels = 3
         self._form: Form = to_pil
         self._keeps_size = False
         sample = Picture(np.random.default_rng(0).integers(0, 256, (*_SAMPLE_SIZE, 3), dtype=np.uint8))
-        with borrowed_random_state() as was_drawn_from:
+        with borrowed_random_state() if may_be_random else nullcontext(lambda: False) as was_drawn_from:
             first = self._find_form(sample)
             if was_drawn_from() or not torch.equal(first, self(sample)):
                 raise InputError(

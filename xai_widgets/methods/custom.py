@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,7 +18,7 @@ from xai_widgets.methods.captum_adapter import CaptumCall
 from xai_widgets.methods.method import Method
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.guest import GuestModel
-from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.random_state import RandomState, borrowed_random_state
 
 
 class Custom(Algorithm):
@@ -64,9 +65,17 @@ class Custom(Algorithm):
 
     def _examine(self, model: GuestModel, one: Batch) -> Tensor:
         """Learns whether the function is random, and whether an image's map depends on the rest of its batch."""
-        with borrowed_random_state(device=one.inputs.device) as was_drawn_from:
+        found = RandomState(one.inputs.device)
+        # Beside a running cell, the draws may be the user's own, which must not be undone.
+        is_alone = threading.current_thread() is threading.main_thread()
+        try:
             first = self._call(model, one)
-            self._random = was_drawn_from()
+            self._random = found.was_drawn_from() and (is_alone or not torch.equal(self._call(model, one), first))
+        finally:
+            if is_alone or self._random:
+                found.restore()
+        if self._random:
+            first = self._call(model, one)
         self._batches = not self._random and one.classifier.batch > 1 and self._batch_agrees(model, one, first)
         self.repeatable = self._batches or _close(self._call(model, one), first)
         self._examined = True

@@ -57,7 +57,7 @@ def _declared(model: nn.Module) -> Metadata | None:
         multi_label = getattr(config, "problem_type", None) == "multi_label_classification"
         return Metadata(lambda: _hf_preprocess(config), lambda count: _hf_labels(config, count), multi_label)
     is_torchvision = any(base.__module__.startswith("torchvision.models") for base in type(model).__mro__)
-    if is_torchvision and not isinstance(model, nn.Sequential):
+    if is_torchvision and any(hasattr(model, head) for head in ("fc", "classifier", "head", "heads")):  # not a block
         return Metadata(lambda: _torchvision_preprocess(model), lambda count: _torchvision_labels(model, count))
     return None
 

@@ -99,13 +99,13 @@ def read_target_file(path: Path, image_named: Callable[[str], str | None]) -> di
 
 def _class_column(path: Path, above: list[list[str]], body: list[list[str]], file_column: int) -> int:
     filled = sorted({column for cells in body for column, cell in enumerate(cells) if cell} - {file_column})
+    for cells in reversed(above):
+        headers = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+        for wanted in _CLASS_HEADERS if len(headers) > 1 else ():
+            if wanted in headers and headers.index(wanted) != file_column:
+                return headers.index(wanted)
     if len(filled) == 1:
         return filled[0]
-    for cells in above:
-        headers = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-        for wanted in _CLASS_HEADERS:
-            if wanted in headers and headers.index(wanted) in filled:
-                return headers.index(wanted)
     raise InputError(
         f"{path.name} has {len(filled)} columns beside the file names. Head the one with the classes 'class'."
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import threading
 import time
@@ -90,20 +91,17 @@ class Session:
             if stopped() or not request.same_maps(self._latest()):
                 raise Cancelled
 
-        if job.progress()[0] < job.progress()[1]:
-            self._show(request, job)
         next_report = 0.0
         for steps, check in ((maps_only([job]), while_mapping), (advance([job]), checkpoint)):
-            job.subject.classifier.checkpoint = check
-            check()
-            for _ in steps:
+            subject.classifier.checkpoint = check
+            for _ in itertools.chain([None], steps):
                 check()
-                if time.monotonic() >= next_report and job.progress()[0] < job.progress()[1]:
+                done, total = job.progress()
+                if done < total and (job.infidelity_done == 0 or time.monotonic() >= next_report):
                     start = time.monotonic()
                     self._show(request, job)
                     # Scoring takes longer as draws pile up; keep it to a tenth of the time.
-                    next_report = time.monotonic() + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
-                    next_report = 0.0 if job.infidelity_done == 0 else next_report
+                    next_report = start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
         self._show(request, job)
         return job
 
