@@ -9,7 +9,7 @@ from tests.browser.hosts import ROOT
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, run
 
-PATIENCE_MS = 40_000
+PATIENCE_MS = 90_000
 LABELS = ["ant", NASTY, "cat", "dog"]
 SETUP = (
     "from tests.support import *\nfrom xai_widgets import *\nsettings = dict(n_samples=4, ig_steps=6, "

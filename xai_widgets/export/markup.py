@@ -91,7 +91,8 @@ def html_table(table: Table) -> str:
         return f"<tr>{''.join(parts)}</tr>"
 
     body = "".join(row(cells, "td") for cells in table.rows)
-    return f"<table><caption>{html.escape(table.caption)}</caption><thead>{row(table.header, 'th')}</thead><tbody>{body}</tbody></table>"
+    caption, head = html.escape(table.caption), row(table.header, "th")
+    return f"<table><caption>{caption}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
 def html_paragraphs(paragraphs: Sequence[str]) -> str:
