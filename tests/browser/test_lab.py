@@ -43,6 +43,7 @@ def shown_by(page, cell, selector):
     run_cell(page, cell)
     fresh = output.locator(f"{selector}:not([data-old])")
     settled(fresh.first)
+    assert "Traceback" not in output.inner_text()
     return fresh
 
 

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import screen
-from tests.browser.hosts import command, kernel_says, open_notebook, run_cell, write_notebook
+from tests.browser.hosts import command, kernel_says, open_notebook, run_cell, set_theme, write_notebook
 from tests.browser.screen import assert_shows_evaluates_numbers, drag, settled
 from tests.support import NASTY, own_gradient, run
 from xai_widgets import Method
@@ -38,6 +38,8 @@ def test_notebook_7_with_eight_methods_on_a_narrow_screen(page, server):
     assert_shows_evaluates_numbers(view, methods=methods)
     assert min(tile.bounding_box()["width"] for tile in view.locator(".xai-tile").all()) > 120
     screen.assert_fits(view)
+    for dark in (True, False):
+        set_theme(page, dark)
 
     # VS Code: a forced white background, its own text colour, and Jupyter's variables left light.
     page.add_style_tag(content=".jp-OutputArea-output { background: white !important; color: #ccc }")
@@ -51,11 +53,12 @@ def test_notebook_7_with_eight_methods_on_a_narrow_screen(page, server):
         screen.assert_accessible(view)
 
 
-def test_voila(page, server):
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_voila(page, server, theme):
     write_notebook(server.folder / "app.ipynb", [screen.SETUP, screen.SHOW])
-    page.goto(server.url("voila/render/app.ipynb?theme=dark"))
+    page.goto(server.url(f"voila/render/app.ipynb?theme={theme}"))
     view = settled(page.locator(".xai-explorer"))
-    expect(view).to_have_attribute("data-theme", "dark")
+    expect(view).to_have_attribute("data-theme", theme)
     drag(view, "Radius", 0.5, 0.7)
     assert assert_shows_evaluates_numbers(view)["radius"] > 0.02
     expect(page.locator("[class^=xai-snapshot]")).to_be_hidden()

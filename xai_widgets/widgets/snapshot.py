@@ -28,10 +28,10 @@ class Snapshot:
         return self._handle is not None
 
     def show_after(self, widget: Any) -> None:
-        data, metadata = widget._repr_mimebundle_()
-        display(
-            data | {"text/plain": f"{type(widget).__name__} (live while its kernel runs)"}, metadata=metadata, raw=True
-        )
+        bundle = widget._repr_mimebundle_()
+        data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})  # anywidget's form, or ipywidgets'
+        text = f"{type(widget).__name__} (live while its kernel runs)"
+        display(data | {"text/plain": text}, metadata=metadata, raw=True)
         if hasattr(get_ipython(), "kernel"):
             self._handle = self._handle or DisplayHandle()
             self._handle.display(self._content, raw=True)
