@@ -232,7 +232,7 @@ def test_the_toy(page):
     toy = shown_by(page, 5, ".xai-toy")
     toy.get_by_role("button", name="Only the score changes").click()
     expect(toy.get_by_role("status")).to_contain_text("sensitivity is 0")
-    expect(toy.locator("[data-metric=sensitivity]")).to_have_text("0")
+    expect(settled(toy).locator("[data-metric=sensitivity]")).to_have_text("0")
     toy.get_by_role("spinbutton", name="Noise, top left").focus()
     for _ in range(2):
         page.keyboard.press("ArrowUp")

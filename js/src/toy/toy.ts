@@ -41,8 +41,9 @@ export function toy(source: Source<ToyView>): HTMLElement {
     const { view, pending, waiting } = source;
     root.dataset.state = pending ? "working" : "done";
     const hint = "Type in a noise cell, use its arrow keys, or drag it up or down. Outlined cells have changed.";
-    setText(sentence, waiting ? "Waiting for the kernel…" : view.sentence || hint);
+    if (waiting) setText(sentence, "Waiting for the kernel…");
     if (pending) return;
+    setText(sentence, view.sentence || hint);
     setText(problem, view.notice ?? "");
     method.show(view.offered, view.method);
     const { input, attribution, perturbed, moved } = view.grids;
