@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from xai_widgets import Method, Result
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, drain, subject_of
-from xai_widgets.engine.scoring import result_of
+from xai_widgets.engine.run import advance, drain, prepare_image
+from xai_widgets.result import result_of
 
 SHAPE = (3, 12, 12)
 
@@ -65,8 +65,8 @@ def _summary(aa: Tensor, ad: Tensor, dd: Tensor) -> tuple[float, float]:
 
 def reseeded(model: Any, img: Any, runs: int, **settings: Any) -> Iterator[Result]:
     """What `evaluate` gives for seeds 0 to runs − 1, without computing the maps again."""
-    subject = subject_of(model, img, {"sensitivity_samples": 0, **settings})
+    prepared = prepare_image(model, img, {"sensitivity_samples": 0, **settings})
     for seed in range(runs):
-        job = Job(subject, subject.bench.settings.changed(seed=seed))
+        job = Job(prepared, prepared.bench.settings.changed(seed=seed))
         drain(advance([job]))
         yield result_of(job)

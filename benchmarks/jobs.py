@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xai_widgets import MetricExplorer, evaluate, examples
-from xai_widgets.engine.run import subject_of
+from xai_widgets.engine.run import prepare_image
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ CASES = {
 
 def prepare(case: Case, device: str) -> tuple[nn.Module, Tensor, str]:
     model = case.build().eval()
-    subject = subject_of(model, examples.digit() if case.build is mnist_cnn else examples.photo(), {"device": "cpu"})
-    layer = case.layer or subject.classifier.layer(None).name
-    return model.to(device), subject.source.x[None].to(device), layer
+    prepared = prepare_image(
+        model, examples.digit() if case.build is mnist_cnn else examples.photo(), {"device": "cpu"}
+    )
+    layer = case.layer or prepared.classifier.layer(None).name
+    return model.to(device), prepared.source.x[None].to(device), layer
 
 
 def clock(device: str) -> float:
@@ -154,9 +156,9 @@ def grad_cam_times(model: nn.Module, x: Tensor, layer: str) -> dict[str, float]:
         "estimator": "sampling",
         "device": x.device,
     }
-    subject = subject_of(model, x, alone)
+    prepared = prepare_image(model, x, alone)
     seconds = {
-        "our map": timed(lambda turn: drain(maps_only([Job(subject, subject.bench.settings.changed(target=turn))])))
+        "our map": timed(lambda turn: drain(maps_only([Job(prepared, prepared.bench.settings.changed(target=turn))])))
     }
     seconds["our evaluate"] = timed(lambda _: evaluate(model, x, progress=False, **alone))
     with GradCAM(model, [model.get_submodule(layer)]) as peer:

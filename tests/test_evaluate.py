@@ -10,7 +10,7 @@ import xai_widgets
 from tests.support import Wired, assert_same, cnn, has_note, image, run, spied
 from xai_widgets import InputError, evaluate
 from xai_widgets.engine.cache import Cache, Series
-from xai_widgets.engine.run import subject_of
+from xai_widgets.engine.run import prepare_image
 from xai_widgets.models import devices
 
 
@@ -116,7 +116,7 @@ def test_another_device_gives_the_cpus_numbers(request, which, settings):
     assert result.settings.device.startswith(name)
     assert {attribution.device.type for attribution in result.attributions.values()} == {"cpu"}
     assert_same(result, run(device="cpu", **settings))
-    assert {"folded norms", "stem"} <= set(subject_of(cnn(), image(), {"device": name}).classifier.route.rewrites)
+    assert {"folded norms", "stem"} <= set(prepare_image(cnn(), image(), {"device": name}).classifier.route.rewrites)
 
 
 def test_an_explorer_takes_mps_only_when_asked(monkeypatch):

@@ -12,7 +12,7 @@ from torch import nn
 
 from tests.support import assert_same, gap, has_note, image, pixels, run, seeded
 from xai_widgets import InputError
-from xai_widgets.engine.run import subject_of
+from xai_widgets.engine.run import prepare_image
 
 PICTURE = Image.fromarray(pixels(shape=(250, 330, 3)))
 QUICK = {"n_samples": 1, "ig_steps": 2, "sensitivity_samples": 0, "estimator": "sampling"}
@@ -115,12 +115,12 @@ def test_a_library_model_needs_no_arguments(name):
 
 
 def test_torchvision_preprocessing_follows_the_architecture():
-    subject = subject_of(seeded(lambda: torchvision.models.efficientnet_b1(num_classes=5)), PICTURE, {})
+    prepared = prepare_image(seeded(lambda: torchvision.models.efficientnet_b1(num_classes=5)), PICTURE, {})
     torch.testing.assert_close(
-        subject.source.x, torchvision.models.EfficientNet_B1_Weights.DEFAULT.transforms()(PICTURE)
+        prepared.source.x, torchvision.models.EfficientNet_B1_Weights.DEFAULT.transforms()(PICTURE)
     )
-    assert subject.labels is None
-    assert any("was assumed" in note for note in subject.notes)
+    assert prepared.labels is None
+    assert any("was assumed" in note for note in prepared.notes)
 
 
 def test_a_hugging_face_folder_brings_its_processor_and_labels(tmp_path):
@@ -138,10 +138,10 @@ def test_a_hugging_face_folder_brings_its_processor_and_labels(tmp_path):
 def test_a_replaced_head_does_not_inherit_class_names():
     model = seeded(from_timm("test_resnet"))
     model.fc = nn.Linear(model.fc.in_features, 3)
-    assert subject_of(model, PICTURE, {}).labels is None
+    assert prepare_image(model, PICTURE, {}).labels is None
     model.reset_classifier(0)
     with pytest.raises(InputError, match="no head"):
-        subject_of(model, PICTURE, {})
+        prepare_image(model, PICTURE, {})
 
 
 @pytest.mark.parametrize(

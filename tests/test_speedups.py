@@ -6,13 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
-from xai_widgets.engine.run import subject_of
+from xai_widgets.engine.run import prepare_image
 from xai_widgets.models import classifier, speedups
 from xai_widgets.models.winograd import Winograd
 
 
 def rewrites(model):
-    return set(subject_of(model, image(), {"device": "cpu"}).classifier.route.rewrites)
+    return set(prepare_image(model, image(), {"device": "cpu"}).classifier.route.rewrites)
 
 
 @given(

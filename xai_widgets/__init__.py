@@ -4,8 +4,8 @@ from xai_widgets import examples
 from xai_widgets.analysis.draws import inspect_draws
 from xai_widgets.analysis.sanity import sanity_check
 from xai_widgets.analysis.sweep import sweep
-from xai_widgets.engine.run import evaluate
 from xai_widgets.errors import InputError
+from xai_widgets.evaluation import evaluate
 from xai_widgets.methods.method import Method
 from xai_widgets.result import Result, figure_grid
 from xai_widgets.study.compare import compare

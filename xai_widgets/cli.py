@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from xai_widgets.engine.run import evaluate
 from xai_widgets.errors import InputError, describe, require
+from xai_widgets.evaluation import evaluate
 from xai_widgets.export import formats
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import MODES, Display, DisplayKeywords

@@ -20,6 +20,10 @@ class Cancelled(BaseException):
     """Unwinds stale work. Not an Exception, so that a user's method cannot swallow it."""
 
 
+class Caution(str):
+    """A note that the numbers may not mean what the user thinks. The screen shows it without being asked."""
+
+
 def describe(error: BaseException) -> str:
     """One line for the screen or a table cell."""
     text = " ".join(str(error).split())

@@ -12,6 +12,8 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.scoring import record_of
 from xai_widgets.errors import InputError
 from xai_widgets.export import formats, html, stored, tables, wording
 from xai_widgets.export.atomic import checked_destination, save_file
@@ -64,6 +66,11 @@ class Result(Record):
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return html.snapshot(self) | {"text/plain": repr(self)}
+
+
+def result_of(job: Job) -> Result:
+    """What the job has so far."""
+    return Result(**vars(record_of(job)))
 
 
 def figure_grid(results: Iterable[Result], *, width: float = 7.0, **display: Unpack[DisplayKeywords]) -> Figure:

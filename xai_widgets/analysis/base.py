@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import subject_of
+from xai_widgets.engine.run import prepare_image
 from xai_widgets.export.html import figure_tag
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.result import Result
-from xai_widgets.settings import Keywords
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +38,8 @@ class Analysis(ABC):
 A = TypeVar("A", bound=Analysis)
 
 
-def analyse(steps: Callable[[Job], Iterator[A | None]], model: Any, img: Any, settings: Keywords) -> A:
+def analyse(steps: Callable[[Job], Iterator[A | None]], model: Any, img: Any, settings: dict[str, Any]) -> A:
     """`steps` yields None after each batch, and ever fuller analyses, which a widget shows as they come."""
-    subject = subject_of(model, img, settings)
-    *_, last = filter(None, steps(Job(subject, subject.bench.settings)))
+    prepared = prepare_image(model, img, settings)
+    *_, last = filter(None, steps(Job(prepared, prepared.bench.settings)))
     return last

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import pandas as pd
 import torch
@@ -12,15 +12,15 @@ from torch import Tensor
 
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.batching import Piece, method_batch
-from xai_widgets.engine.job import Entrant, Job, MapEntry
+from xai_widgets.engine.job import Job, MapEntry, MethodState
 from xai_widgets.engine.run import advance
-from xai_widgets.engine.scoring import result_of
 from xai_widgets.export.charts import draws_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Frozen
-from xai_widgets.settings import Keywords, whole_number
+from xai_widgets.result import result_of
+from xai_widgets.settings import whole_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,16 +42,16 @@ class Draws(Analysis):
         return draws_figure(self.result, self._frame, self.worst)
 
 
-def _worst_map(job: Job, entrant: Entrant) -> Tensor:
-    settings, subject = job.settings, job.subject
-    index = int(entrant.distances.head(settings.sensitivity_draws).argmax())
-    entry = subject.cache.entry(("worst", entrant.key, settings.seed, settings.radius, index), MapEntry)
+def _worst_map(job: Job, state: MethodState) -> Tensor:
+    settings, prepared = job.settings, job.prepared
+    index = int(state.distances.head(settings.sensitivity_draws).argmax())
+    entry = prepared.cache.entry(("worst", state.key, settings.seed, settings.radius, index), MapEntry)
     if not entry.ready:
         piece = Piece(job, range(index, index + 1), slice(1))
-        with exact_autograd(subject.classifier.device):
-            moved = subject.x + sensitivity_draws(settings, piece.draws, subject.x)
-            batch = method_batch([piece], moved, scoring=False, with_layer=entrant.algorithm.uses_layer)
-            found = entrant.algorithm.maps(batch).attribution[0]
+        with exact_autograd(prepared.classifier.device):
+            moved = prepared.x + sensitivity_draws(settings, piece.draws, prepared.x)
+            batch = method_batch([piece], moved, scoring=False, with_layer=state.algorithm.uses_layer)
+            found = state.algorithm.maps(batch).attribution[0]
             entry.fill(found, torch.zeros(1), 1)
     return entry.on_cpu.clone()
 
@@ -60,22 +60,22 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
     yield from advance([job])
     count = job.settings.n_samples
     rows = [
-        (entrant.algorithm.name, draw, predicted, actual)
-        for entrant in job.mapped
+        (state.algorithm.name, draw, predicted, actual)
+        for state in job.mapped
         for draw, (predicted, actual) in enumerate(
-            zip(job.drops.methods[entrant.key].head(count)[:, 0], job.drops.shared.head(count)[:, 0], strict=True)
+            zip(job.drops.methods[state.key].head(count)[:, 0], job.drops.shared.head(count)[:, 0], strict=True)
         )
     ]
     frame, result = pd.DataFrame(rows, columns=["method", "draw", "predicted", "actual"]), result_of(job)
     worst: dict[str, Tensor] = {}
     yield Draws(result, "", frame, Frozen(worst))
-    for entrant in job.mapped:
-        if job.sensitivity_wanted(entrant):
-            worst[entrant.algorithm.name] = _worst_map(job, entrant)
+    for state in job.mapped:
+        if job.sensitivity_wanted(state):
+            worst[state.algorithm.name] = _worst_map(job, state)
             yield Draws(result, "", frame, Frozen(worst))
 
 
-def inspect_draws(model: Any, img: Any, **settings: Unpack[Keywords]) -> Draws:
+def inspect_draws(model: Any, img: Any, **settings: Any) -> Draws:
     """Predicted against actual drops, and each method's map at its worst sensitivity draw.
 
     Keywords as for `evaluate`.

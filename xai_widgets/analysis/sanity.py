@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,15 @@ from torch import Tensor, nn
 
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
+from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import maps_only
-from xai_widgets.engine.scoring import result_of
-from xai_widgets.engine.subject import Subject
 from xai_widgets.errors import InputError
 from xai_widgets.export.charts import sanity_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.ops import graph_nodes
 from xai_widgets.models.private_copy import Copier
-from xai_widgets.settings import Keywords
+from xai_widgets.result import result_of
 
 UNCHANGED = 0.9
 SWAPPED = "class swapped"
@@ -48,12 +47,12 @@ def similarity(before: Tensor, after: Tensor) -> float:
     return float(spearmanr(first, second).statistic)
 
 
-def _weights_from_the_top(module: nn.Module, subject: Subject) -> list[tuple[str, Tensor]]:
+def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tuple[str, Tensor]]:
     """In the order of their use, which need not be the order in which they are declared."""
     weights = [(name, weight) for name, weight in module.named_parameters() if weight.ndim > 1]
     for _, weight in weights:
         weight.requires_grad_()
-    logits = subject.classifier.head.logits(module, subject.x[None].clone())
+    logits = prepared.classifier.head.logits(module, prepared.x[None].clone())
     used = {
         id(parent.variable): node._sequence_nr()
         for node in graph_nodes(logits)
@@ -69,13 +68,13 @@ def _weights_from_the_top(module: nn.Module, subject: Subject) -> list[tuple[str
 
 
 def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
-    subject, settings = (
-        job.subject,
+    prepared, settings = (
+        job.prepared,
         job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
     )
-    with exact_autograd(subject.classifier.device):
-        module = Copier(torch.clone).model(subject.classifier.module)
-        weights = _weights_from_the_top(module, subject)
+    with exact_autograd(prepared.classifier.device):
+        module = Copier(torch.clone).model(prepared.classifier.module)
+        weights = _weights_from_the_top(module, prepared)
     generator = torch.Generator().manual_seed(job.settings.seed)
     lower = [part.tolist() for part in np.array_split(np.arange(1, len(weights)), _STAGES_BELOW_HEAD) if len(part)]
     for group in [[0], *lower] if weights else []:
@@ -89,23 +88,23 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
             else f"down to {weights[group[-1]][0].removesuffix('.weight')}"
         )
         try:
-            scrambled = Subject(subject.bench.with_module(module), subject.source)
-            scrambled.classifier.checkpoint = subject.classifier.checkpoint
+            scrambled = PreparedImage(prepared.bench.with_module(module), prepared.source)
+            scrambled.classifier.checkpoint = prepared.classifier.checkpoint
             yield stage, Job(scrambled, settings)
         except InputError:  # the random model overflows
             yield stage, None
-    other = subject.least_likely if subject.least_likely != job.target else subject.target_index(None)
-    yield SWAPPED, Job(subject, settings.changed(target=other))
+    other = prepared.least_likely if prepared.least_likely != job.target else prepared.target_index(None)
+    yield SWAPPED, Job(prepared, settings.changed(target=other))
 
 
 def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
     stuck = frame[frame.similarity >= UNCHANGED]
     sentences = []
-    for entrant in job.mapped:
-        stages = list(stuck[stuck.method == entrant.algorithm.name].stage)
+    for state in job.mapped:
+        stages = list(stuck[stuck.method == state.algorithm.name].stage)
         causes = [f"weights are randomised ({stage})" for stage in stages if stage != SWAPPED][-1:]
         causes += ["the class is swapped"] * (SWAPPED in stages)
-        sentences += [f"{entrant.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
+        sentences += [f"{state.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
     return tuple(dict.fromkeys(stuck.method)), " ".join(
         sentences
     ) or "No map stays as it was when the weights or the class change."
@@ -118,7 +117,7 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
     for stage, other in _stages(job):
         if other is not None:
             yield from maps_only([other])
-        maps = {entrant.algorithm.name: entrant.map.on_cpu for entrant in other.mapped} if other else {}
+        maps = {state.algorithm.name: state.map.on_cpu for state in other.mapped} if other else {}
         rows += [
             (stage, name, similarity(before, maps[name]) if name in maps else np.nan)
             for name, before in result.attributions.items()
@@ -128,6 +127,6 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
         yield SanityCheck(result, text, frame, flagged)
 
 
-def sanity_check(model: Any, img: Any, **settings: Unpack[Keywords]) -> SanityCheck:
+def sanity_check(model: Any, img: Any, **settings: Any) -> SanityCheck:
     """How similar each map stays as layers are randomised, and as the class is swapped. Keywords as for `evaluate`."""
     return analyse(sanity_steps, model, img, settings)

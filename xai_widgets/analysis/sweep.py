@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import pandas as pd
 
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.run import advance
-from xai_widgets.engine.scoring import result_of
 from xai_widgets.export.charts import sweep_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.records import control_level
-from xai_widgets.result import Result
-from xai_widgets.settings import Keywords
+from xai_widgets.result import Result, result_of
 
 _GRIDS = {
     "noise_std": (0.003, 0.01, 0.03, 0.1, 0.3),
@@ -36,7 +34,7 @@ class Sweep(Analysis):
 
 def _grid(job: Job, setting: str) -> list[float]:
     # σ and r are in the input's units, so the grid follows inputs that are far from unit scale.
-    scale = 10 ** (len(str(int(job.subject.spread * 2))) - 1) if setting != "square_size" else 1
+    scale = 10 ** (len(str(int(job.prepared.spread * 2))) - 1) if setting != "square_size" else 1
     return sorted({round(value * scale, 9) for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
 
 
@@ -64,7 +62,7 @@ def _comparison(gaussian: Result, square: Result) -> str:
 
 def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     def varied(**changes: Any) -> Job:
-        return Job(job.subject, job.settings.changed(**changes))
+        return Job(job.prepared, job.settings.changed(**changes))
 
     pair = [varied(perturbation=name, sensitivity_samples=0) for name in ("gaussian", "square")]
     for one in pair:
@@ -106,15 +104,15 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     for value in _grid(job, "radius") if job.settings.sensitivity_draws else ():
         point = varied(radius=value)
         yield from advance([point])
-        for entrant in point.mapped:
-            if point.sensitivity_wanted(entrant) and entrant.map.norm > 0:
-                shares = entrant.distances.head(point.settings.sensitivity_draws) / entrant.map.norm
+        for state in point.mapped:
+            if point.sensitivity_wanted(state) and state.map.norm > 0:
+                shares = state.distances.head(point.settings.sensitivity_draws) / state.map.norm
                 rows.append(
                     (
                         "sensitivity",
                         "radius",
                         value,
-                        entrant.algorithm.name,
+                        state.algorithm.name,
                         shares.max(),
                         shares.min(),
                         shares.max(),
@@ -125,6 +123,6 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     yield so_far()
 
 
-def sweep(model: Any, img: Any, **settings: Unpack[Keywords]) -> Sweep:
+def sweep(model: Any, img: Any, **settings: Any) -> Sweep:
     """Explained against σ or square size, and sensitivity against r. Keywords as for `evaluate`."""
     return analyse(sweep_steps, model, img, settings)

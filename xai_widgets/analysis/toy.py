@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from xai_widgets.engine.batching import Piece, method_batch
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import drain, maps_only, subject_of
+from xai_widgets.engine.run import drain, maps_only, prepare_image
 from xai_widgets.errors import InputError
-from xai_widgets.metrics.dots import dots, to_numpy, wide
+from xai_widgets.metrics.dots import as_float64, dots, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.metrics.infidelity import Terms
 from xai_widgets.metrics.sensitivity import distances, max_sensitivity
@@ -104,40 +104,40 @@ class Working:
 class Toy:
     def __init__(self) -> None:
         self.model = toy_model()
-        self.subject = subject_of(self.model, torch.full((1, 3, 3), 0.5), {"device": "cpu", "target": TARGET})
+        self.prepared = prepare_image(self.model, torch.full((1, 3, 3), 0.5), {"device": "cpu", "target": TARGET})
 
     def job(self, method: str) -> Job:
-        job = Job(self.subject, self.subject.bench.settings.changed(methods=[method]))
+        job = Job(self.prepared, self.prepared.bench.settings.changed(methods=[method]))
         drain(maps_only([job]))
         return job
 
     def drawn(self, perturbation: str, index: int) -> Grid:
         """A draw as `evaluate` makes them, rounded so that it can be followed by hand."""
-        settings = self.subject.bench.settings.changed(perturbation=perturbation, noise_std=0.15, square_size=2 / 3)
-        noise = infidelity_draws(settings, range(index, index + 1), self.subject.x, self.subject.baseline)[0]
+        settings = self.prepared.bench.settings.changed(perturbation=perturbation, noise_std=0.15, square_size=2 / 3)
+        noise = infidelity_draws(settings, range(index, index + 1), self.prepared.x, self.prepared.baseline)[0]
         return checked_noise(noise.double().round(decimals=2).clamp(-LIMIT, LIMIT))
 
     def work(self, method: str, noise: Grid) -> Working:
         job = self.job(method)
-        (entrant,) = job.entrants
-        with exact_autograd(self.subject.classifier.device):
-            x, taken = self.subject.x[None], torch.tensor(noise, dtype=torch.float32).view(1, 1, 3, 3)
+        (state,) = job.methods
+        with exact_autograd(self.prepared.classifier.device):
+            x, taken = self.prepared.x[None], torch.tensor(noise, dtype=torch.float32).view(1, 1, 3, 3)
             batch = method_batch([Piece(job, range(1), slice(1))], x - taken, scoring=False, with_layer=True)
-            moved = entrant.algorithm.maps(batch).attribution
-            logits = wide(torch.cat([self.subject.classifier.logits(one) for one in (x, x - taken)]))
-        predicted = to_numpy(dots(wide(taken), entrant.map.scored))
+            moved = state.algorithm.maps(batch).attribution
+            logits = as_float64(torch.cat([self.prepared.classifier.logits(one) for one in (x, x - taken)]))
+        predicted = to_numpy(dots(as_float64(taken), state.map.scored))
         actual = to_numpy(logits[:1, TARGET] - logits[1:, TARGET])
-        relative, absolute = max_sensitivity(distances(moved, entrant.map.attribution), entrant.map.norm)
+        relative, absolute = max_sensitivity(distances(moved, state.map.attribution), state.map.norm)
         return Working(
-            attribution=entrant.map.attribution,
-            scored=entrant.map.scored,
+            attribution=state.map.attribution,
+            scored=state.map.scored,
             perturbed=(x - taken)[0],
             moved=moved[0],
             logits=logits,
             predicted=float(predicted[0]),
             actual=float(actual[0]),
             infidelity=Terms.sampled(predicted[:, None], actual).score(0).infidelity or 0.0,
-            norm=entrant.map.norm,
+            norm=state.map.norm,
             sensitivity_abs=absolute,
             sensitivity=relative,
         )

@@ -27,7 +27,7 @@ def in_batches(
 
     One draw takes `cost` rows of the model's batch.
     """
-    classifier = jobs[0].subject.classifier
+    classifier = jobs[0].prepared.classifier
     while True:
         pieces, filled = [], 0
         room = max(1, classifier.batch // cost)
@@ -58,17 +58,17 @@ def per_row(pieces: list[Piece], value: Callable[[Job], Tensor]) -> Tensor:
 
 def targets_of(pieces: list[Piece]) -> Tensor:
     targets = [piece.job.target for piece in pieces for _ in piece.draws]
-    return torch.tensor(targets).to(pieces[0].job.subject.classifier.device)
+    return torch.tensor(targets).to(pieces[0].job.prepared.classifier.device)
 
 
 def method_batch(pieces: list[Piece], inputs: Tensor, *, scoring: bool, with_layer: bool) -> Batch:
     first = pieces[0].job
     return Batch(
-        classifier=first.subject.classifier,
+        classifier=first.prepared.classifier,
         inputs=inputs,
         targets=targets_of(pieces),
-        baselines=per_row(pieces, lambda job: job.subject.baseline),
-        ranges=per_row(pieces, lambda job: job.subject.range),
+        baselines=per_row(pieces, lambda job: job.prepared.baseline),
+        ranges=per_row(pieces, lambda job: job.prepared.range),
         layer=first.layer if with_layer else None,
         ig_steps=first.settings.ig_steps,
         scoring=scoring,

@@ -14,7 +14,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.methods.base import RELEVANCE
 from xai_widgets.methods.integrated_gradients import quadrature
 from xai_widgets.metrics.controls import controls_for
-from xai_widgets.metrics.dots import dots, to_numpy, wide
+from xai_widgets.metrics.dots import as_float64, dots, to_numpy
 from xai_widgets.metrics.draws import check_draws, infidelity_draws
 from xai_widgets.models.routes import scores_of
 
@@ -25,18 +25,18 @@ _CHECK_ROUNDS = ((2, 0.15), (8, 0.2))
 
 
 def _scores(pieces: list[Piece], inputs: Tensor, *, with_gradients: bool) -> tuple[Tensor, Tensor | None]:
-    classifier, targets = pieces[0].job.subject.classifier, targets_of(pieces)
+    classifier, targets = pieces[0].job.prepared.classifier, targets_of(pieces)
     if with_gradients:
         scores, gradients = classifier.gradients(inputs, targets)
-        return wide(scores), wide(gradients)
-    return wide(scores_of(classifier.logits(inputs), targets)), None
+        return as_float64(scores), as_float64(gradients)
+    return as_float64(scores_of(classifier.logits(inputs), targets)), None
 
 
 def anchors(jobs: Sequence[Job]) -> Iterator[None]:
-    differentiable = jobs[0].subject.classifier.differentiable
+    differentiable = jobs[0].prepared.classifier.differentiable
 
     def work(pieces: list[Piece]) -> None:
-        scores, gradients = _scores(pieces, per_row(pieces, lambda job: job.subject.x), with_gradients=differentiable)
+        scores, gradients = _scores(pieces, per_row(pieces, lambda job: job.prepared.x), with_gradients=differentiable)
         for row, piece in enumerate(pieces):
             anchor = piece.job.anchor
             if gradients is None:
@@ -58,7 +58,7 @@ def stein_check(jobs: Sequence[Job]) -> Iterator[None]:
         if gaps:
             yield from _measure_gaps(gaps, steps)
         for job, found in gaps.items():
-            rounding = 8 * torch.finfo(job.subject.x.dtype).eps * abs(job.anchor.score)
+            rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(job.anchor.score)
             if np.sqrt(np.mean(np.square(found))) <= limit * _check_sigma(job) * job.anchor.slope**0.5 + rounding:
                 job.anchor.stein_holds = True
             elif steps == _CHECK_ROUNDS[-1][0]:
@@ -66,17 +66,19 @@ def stein_check(jobs: Sequence[Job]) -> Iterator[None]:
 
 
 def _check_sigma(job: Job) -> float:
-    return _CHECK_SIGMA * max(1.0, job.subject.spread / 2)  # on inputs of ±1024, 0.003 would be rounding
+    return _CHECK_SIGMA * max(1.0, job.prepared.spread / 2)  # on inputs of ±1024, 0.003 would be rounding
 
 
 def _measure_gaps(gaps: dict[Job, list[float]], steps: int) -> Iterator[None]:
     def work(pieces: list[Piece]) -> None:
-        noise = torch.cat([check_draws(piece.draws, piece.job.subject.x) * _check_sigma(piece.job) for piece in pieces])
-        x = per_row(pieces, lambda job: job.subject.x)
+        noise = torch.cat(
+            [check_draws(piece.draws, piece.job.prepared.x) * _check_sigma(piece.job) for piece in pieces]
+        )
+        x = per_row(pieces, lambda job: job.prepared.x)
         scores, _ = _scores(pieces, x - noise, with_gradients=False)
         path = quadrature(steps, x.device, x.dtype)
-        mean = pieces[0].job.subject.classifier.path_gradients(x - noise, x, targets_of(pieces), *path)
-        ends = to_numpy(scores + (wide(noise) * wide(mean)).sum((1, 2, 3)))
+        mean = pieces[0].job.prepared.classifier.path_gradients(x - noise, x, targets_of(pieces), *path)
+        ends = to_numpy(scores + (as_float64(noise) * as_float64(mean)).sum((1, 2, 3)))
         for piece in pieces:
             gaps[piece.job] += (ends[piece.rows] - piece.job.anchor.score).tolist()
 
@@ -88,12 +90,18 @@ def infidelity(jobs: Sequence[Job], *, stein: bool) -> Iterator[None]:
         return range(job.infidelity_done, job.settings.n_samples) if job.stein == stein else range(0)
 
     def work(pieces: list[Piece]) -> None:
-        drawn = [infidelity_draws(p.job.settings, p.draws, p.job.subject.x, p.job.subject.baseline) for p in pieces]
-        inputs = torch.cat([piece.job.subject.x - noise for piece, (noise, _) in zip(pieces, drawn, strict=True)])
+        drawn = [infidelity_draws(p.job.settings, p.draws, p.job.prepared.x, p.job.prepared.baseline) for p in pieces]
+        inputs = torch.cat([piece.job.prepared.x - noise for piece, (noise, _) in zip(pieces, drawn, strict=True)])
         scores, gradients = _scores(pieces, inputs, with_gradients=stein)
         for piece, (noise, masks) in zip(pieces, drawn, strict=True):
             own_gradients = None if gradients is None else gradients[piece.rows]
-            _record(piece, wide(noise), None if masks is None else wide(masks), scores[piece.rows], own_gradients)
+            _record(
+                piece,
+                as_float64(noise),
+                None if masks is None else as_float64(masks),
+                scores[piece.rows],
+                own_gradients,
+            )
 
     return in_batches(jobs, missing, work)
 
@@ -116,16 +124,16 @@ def _record(piece: Piece, noise: Tensor, masks: Tensor | None, scores: Tensor, g
         ]
         gradient_sum = before[-1] + fresh[-1]
     columns = [torch.stack(shared, 1), controls.dots(region if gradients is None else gradients)]
-    for entrant in job.mapped:
-        predicted = [dots(region if entrant.algorithm.kind == RELEVANCE else noise, entrant.map.scored)]
-        columns.append(torch.stack(predicted + ([] if gradients is None else [dots(gradients, entrant.map.scored)]), 1))
+    for state in job.mapped:
+        predicted = [dots(region if state.algorithm.kind == RELEVANCE else noise, state.map.scored)]
+        columns.append(torch.stack(predicted + ([] if gradients is None else [dots(gradients, state.map.scored)]), 1))
     table = to_numpy(torch.cat(columns, 1))  # one copy from the device for the whole batch
     if not np.isfinite(table).all():
         raise InputError(
             "The model's logit or gradient is NaN or infinite on a perturbed image. Use a smaller noise_std or another "
             "baseline, or make the model accept inputs beyond its usual range."
         )
-    series = [drops.shared, drops.controls, *(drops.methods[entrant.key] for entrant in job.mapped)]
+    series = [drops.shared, drops.controls, *(drops.methods[state.key] for state in job.mapped)]
     parts = np.split(table, np.cumsum([column.shape[1] for column in columns[:-1]]), axis=1)
     for store, part in zip(series, parts, strict=True):
         store.extend(first, part)

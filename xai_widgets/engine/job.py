@@ -1,4 +1,4 @@
-"""One setting of the sliders on one subject: the cache entries that its result is made from."""
+"""One setting of the sliders on one prepared: the cache entries that its result is made from."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from xai_widgets.engine.cache import Series
-from xai_widgets.engine.subject import Subject
+from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.methods.base import Algorithm
-from xai_widgets.metrics.dots import wide
+from xai_widgets.metrics.dots import as_float64
 from xai_widgets.settings import Settings
 
 
@@ -27,9 +27,9 @@ class MapEntry:
         self.failure: str | None = None
 
     def fill(self, attribution: Tensor, scored: Tensor, channels: int) -> None:
-        self.attribution, self.scored = attribution.clone(memory_format=torch.contiguous_format), wide(scored)
+        self.attribution, self.scored = attribution.clone(memory_format=torch.contiguous_format), as_float64(scored)
         self.on_cpu = self.attribution.cpu()
-        self.norm = float(wide(attribution).norm())
+        self.norm = float(as_float64(attribution).norm())
         self.scored_squared_norm = float(self.scored.square().sum()) * channels / len(scored)
         self.ready = True
 
@@ -77,7 +77,7 @@ class Distances(Series):
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class MethodState:
     algorithm: Algorithm
     key: Hashable
     map: MapEntry
@@ -85,31 +85,31 @@ class Entrant:
 
 
 class Job:
-    def __init__(self, subject: Subject, settings: Settings) -> None:
-        self.subject = subject
-        self.target = subject.target_index(settings.target)
-        algorithms = subject.bench.catalogue.chosen(settings.methods)
+    def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
+        self.prepared = prepared
+        self.target = prepared.target_index(settings.target)
+        algorithms = prepared.bench.catalogue.chosen(settings.methods)
         wants_layer = any(algorithm.uses_layer for algorithm in algorithms)
-        self.layer = subject.classifier.layer(settings.layer) if wants_layer else None
-        self.layer_was_found = self.layer is not None and self.layer is subject.classifier.layer(None)
+        self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None
+        self.layer_was_found = self.layer is not None and self.layer is prepared.classifier.layer(None)
         self.settings = settings
         self._drops_by_estimator: dict[bool, Drops] = {}
-        self.anchor = subject.cache.entry(("anchor", self.target), Anchor)
-        self.entrants = [self._entrant(algorithm) for algorithm in algorithms]
+        self.anchor = prepared.cache.entry(("anchor", self.target), Anchor)
+        self.methods = [self._state(algorithm) for algorithm in algorithms]
 
-    def _entrant(self, algorithm: Algorithm) -> Entrant:
-        settings, cache = self.settings, self.subject.cache
+    def _state(self, algorithm: Algorithm) -> MethodState:
+        settings, cache = self.settings, self.prepared.cache
         key = (algorithm.name, self.target, self.layer if algorithm.uses_layer else None, settings.ig_steps)
         distances = cache.entry(("distances", key, settings.seed, settings.radius), Distances)
-        return Entrant(algorithm, key, cache.entry(("map", key), MapEntry), distances)
+        return MethodState(algorithm, key, cache.entry(("map", key), MapEntry), distances)
 
-    def failure(self, entrant: Entrant) -> str | None:
-        failed_on_a_draw = len(entrant.distances) < self.settings.sensitivity_draws and entrant.distances.failure
-        return entrant.map.failure or failed_on_a_draw or None
+    def failure(self, state: MethodState) -> str | None:
+        failed_on_a_draw = len(state.distances) < self.settings.sensitivity_draws and state.distances.failure
+        return state.map.failure or failed_on_a_draw or None
 
     @property
-    def mapped(self) -> list[Entrant]:
-        return [entrant for entrant in self.entrants if entrant.map.ready and not self.failure(entrant)]
+    def mapped(self) -> list[MethodState]:
+        return [state for state in self.methods if state.map.ready and not self.failure(state)]
 
     @property
     def wants_stein(self) -> bool:
@@ -129,25 +129,25 @@ class Job:
             settings = self.settings
             scale = settings.noise_std if settings.perturbation == "gaussian" else settings.square_size
             key = ("drops", self.target, settings.seed, settings.perturbation, scale, self.stein)
-            self._drops_by_estimator[self.stein] = self.subject.cache.entry(key, Drops)
+            self._drops_by_estimator[self.stein] = self.prepared.cache.entry(key, Drops)
         return self._drops_by_estimator[self.stein]
 
     @property
     def infidelity_done(self) -> int:
         """The draws that every mapped method has."""
-        counts = [len(self.drops.methods[entrant.key]) for entrant in self.mapped]
+        counts = [len(self.drops.methods[state.key]) for state in self.mapped]
         return min([self.settings.n_samples, *counts])
 
-    def sensitivity_wanted(self, entrant: Entrant) -> int:
-        return self.settings.sensitivity_draws if entrant.algorithm.repeatable else 0
+    def sensitivity_wanted(self, state: MethodState) -> int:
+        return self.settings.sensitivity_draws if state.algorithm.repeatable else 0
 
     def progress(self) -> tuple[int, int]:
         """Work done and work in all, in model passes. They are equal exactly when the job is finished."""
-        live = [entrant for entrant in self.entrants if not self.failure(entrant)]
+        live = [state for state in self.methods if not self.failure(state)]
         total = self.settings.n_samples if live else 0
-        done = self.infidelity_done if live and all(entrant.map.ready for entrant in live) else 0
-        for entrant in live:
-            passes, wanted = entrant.algorithm.passes(self.settings.ig_steps), self.sensitivity_wanted(entrant)
+        done = self.infidelity_done if live and all(state.map.ready for state in live) else 0
+        for state in live:
+            passes, wanted = state.algorithm.passes(self.settings.ig_steps), self.sensitivity_wanted(state)
             total += passes * (1 + wanted)
-            done += passes * (entrant.map.ready + min(wanted, len(entrant.distances)))
+            done += passes * (state.map.ready + min(wanted, len(state.distances)))
         return done, total + self.awaits_check

@@ -10,14 +10,14 @@ from torch import Tensor
 Array = NDArray[np.float64]
 
 
-def wide(tensor: Tensor) -> Tensor:
+def as_float64(tensor: Tensor) -> Tensor:
     """Float64: on CUDA where it is, and otherwise on the CPU, since MPS has no float64."""
     tensor = tensor.detach()
     return (tensor if tensor.is_cuda else tensor.cpu()).to(torch.float64, memory_format=torch.contiguous_format)
 
 
 def to_numpy(tensor: Tensor) -> Array:
-    return wide(tensor).cpu().numpy()
+    return as_float64(tensor).cpu().numpy()
 
 
 def dots(batch: Tensor, saliency: Tensor) -> Tensor:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from xai_widgets.metrics.dots import Array, to_numpy, wide
+from xai_widgets.metrics.dots import Array, as_float64, to_numpy
 
 
 def distances(moved: Tensor, original: Tensor) -> Array:
     """‖Φ(y) − Φ(x)‖₂ for each map of a batch."""
-    return to_numpy((wide(moved) - wide(original)).flatten(1).norm(dim=1))
+    return to_numpy((as_float64(moved) - as_float64(original)).flatten(1).norm(dim=1))
 
 
 def max_sensitivity(per_draw: Array, norm: float) -> tuple[float | None, float]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from xai_widgets.engine.subject import Workbench
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe, suggest
 from xai_widgets.models.spec import load_spec
 from xai_widgets.random_state import borrowed_random_state

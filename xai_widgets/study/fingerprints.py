@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from xai_widgets.engine.subject import Workbench
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.images.picture import Picture
 from xai_widgets.methods.captum_adapter import CaptumCall
 

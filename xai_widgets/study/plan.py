@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.subject import Subject
+from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.errors import InputError
 from xai_widgets.settings import MAX_SEED, whole_number
 from xai_widgets.study import manifest
@@ -120,16 +120,16 @@ class Plan:
             if isinstance(decoded := item.load().decoded, str):
                 continue
             try:
-                subject = Subject(entry.bench, entry.bench.intake.prepare(decoded, item.name))
-                Job(subject, entry.bench.settings)
+                prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(decoded, item.name))
+                Job(prepared, entry.bench.settings)
             except InputError as error:
                 failures.append(error)
                 if len(failures) < _TRIAL_IMAGES:
                     continue
                 break
-            entry.at_once = images_at_once(entry.bench, subject.classifier)
+            entry.at_once = images_at_once(entry.bench, prepared.classifier)
             entry.targets = wanted.for_model(
-                entry.name, subject.labels, subject.classifier.classes, own_labels=entry.settings.labels is not None
+                entry.name, prepared.labels, prepared.classifier.classes, own_labels=entry.settings.labels is not None
             )
             return
         if failures:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from xai_widgets.engine.intake import Input
 from xai_widgets.engine.job import Job
+from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import advance
-from xai_widgets.engine.scoring import result_of
-from xai_widgets.engine.subject import Subject, Workbench
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import describe
 from xai_widgets.export.tables import score_columns
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.records import control_level, target_of
-from xai_widgets.result import Result
+from xai_widgets.result import Result, result_of
 from xai_widgets.study.images import Loaded, stable_number
 from xai_widgets.study.store import Row
 
@@ -126,7 +126,7 @@ def _attempt(
             # Always the same number, so that batches have the same shapes, and rounding does not depend on company.
             jobs = [
                 Job(
-                    Subject(bench, source),
+                    PreparedImage(bench, source),
                     bench.settings.changed(seed=row_seed(bench.settings.seed, image), **_target(target)),
                 )
                 for image, target, source in group + group[:1] * (size - len(group))

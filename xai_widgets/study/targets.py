@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xai_widgets.engine.subject import class_index
+from xai_widgets.engine.classes import class_index
 from xai_widgets.errors import InputError
 from xai_widgets.settings import checked
 from xai_widgets.study.images import Collection, Item

@@ -8,12 +8,12 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 import traitlets
 
-from xai_widgets.engine.subject import Workbench
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export import formats
 from xai_widgets.export.display import Display
@@ -21,7 +21,7 @@ from xai_widgets.export.html import snapshot
 from xai_widgets.export.view import LIVE_SETTINGS, Blobs, settings_view
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.result import Result
-from xai_widgets.settings import MAX_SAMPLES, Keywords, Settings, checked, choice, whole_number
+from xai_widgets.settings import MAX_SAMPLES, Settings, checked, choice, whole_number
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked, ViewWidget
 from xai_widgets.widgets.panels import STEPS
@@ -47,7 +47,7 @@ class MetricExplorer(ViewWidget):
     methods = Checked()
     layer = Checked()
 
-    def __init__(self, model: Any, img: Any, **settings: Unpack[Keywords]) -> None:
+    def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         checked_settings, image = Settings.of(settings), read_image(img)
         bench = Workbench(model, checked_settings, threaded=True)
         if isinstance(image, torch.Tensor):
@@ -128,7 +128,7 @@ class MetricExplorer(ViewWidget):
         if name == "methods":
             return session.bench.catalogue.adopt(value)
         if name == "target" and value is not None:
-            return session.subject(self._request.upload).target_index(value)
+            return session.prepared(self._request.upload).target_index(value)
         if name == "layer" and value is not None:
             return session.layer_name(self._request.upload, value)
         return value

@@ -31,7 +31,7 @@ def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> 
         frame = frame[frame.draw < _MOST_POINTS]
         draw = min(chosen_draw, job.settings.n_samples - 1)
         view["worst"] = {name: blobs.add(plane_of(worst)) for name, worst in analysis.worst.items()}
-        view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.subject.source.colours)))
+        view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.prepared.source.colours)))
         view["draw"] = draw
     if isinstance(analysis, SanityCheck):
         view |= {"flagged": list(analysis.flagged), "threshold": UNCHANGED}

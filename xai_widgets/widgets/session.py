@@ -13,13 +13,13 @@ from typing import Any
 from torch import Tensor
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, maps_only
-from xai_widgets.engine.scoring import result_of
-from xai_widgets.engine.subject import Subject, Workbench
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.run import advance, maps_only, progress_of
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
 from xai_widgets.export.view import Blobs, result_view
 from xai_widgets.images.picture import Picture
-from xai_widgets.result import Result
+from xai_widgets.result import Result, result_of
 from xai_widgets.settings import Settings
 from xai_widgets.widgets.panels import STEPS, panel_view
 
@@ -64,28 +64,28 @@ class Session:
     def __init__(self, bench: Workbench, latest: Callable[[], Request], report: Callable[[], None]) -> None:
         self.bench = bench
         self._latest, self._report = latest, report
-        self._subject: tuple[Upload, Subject] | None = None
+        self._prepared: tuple[Upload, PreparedImage] | None = None
         self._examining = threading.Lock()
         self.result: Result | None = None
         self.main = Part()
         self.panels: dict[str, Part] = {}
 
-    def subject(self, upload: Upload) -> Subject:
+    def prepared(self, upload: Upload) -> PreparedImage:
         with self._examining:
-            if self._subject is None or self._subject[0] is not upload:
-                self._subject = upload, Subject(self.bench, self.bench.intake.prepare(upload.image, upload.name))
-            return self._subject[1]
+            if self._prepared is None or self._prepared[0] is not upload:
+                self._prepared = upload, PreparedImage(self.bench, self.bench.intake.prepare(upload.image, upload.name))
+            return self._prepared[1]
 
     def layer_name(self, upload: Upload, layer: Any) -> str:
-        classifier = self.subject(upload).classifier
+        classifier = self.prepared(upload).classifier
         with self._examining:
             return self.bench.layer_name(classifier, layer)
 
     def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
-        subject = self.subject(request.upload)
+        prepared = self.prepared(request.upload)
         with self._examining:
-            subject.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
-        job = Job(subject, request.settings)
+            prepared.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
+        job = Job(prepared, request.settings)
 
         def while_mapping() -> None:  # a slider does not outdate the maps, which may be slow
             if stopped() or not request.same_maps(self._latest()):
@@ -93,11 +93,11 @@ class Session:
 
         next_report = 0.0
         for steps, check in ((maps_only([job]), while_mapping), (advance([job]), checkpoint)):
-            subject.classifier.checkpoint = check
+            prepared.classifier.checkpoint = check
             for _ in itertools.chain([None], steps):
                 check()
-                done, total = job.progress()
-                if done < total and (job.infidelity_done == 0 or time.monotonic() >= next_report):
+                done, total = progress_of(job)
+                if done < total and (check is while_mapping or time.monotonic() >= next_report):
                     start = time.monotonic()
                     self._show(request, job)
                     # Scoring takes longer as draws pile up; keep it to a tenth of the time.
@@ -106,14 +106,14 @@ class Session:
         return job
 
     def _show(self, request: Request, job: Job) -> None:
-        result, blobs, subject = result_of(job), Blobs(), job.subject
-        done, total = job.progress()
-        labels = [subject.label(index) for index in range(subject.classifier.classes)]
+        result, blobs, prepared = result_of(job), Blobs(), job.prepared
+        done, total = progress_of(job)
+        labels = [prepared.label(index) for index in range(prepared.classifier.classes)]
         view = {
             "result": result_view(result, blobs),
             "progress": done / total if total else 1,
             "labels": blobs.add(json.dumps(labels).encode()),
-            "layers": list(subject.classifier.layers) if job.layer else [],
+            "layers": list(prepared.classifier.layers) if job.layer else [],
         }
         self.result, self.main = result, Part(request, view, blobs)
         self._report()

@@ -30,7 +30,7 @@ class ToyExplorer(ViewWidget):
 
     def __init__(self, method: str = "gradient") -> None:
         self._toy = Toy()
-        self.model, self.input, self.target = self._toy.model, self._toy.subject.source.x.clone(), TARGET
+        self.model, self.input, self.target = self._toy.model, self._toy.prepared.source.x.clone(), TARGET
         self._trait_values.update(noise=_NO_NOISE, method=self._method_name(method))
         self._tried: list[tuple[Grid, float, float | None]] = []
         self._draws_made = 0
@@ -41,7 +41,7 @@ class ToyExplorer(ViewWidget):
     def _method_name(self, method: Any) -> str:
         if not isinstance(method, str):
             raise InputError(f"method is {method!r}. Give a name, such as 'gradient' or 'integrated_gradients'.")
-        return self._toy.job(method).entrants[0].algorithm.name
+        return self._toy.job(method).methods[0].algorithm.name
 
     @traitlets.validate("noise", "method")
     def _check(self, proposal: Any) -> Any:
@@ -84,7 +84,7 @@ class ToyExplorer(ViewWidget):
             "moved": w.moved,
         }
         grids |= {"noise": noise, "products": noise * w.scored}
-        methods = self._toy.subject.bench.catalogue.chosen([*_OFFERED, self.method])
+        methods = self._toy.prepared.bench.catalogue.chosen([*_OFFERED, self.method])
         rows = [
             {
                 "number": index + 1,

@@ -1,0 +1,58 @@
+"""A model with its settings: what serves any number of images."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+
+from xai_widgets.engine.intake import Intake
+from xai_widgets.errors import InputError
+from xai_widgets.methods.names import Catalogue
+from xai_widgets.models.classifier import Classifier
+from xai_widgets.models.network import Network
+from xai_widgets.settings import Settings
+
+
+class Workbench:
+    """Everything about a model that serves any number of images. Making one does not run the model."""
+
+    def __init__(self, model: Any, settings: Settings, *, threaded: bool = False) -> None:
+        Catalogue(settings.methods)  # a wrong name fails before a model is loaded
+        self.network = Network(model, settings.device, settings.batch_size, threaded=threaded)
+        self.intake = Intake(self.network, settings.preprocess)
+        self.catalogue = Catalogue(settings.methods, self.network.module_name)
+        self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
+        self._labels: dict[int, tuple[tuple[str, ...] | None, str]] = {}
+
+    def _layer_as_text(self, layer: str | torch.nn.Module) -> str:
+        is_our_label = isinstance(layer, str) and " " in layer  # such as "relu after features"
+        return str(layer) if is_our_label else self.network.module_name(layer)
+
+    def layer_name(self, classifier: Classifier, layer: str | torch.nn.Module) -> str:
+        classifier.layer(name := self._layer_as_text(layer))
+        return name
+
+    def with_module(self, module: torch.nn.Module) -> Workbench:
+        """The same settings and methods, on an altered copy of our copy."""
+        other = copy.copy(self)
+        other.network = Network(module, str(self.network.device), self.network.batch_size)
+        other.catalogue = self.catalogue.fresh()
+        return other
+
+    def labels(self, classes: int) -> tuple[tuple[str, ...] | None, str]:
+        """The class names, if any are known, and a note."""
+        if (given := self.settings.labels) is not None:
+            if len(given) == 1 and classes == 2:
+                return (f"not {given[0]}", given[0]), ""
+            if len(given) != classes:
+                raise InputError(
+                    f"labels has {len(given)} names, but the model has {classes} classes. Give one for each."
+                )
+            return given, ""
+        if classes not in self._labels:
+            names, note = self.network.metadata.labels(classes)
+            unnamed = "No class names are known for this model, so classes are numbered. Pass labels to name them."
+            self._labels[classes] = (names, note) if names else (None, unnamed)
+        return self._labels[classes]
