@@ -36,10 +36,12 @@ REFUSED_SUFFIXES = {
 }
 
 
-def picture_from_path(path: Path) -> Picture:
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file for reading, or an InputError."""
     try:
         with path.expanduser().open("rb") as file:
-            return picture_from_file(file, path.name)
+            yield file
     except OSError as error:
         fix = "Give one picture, or use compare() for a folder." if path.is_dir() else "Check the path."
         if str(path).startswith(("http:", "https:")):
@@ -47,7 +49,8 @@ def picture_from_path(path: Path) -> Picture:
         raise InputError(f"Cannot open {str(path)[:300]!r}: {error.strerror}. {fix}") from error
 
 
-def picture_from_file(file: IO[bytes], name: str) -> Picture:
+def rewound(file: IO[bytes], name: str) -> IO[bytes]:
+    """A seekable binary file at its start, or an InputError."""
     if isinstance(file, io.TextIOBase):
         raise InputError(f"{name} was opened as text. Open it with mode 'rb', or pass its path.")
     if getattr(file, "closed", False):
@@ -55,17 +58,34 @@ def picture_from_file(file: IO[bytes], name: str) -> Picture:
     if not getattr(file, "seekable", lambda: False)():
         file = io.BytesIO(file.read())
     file.seek(0)
+    return file
+
+
+@contextmanager
+def image_in(file: IO[bytes], name: str) -> Iterator[Image.Image]:
+    """The file's image, to be decoded within the block, where any damage becomes an InputError."""
+    file = rewound(file, name)
     head = file.read(352)
-    with _strict_decoding(name):
+    with strict_decoding(name):
         try:
             image = Image.open(file)
         except UnidentifiedImageError:
             raise InputError(f"{name} is {_what_it_is(head, name)}.") from None
+        yield image
+
+
+def picture_from_path(path: Path) -> Picture:
+    with opened(path) as file:
+        return picture_from_file(file, path.name)
+
+
+def picture_from_file(file: IO[bytes], name: str) -> Picture:
+    with image_in(file, name) as image:
         return _decode(image)
 
 
 def picture_from_pil(image: Image.Image) -> Picture:
-    with _strict_decoding("The PIL image"):
+    with strict_decoding("The PIL image"):
         return _decode(image)
 
 
@@ -78,7 +98,8 @@ def _what_it_is(head: bytes, name: str) -> str:
 
 
 @contextmanager
-def _strict_decoding(name: str) -> Iterator[None]:
+def strict_decoding(name: str) -> Iterator[None]:
+    """Turns whatever a decoder raises, or would paper over, into an InputError."""
     # Training scripts often switch this on, and Pillow then fills the missing part with grey.
     lenient = ImageFile.LOAD_TRUNCATED_IMAGES
     ImageFile.LOAD_TRUNCATED_IMAGES = False
