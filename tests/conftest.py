@@ -17,7 +17,13 @@ if os.environ.get("PYTEST_XDIST_WORKER"):  # the cores are shared out between pr
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where the device tests and the comparison with Captum run")
+    parser.addoption("--device", default="cpu", help="cpu, cuda or mps: where the models run")
+
+
+def pytest_configure(config):
+    device = os.environ["XAI_TEST_DEVICE"] = config.getoption("--device")
+    if device == "cpu":  # also for calls that name no device, and for the processes that tests start
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

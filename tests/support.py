@@ -1,5 +1,6 @@
 """Small models, and slow plain formulas to check the engine against."""
 
+import os
 from collections import OrderedDict
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 
 from xai_widgets import evaluate
 
+DEVICE = os.environ.get("XAI_TEST_DEVICE", "cpu")  # set from --device
 NASTY = "=1+1 </script> $x_{ 50% &"
 METRICS = ("infidelity", "scaled_infidelity", "explained", "sensitivity", "sensitivity_abs")
 
@@ -57,7 +59,7 @@ def pixels(seed=0, shape=(20, 24, 3)):
 
 
 def run(model=None, img=None, **settings):
-    settings = {"n_samples": 4, "ig_steps": 6, "progress": False, **settings}
+    settings = {"n_samples": 4, "ig_steps": 6, "progress": False, "device": DEVICE, **settings}
     return evaluate(cnn() if model is None else model, image() if img is None else img, **settings)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import xai_widgets
-from tests.support import Wired, assert_same, cnn, has_note, image, run, spied
+from tests.support import assert_same, cnn, has_note, image, run, spied
 from xai_widgets import InputError, evaluate
 from xai_widgets.engine.cache import Cache, Series
 from xai_widgets.engine.run import prepare_image
@@ -127,33 +127,6 @@ def test_an_explorer_takes_mps_only_when_asked(monkeypatch):
     assert chosen.type == "cpu"
     assert "device='mps'" in notes[0]
     assert devices.choose_device(None, torch.device("cuda:1"), threaded=True)[0] == torch.device("cuda:1")
-
-
-def test_reduced_precision_is_off_during_a_run_and_restored(monkeypatch, request):
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    flags, seen = (torch.backends.cuda.matmul, torch.backends.cudnn.conv), set()
-
-    def forward(net, x):
-        seen.update([*(flag.fp32_precision for flag in flags), torch.is_autocast_enabled("cpu")])
-        return net(x)
-
-    with torch.autocast("cpu"):
-        run(Wired(forward), device="cpu")
-    assert seen == {"ieee", False}
-    assert [flag.fp32_precision for flag in flags] == ["tf32", "tf32"]
-
-
-def test_running_out_of_memory_halves_the_batch():
-    def forward(net, x):
-        if len(x) > 3:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return net(x)
-
-    result = run(Wired(forward), n_samples=9)
-    assert_same(result, run(n_samples=9))
-    assert has_note(result, "Memory ran out")
 
 
 def test_methods_share_their_passes():

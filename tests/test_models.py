@@ -284,3 +284,26 @@ def test_a_branch_that_does_not_reach_the_output_is_not_the_layer():
         return logits
 
     assert run(Wired(forward, nn.ModuleList([cnn(), cnn(1)]))).settings.layer == "net.0.features"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 1073741824 bytes."),
+        RuntimeError("Invalid buffer size: 18.00 GB"),
+    ],
+    ids=str,
+)
+def test_running_out_of_memory_halves_the_batch(error):
+    def forward(net, x):
+        if len(x) > 3:
+            raise error
+        return net(x)
+
+    result = run(Wired(forward), n_samples=9)
+    assert_same(result, run(n_samples=9))
+    assert has_note(result, "Memory ran out")

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
 from xai_widgets.engine.run import prepare_image
-from xai_widgets.models import classifier, speedups
+from xai_widgets.models import speedups
 from xai_widgets.models.winograd import Winograd
 
 
@@ -71,7 +71,7 @@ def test_a_rewrite_is_used_only_where_it_holds(case, monkeypatch):
     build, expected = CASES[case]
     assert rewrites(build()) == expected
     fast = run(build(), baseline="blur")
-    monkeypatch.setattr(classifier, "fastest_route", lambda plain, *_: plain)
+    monkeypatch.setattr(speedups, "_LADDER", ())
     assert_same(fast, run(build(), baseline="blur"))
 
 

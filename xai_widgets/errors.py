@@ -32,12 +32,23 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}"[:600]
 
 
+# Only CUDA's own allocator has an exception class. The CPU's, MPS's, cuBLAS and cuDNN raise RuntimeError.
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "invalid buffer size",
+    "_alloc_failed",
+    "_allocation_failed",
+    "std::bad_alloc",
+)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has an exception class for this; the CPU and MPS allocators raise RuntimeError.
+    """Whether a smaller batch might avoid the error."""
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
-    text = str(error).lower()
-    return isinstance(error, RuntimeError) and ("out of memory" in text or "can't allocate memory" in text)
+    return isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
 def suggest(wanted: str, options: Iterable[str]) -> str:

@@ -6,23 +6,18 @@ import functools
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from xai_widgets.errors import InputError, Unavailable, describe, suggest
-from xai_widgets.models.devices import default_batch, exact_autograd
-from xai_widgets.models.layers import Layer, find_layers, tap
-from xai_widgets.models.outputs import find_head
-from xai_widgets.models.rectifiers import RELU, guided, rectifiers
+from xai_widgets.errors import InputError, Unavailable, suggest
+from xai_widgets.models.anatomy import Anatomy
+from xai_widgets.models.arithmetic import FULL, Arithmetic
+from xai_widgets.models.layers import Layer, tap
+from xai_widgets.models.rectifiers import RELU, guided
 from xai_widgets.models.routes import Route, gradient_of, scores_of
-from xai_widgets.models.speedups import fastest_route
 
-if TYPE_CHECKING:
-    from xai_widgets.models.network import Network
-
-_WORKING_COPIES = 12  # input-sized tensors that the metrics hold for each image of a batch
+_ONE_AT_A_TIME = "The model fails or gives other logits on a batch, so it runs one image at a time."
 _SHRUNK = "Memory ran out, so the batch was made smaller. The numbers are the same."
 NOT_DIFFERENTIABLE = (
     "the model's output cannot be differentiated with respect to its input. Remove no_grad(), detach() or "
@@ -31,84 +26,22 @@ NOT_DIFFERENTIABLE = (
 
 
 class Classifier:
-    """A model examined on inputs of one shape.
+    """Runs a model on the images for which its examination came out the same.
 
     Call its methods inside `exact_autograd`, with at most `batch` images.
     """
 
-    def __init__(self, network: Network, x: Tensor) -> None:
-        self.module, self.device = network.module, network.device
+    def __init__(self, anatomy: Anatomy, route: Route, batch: int, limit: int | None, *, batches_work: bool) -> None:
+        self._anatomy = anatomy
+        self.plain = anatomy.plain
+        self.route = route  # the fastest verified way to get logits and plain gradients
+        self.module, self.head, self.device = self.plain.module, self.plain.head, anatomy.x.device
+        self.classes, self.differentiable = anatomy.classes, anatomy.differentiable
+        self.bytes_per_image = anatomy.bytes_per_image
         self.checkpoint: Callable[[], None] = lambda: None  # called before each pass; raises to cancel
-        self.largest_call = network.batch_size or math.inf  # a firm limit, where `batch` may be only our choice
-        with exact_autograd(self.device):
-            self._x = x[None].to(self.device)
-            try:
-                self._examine(network)
-            except InputError:
-                raise
-            except Exception as error:
-                raise InputError(_failure_message(error, x, network.channels)) from error
-
-    def _examine(self, network: Network) -> None:
-        random_state = torch.get_rng_state()
-        self.head, self._hides_relu, self.notes = find_head(
-            self.module, self._x, multi_label=network.metadata.multi_label
-        )
-        self.plain = Route(self.module, self.head)
-        leaf = self._x.clone().requires_grad_()
-        logits, saved_bytes = self._measured_pass(leaf)
-        self.classes = logits.shape[1]
-        self.activations = {kind for _, kind in rectifiers(logits)}
-        self.differentiable = logits.requires_grad and self._backward_works(logits, leaf)
-        self.batch = network.batch_size or default_batch(self.device, saved_bytes + _WORKING_COPIES * self._x.nbytes)
-        with torch.no_grad():
-            if self.batch > 1 and self._batches_work(logits):
-                return
-            if not _agree(self.plain.logits(self._x), logits):
-                torch.set_rng_state(random_state)
-                raise InputError(
-                    "The model gives different outputs for the same input, even in eval mode. Make it deterministic: "
-                    "a common cause is F.dropout without training=self.training, or tracing in train mode."
-                )
-        if self.batch > 1:
-            self.batch = self.largest_call = 1
-            self.notes.append("The model fails or gives other logits on a batch, so it runs one image at a time.")
-
-    def _measured_pass(self, leaf: Tensor) -> tuple[Tensor, int]:
-        """The logits, and the bytes that autograd keeps for one image."""
-        saved: dict[int, Tensor] = {}
-
-        def pack(tensor: Tensor) -> Tensor:
-            if tensor.requires_grad or not tensor.is_floating_point():  # the weights are frozen
-                saved[id(tensor)] = tensor
-            return tensor.detach()
-
-        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-            logits = self.plain.logits(leaf)
-        size = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
-        saved.clear()
-        return logits, size
-
-    def _backward_works(self, logits: Tensor, leaf: Tensor) -> bool:
-        try:
-            return torch.autograd.grad(logits[0, 0], leaf, allow_unused=True)[0] is not None
-        except (RuntimeError, NotImplementedError) as error:
-            if "not implemented" in str(error) or "modified by an inplace" in str(error):
-                self.notes.append(f"The model's backward pass fails ({describe(error)[:200]}).")
-                return False
-            raise
-
-    def _batches_work(self, logits: Tensor) -> bool:
-        other = self._x.flip(2, 3) * 0.5 + 0.25
-        try:
-            return _agree(self.plain.logits(torch.cat([self._x, other])), torch.cat([logits, self.plain.logits(other)]))
-        except Exception:  # any failure means no
-            return False
-
-    @functools.cached_property
-    def route(self) -> Route:
-        """The fastest verified way to get logits and plain gradients."""
-        return fastest_route(self.plain, self._x, min(self.batch, 2)) if self.differentiable else self.plain
+        self.batch = batch if batches_work else 1
+        self.largest_call = (limit or math.inf) if batches_work else 1  # firm, where `batch` may be only our choice
+        self.notes = [*anatomy.notes] if batches_work else [*anatomy.notes, _ONE_AT_A_TIME]
 
     def shrink(self) -> None:
         """Halves the batch after memory ran out."""
@@ -119,10 +52,9 @@ class Classifier:
             torch.cuda.empty_cache()
 
     def logits(self, inputs: Tensor) -> Tensor:
-        route = self.route
         self.checkpoint()
         with torch.no_grad():
-            return route.logits(inputs)
+            return self.route.logits(inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         if self.head.probabilities == "as they are":
@@ -135,10 +67,24 @@ class Classifier:
         self.checkpoint()
         return self.route.gradients(inputs, targets)
 
-    def path_gradients(self, starts: Tensor, ends: Tensor, targets: Tensor, alphas: Tensor, weights: Tensor) -> Tensor:
+    def path_gradients(
+        self,
+        starts: Tensor,
+        ends: Tensor,
+        targets: Tensor,
+        alphas: Tensor,
+        weights: Tensor,
+        arithmetic: Arithmetic = FULL,
+    ) -> Tensor:
         """Σₖ weightsₖ ∇f(start + alphasₖ (end − start)), for each pair."""
         self.require_gradients()
-        return self.route.path_gradients(starts, ends, targets, alphas, weights, self.batch, self.checkpoint)
+        path = (alphas, weights, self.batch, self.checkpoint)
+        sums = self.route.path_gradients(starts, ends, targets, *path, arithmetic)
+        if arithmetic is not FULL and bool((overflowed := ~sums.isfinite().flatten(1).all(1)).any()):
+            sums[overflowed] = self.route.path_gradients(
+                starts[overflowed], ends[overflowed], targets[overflowed], *path
+            )
+        return sums
 
     def require_gradients(self) -> None:
         if not self.differentiable:
@@ -146,27 +92,22 @@ class Classifier:
 
     def require_guided_rule(self) -> None:
         self.require_gradients()
-        if self._hides_relu:
+        if self._anatomy.hides_relu:
             raise Unavailable("an in-place activation inside TorchScript cannot be reached. Pass the Python model")
-        if not self.activations:
+        if not self._anatomy.activations:
             raise Unavailable("the model has no ReLU or similar activation for the guided rule to act on")
 
     @property
     def other_activations(self) -> list[str]:
-        return sorted(self.activations - {RELU})
-
-    @functools.cached_property
-    def _layers(self) -> tuple[dict[str, Layer], str | None]:
-        with exact_autograd(self.device):
-            return find_layers(self.module, self.plain.logits, self._x)
+        return sorted(self._anatomy.activations - {RELU})
 
     @property
     def layers(self) -> dict[str, Layer]:
-        return self._layers[0]
+        return self._anatomy.layers[0]
 
     def layer(self, name: str | None) -> Layer | None:
         """The named feature map, or by default the last one; None if the model has none."""
-        layers, default = self._layers
+        layers, default = self._anatomy.layers
         if name is None:
             return None if default is None else layers[default]
         if name not in layers:
@@ -185,7 +126,8 @@ class Trace:
         with tap(classifier.module, layer) if layer else nullcontext() as read:
             logits = classifier.plain.logits(self._inputs)
         self._features = read() if read else None
-        self._total = scores_of(logits, targets).sum()
+        scores = scores_of(logits, targets)
+        self.scores, self._total = scores.detach(), scores.sum()
 
     @functools.cached_property
     def gradient(self) -> Tensor:
@@ -204,20 +146,3 @@ class Trace:
         value, edge = self._features
         (gradient,) = torch.autograd.grad(self._total, [edge], retain_graph=True)
         return self._layer.layout.as_nchw(value), self._layer.layout.as_nchw(gradient)
-
-
-def _agree(got: Tensor, wanted: Tensor) -> bool:
-    if got.shape != wanted.shape:
-        return False
-    got, wanted = got.detach().cpu(), wanted.detach().cpu()
-    return float((got - wanted).abs().max()) <= 1e-4 * float(wanted.abs().max()) + 1e-7
-
-
-def _failure_message(error: Exception, x: Tensor, channels: int | None) -> str:
-    message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
-    if channels is not None and channels != len(x):
-        return (
-            f"The input has {len(x)} channels, but the model takes {channels}. "
-            f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
-        )
-    return f"{message}. Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 
 from xai_widgets.errors import InputError, describe
+from xai_widgets.models.float32 import full_float32
 
 # A CPU is fastest while a batch stays in its cache; but large models need about ten images to keep its kernels busy.
 _CACHE_BYTES, _BUSY_BATCH, _CPU_BYTES = 24 * 2**20, 10, 320 * 2**20
@@ -48,6 +47,7 @@ def _usable(name: str) -> torch.device:
 
 
 def default_batch(device: torch.device, bytes_per_image: int) -> int:
+    """How many images to run at once. Never found by timing, so that runs on a CPU repeat exactly."""
     if device.type == "cuda":
         free = torch.cuda.mem_get_info(device)[0]
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -61,43 +61,6 @@ def default_batch(device: torch.device, bytes_per_image: int) -> int:
     return max(1, min(_MAX_BATCH, budget // bytes_per_image))
 
 
-class _FullPrecision:
-    """Switches TF32 and bfloat16 shortcuts off. The flags are global, so overlapping users are counted."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._saved: list[tuple[Any, str, Any]] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._saved = _reduced_precision_flags()
-                for backend, flag, _ in self._saved:
-                    setattr(backend, flag, "ieee" if flag == "fp32_precision" else False)
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                for backend, flag, value in self._saved:
-                    setattr(backend, flag, value)
-
-
-def _reduced_precision_flags() -> list[tuple[Any, str, Any]]:
-    backends: Any = torch.backends
-    has_cuda = torch.cuda.is_initialized()
-    if not hasattr(backends, "fp32_precision"):  # before torch 2.9
-        return [(b, "allow_tf32", True) for b in (backends.cudnn, backends.cuda.matmul) if has_cuda and b.allow_tf32]
-    used = [backends.mkldnn.conv, backends.mkldnn.matmul]
-    used += [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul] if has_cuda else []
-    return [(b, "fp32_precision", b.fp32_precision) for b in used if b.fp32_precision not in ("ieee", "none")]
-
-
-_full_precision = _FullPrecision()
-
-
 @contextmanager
 def exact_autograd(device: torch.device) -> Iterator[None]:
     """Gradients on and precision full, whatever mode the caller is in."""
@@ -107,5 +70,5 @@ def exact_autograd(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.jit.optimized_execution(False))  # fusion would hide TorchScript's ReLUs
         if device.type in ("cpu", "cuda", "mps") and torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
-        stack.enter_context(_full_precision)
+        stack.enter_context(full_float32(device))
         yield

@@ -21,6 +21,8 @@ _COPIES = ("clone", "copy_", "_to_copy", "empty_like", "constant_pad_nd", "berno
 
 @dataclass(frozen=True)
 class Layer:
+    """Where to read a feature map during a forward pass."""
+
     name: str
     place: str  # "output" or "input" of a module, or an "operator"
     owner: str  # the module's or the operator's name
@@ -31,6 +33,8 @@ class Layer:
 
 @dataclass
 class _Sighting:
+    """One tensor of the surveyed pass, with its place in the graph."""
+
     layer: Layer
     tensor: Tensor | None  # operators get their place in the graph only after they return
     edge: GradientEdge | None

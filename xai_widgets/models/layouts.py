@@ -14,6 +14,8 @@ _MAX_EXTRA_TOKENS = 16
 
 @dataclass(frozen=True)
 class Layout:
+    """The order of a feature map's axes, and its grid."""
+
     order: str  # "NCHW", "NHWC", "NTC" or "TNC"
     grid: Grid
     first_patch: int = 0  # tokens before this one are class, distillation or register tokens

@@ -38,6 +38,7 @@ def input_channels(model: nn.Module) -> int | None:
 
 
 def read_metadata(model: nn.Module) -> Metadata:
+    """From the model, or from the first library model inside it."""
     for part in model.modules():
         if found := _declared(part):
             if part is not model:
@@ -122,12 +123,19 @@ def _timm_labels(config: dict[str, Any], count: int) -> tuple[tuple[str, ...] | 
     if names or config.get("num_classes") != count:
         return None, ""
     with contextlib.suppress(ImportError):
-        from timm.data import ImageNetInfo, infer_imagenet_subset
+        from timm.data import infer_imagenet_subset
 
         if subset := infer_imagenet_subset(config):
-            info = ImageNetInfo(subset)
-            return tuple(info.index_to_description(index).split(",")[0] for index in range(count)), ""
+            return _imagenet_names(subset)[:count], ""
     return None, ""
+
+
+@functools.cache
+def _imagenet_names(subset: str) -> tuple[str, ...]:
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    return tuple(info.index_to_description(index).split(",")[0] for index in range(info.num_classes()))
 
 
 def _hf_preprocess(config: Any) -> tuple[Any, str]:

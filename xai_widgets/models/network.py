@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.errors import InputError, suggest
+from xai_widgets.errors import InputError, describe, suggest
+from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.models.devices import choose_device, exact_autograd
+from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
+from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.metadata import SPEC, input_channels, read_metadata
 from xai_widgets.models.outputs import select_part
 from xai_widgets.models.private_copy import Copier, unwrapped
+from xai_widgets.models.routes import Route
 from xai_widgets.models.spec import load_spec
 
-_SHAPES_KEPT = 4
+_ANATOMIES_KEPT = 4
+_PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a fifth or more
 
 
 class Network:
+    """A private, frozen copy of a model on its device."""
+
     def __init__(self, model: Any, device: str | None, batch_size: int | None, *, threaded: bool = False) -> None:
         model = unwrapped(_as_model(model))
         self.name = _name_of(model)
@@ -37,7 +44,8 @@ class Network:
             self.module = copier.model(model)
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
-        self._classifiers: OrderedDict[torch.Size, Classifier] = OrderedDict()
+        self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
+        self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)
         self.metadata = read_metadata(self.module)
         if dtypes - {self.dtype}:
@@ -51,15 +59,56 @@ class Network:
     def _converted(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
+    def examine(self, x: Tensor, passes: float = math.inf) -> tuple[Classifier, Tensor]:
+        """How to run the model on x, which is (C, H, W), and its logits there. `passes` is the work to come.
+
+        Whatever depends on an image's values is checked on every image, so earlier ones make no difference. Images
+        that come out the same get the same classifier, and can share batches.
+        """
+        with exact_autograd(self.device):
+            try:
+                return self._examine(x[None].to(self.device), passes)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(_failure_message(error, x, self.channels)) from error
+
+    def _examine(self, x: Tensor, passes: float) -> tuple[Classifier, Tensor]:
+        random_state = torch.get_rng_state()
+        first = FirstPass(self.module, x, multi_label=self.metadata.multi_label)
+        anatomy = self._anatomy(first)
+        batch = self.batch_size or default_batch(self.device, anatomy.bytes_per_image)
+        batches_work = batch == 1 or anatomy.batches_work(first)
+        if (batch == 1 or not batches_work) and not anatomy.repeats(first):
+            torch.set_rng_state(random_state)
+            raise InputError(
+                "The model gives different outputs for the same input, even in eval mode. Make it deterministic: "
+                "a common cause is F.dropout without training=self.training, or tracing in train mode."
+            )
+        route = anatomy.plain
+        if anatomy.differentiable and passes >= _PASSES_THAT_REPAY_REWRITES:
+            route = anatomy.rewrites.fastest_route(first, min(batch, 2) if batches_work else 1)
+        if (key := (anatomy, route, batches_work)) not in self._classifiers:
+            self._classifiers[key] = Classifier(anatomy, route, batch, self.batch_size, batches_work=batches_work)
+        return self._classifiers[key], first.logits[0].detach()
+
+    def _anatomy(self, first: FirstPass) -> Anatomy:
+        if first.course not in self._anatomies:
+            self._anatomies[first.course] = Anatomy(self.module, first)
+            if len(self._anatomies) > _ANATOMIES_KEPT:
+                oldest = self._anatomies.popitem(last=False)[1]
+                self._classifiers = {key: kept for key, kept in self._classifiers.items() if key[0] is not oldest}
+        return self._anatomies[first.course]
+
     def classifier(self, x: Tensor) -> Classifier:
-        """For inputs shaped as x, which is (C, H, W). The model is examined on the first of each shape."""
-        if x.shape not in self._classifiers:
-            self._classifiers[x.shape] = Classifier(self, x)
-            if len(self._classifiers) > _SHAPES_KEPT:
-                self._classifiers.popitem(last=False)
-        return self._classifiers[x.shape]
+        return self.examine(x)[0]
+
+    def forget_runs(self) -> None:
+        """Later images start afresh: with a full batch, though memory ran out before."""
+        self._classifiers.clear()
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
+        """Whether the model gives class scores for a (C, H, W) input."""
         try:
             with exact_autograd(self.device), torch.no_grad():
                 select_part(self.module, self.module(torch.zeros(1, *shape, dtype=self.dtype).to(self.device)))
@@ -87,12 +136,23 @@ class Network:
         return dict.fromkeys(name for name, _ in self.module.named_modules() if name)
 
 
+def _failure_message(error: Exception, x: Tensor, channels: int | None) -> str:
+    message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
+    if channels is not None and channels != len(x):
+        return (
+            f"The input has {len(x)} channels, but the model takes {channels}. "
+            f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
+        )
+    return f"{message}. Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
+
+
 def _weights(model: Any) -> list[Tensor]:
     if not isinstance(model, nn.Module):
         return []
-    if any(nn.parameter.is_lazy(weight) or weight.is_meta for weight in model.parameters()):
+    weights = list(model.parameters())
+    if any(nn.parameter.is_lazy(weight) or weight.is_meta for weight in weights):
         raise InputError("The model has weights that are not initialised. Load or train them first.")
-    return [weight for weight in model.parameters() if weight.is_floating_point()]
+    return [weight for weight in weights if weight.is_floating_point()]
 
 
 def _name_of(model: Any) -> str:

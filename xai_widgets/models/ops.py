@@ -17,16 +17,20 @@ ACTIVATIONS = frozenset(
 )
 
 
-class Watch(TorchDispatchMode):
+class OperatorMode(TorchDispatchMode):
+    """Stands between this thread and torch's operators. Autograd carries it into backward passes."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise the first use imports torch._dynamo, which takes seconds
+
+
+class Watch(OperatorMode):
     """Calls `see(name, output)` for each operator that makes or changes a tensor. Works in TorchScript too."""
 
     def __init__(self, see: Callable[[str, torch.Tensor], None]) -> None:
         super().__init__()
         self._see = see
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise the first use imports torch._dynamo, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
@@ -59,6 +63,7 @@ class OutOfPlace(TorchFunctionMode):
 
 
 def graph_nodes(output: torch.Tensor | Node) -> Iterator[Node]:
+    """Each autograd node that leads to the output, once."""
     root = output.grad_fn if isinstance(output, torch.Tensor) else output
     stack = [] if root is None else [root]
     seen = set(stack)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.errors import InputError
-from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
+from xai_widgets.models.ops import OutOfPlace, Watch
 
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "prediction", "probs")
 _WRAP = (
@@ -27,7 +27,7 @@ _WRAP = (
 
 
 class NotAClassifier(InputError):
-    pass
+    """The model's output holds no class scores."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,12 @@ class Head:
 
         with OutOfPlace() if self.out_of_place else nullcontext(), Watch(see) if self.source else nullcontext():
             output = model(inputs)
-        logits = (seen[self.source[2]] if self.source else _parts(output)[self.key]).reshape(count, -1)
-        return torch.cat([-logits, logits], 1) if logits.shape[1] == 1 else logits
+        return _as_logits(seen[self.source[2]] if self.source else _parts(output)[self.key], count)
+
+
+def _as_logits(scores: Tensor, count: int) -> Tensor:
+    logits = scores.reshape(count, -1)
+    return torch.cat([-logits, logits], 1) if logits.shape[1] == 1 else logits
 
 
 def _parts(output: Any) -> dict[Any, Any]:
@@ -76,8 +80,10 @@ def select_part(model: nn.Module, output: Any) -> tuple[str | int | None, list[s
         raise NotAClassifier(
             f"For one image the model returns {got}, where logits of shape (1, classes) were expected. {_WRAP}"
         )
-    widths = [module.out_features for module in model.modules() if isinstance(module, nn.Linear)]
-    key = next((key for key in fitting if [parts[key].numel()] == widths[-1:]), fitting[0])
+    key = fitting[0]
+    if len(fitting) > 1:
+        widths = [module.out_features for module in model.modules() if isinstance(module, nn.Linear)]
+        key = next((key for key in fitting if [parts[key].numel()] == widths[-1:]), key)
     if not parts[key].is_floating_point():
         raise NotAClassifier(
             f"The model returns {parts[key].dtype}, not scores. Remove its argmax, and return the logits."
@@ -90,24 +96,23 @@ def _is_one_row(part: Tensor) -> bool:
     return part.numel() > 0 and part.squeeze().ndim <= 1 and (part.ndim < 2 or part.shape[0] == 1)
 
 
-def find_head(model: nn.Module, x: Tensor, *, multi_label: bool) -> tuple[Head, bool, list[str]]:
-    """Runs the model on one image. Also says whether some activation stays hidden from autograd."""
-    for out_of_place in (False, True):
-        output, steps, hidden = _record(model, x, out_of_place)
-        if not hidden:
-            break
+def find_head(
+    model: nn.Module, output: Any, steps: list[tuple[str, Tensor]], *, multi_label: bool
+) -> tuple[Head, Tensor, list[str]]:
+    """The head, the logits and notes, from the model's output for one image and the operators' that led to it."""
     key, notes = select_part(model, output)
-    scores = _parts(output)[key].detach().flatten().cpu().double()
+    logits = _parts(output)[key]
+    scores = _values(logits)
     if not bool(scores.isfinite().all()) and not _is_normalised(scores):
         raise InputError(
             "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
         )
     steps = [(name, tensor) for name, tensor in steps if tensor.numel() in (len(scores), 1)]
-    values = [tensor.detach().cpu().flatten().double() for _, tensor in steps]
     source, squash, place = None, None, len(steps)
-    while found := _step_before(scores, values[:place]):
+    while found := _step_before(scores, [tensor for _, tensor in steps[:place]]):
         place, squash = found
-        scores, name = values[place], steps[place][0]
+        name, logits = steps[place]
+        scores = _values(logits)
         later = sum(other == name and tensor.numel() == len(scores) for other, tensor in steps[place:])
         source = (name, len(scores), -later)
     probabilities = "sigmoid" if squash == "sigmoid" or multi_label or len(scores) == 1 else "softmax"
@@ -125,22 +130,11 @@ def find_head(model: nn.Module, x: Tensor, *, multi_label: bool) -> tuple[Head, 
         notes.append("The head is multi-label, so each class's probability stands alone.")
     if _parts(output)[key].dtype in (torch.float16, torch.bfloat16):
         notes.append("The model computes in half precision inside its forward, so small changes are rounding noise.")
-    return Head(key, source, out_of_place, probabilities), hidden, notes
+    return Head(key, source, probabilities=probabilities), _as_logits(logits, 1), notes
 
 
-def _record(model: nn.Module, x: Tensor, out_of_place: bool) -> tuple[Any, list[tuple[str, Tensor]], bool]:
-    steps: list[tuple[str, Tensor]] = []
-    hidden = False
-
-    def see(name: str, tensor: Tensor) -> None:
-        nonlocal hidden
-        hidden |= hides_activation(name, tensor)
-        if tensor.is_floating_point() and sum(size > 1 for size in tensor.shape) <= 1:
-            steps.append((name, tensor))
-
-    with OutOfPlace() if out_of_place else nullcontext(), Watch(see):
-        output = model(x.clone().requires_grad_().clone())
-    return output, steps, hidden
+def _values(tensor: Tensor) -> Tensor:
+    return tensor.detach().flatten().cpu().double()
 
 
 def _is_distribution(scores: Tensor) -> bool:
@@ -163,7 +157,7 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
     if not (in_unit_range or normalised or shifted):
         return None
     for place in reversed(range(len(earlier))):
-        z = earlier[place]
+        z = _values(earlier[place])
         if len(z) == 1 and len(scores) == 2 and distribution and matches(torch.cat([-z, z]).sigmoid()):
             return place, "sigmoid"
         if len(z) != len(scores) or torch.equal(z, scores):

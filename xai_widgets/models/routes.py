@@ -9,10 +9,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.models.arithmetic import FULL, Arithmetic
 from xai_widgets.models.outputs import Head
 
 
 def scores_of(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each row's logit of its target."""
     return logits.gather(1, targets[:, None])[:, 0]
 
 
@@ -33,6 +35,8 @@ def _sum_over_steps(gradient: Tensor, steps: int) -> Tensor:
 
 
 class Route:
+    """Runs a module as it is."""
+
     rewrites: tuple[str, ...] = ()
     memory_format = torch.contiguous_format
 
@@ -44,6 +48,7 @@ class Route:
         return self.head.logits(self.module, inputs.clone(memory_format=self.memory_format))
 
     def gradients(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """f and ∇f at each input."""
         inputs = inputs.detach().requires_grad_()
         scores = scores_of(self.logits(inputs), targets)
         return scores.detach(), gradient_of(scores.sum(), inputs)
@@ -57,6 +62,7 @@ class Route:
         weights: Tensor,
         batch: int,
         checkpoint: Callable[[], None],
+        arithmetic: Arithmetic = FULL,
     ) -> Tensor:
         """Fills each batch with whole paths if they fit, and else with even parts of one."""
         parts = math.ceil(len(alphas) / batch)
@@ -69,12 +75,14 @@ class Route:
             total = torch.zeros_like(span)
             for low, high in itertools.pairwise(cuts):
                 checkpoint()
-                alpha, weight = alphas[low:high], weights[low:high]
-                logits, root = self._along_path(points_between(start, span, alpha), ends.shape[1:])
+                alpha, weight = alphas[low:high], weights[low:high] * arithmetic.gradient_scale
+                with arithmetic.forward():
+                    logits, root = self._along_path(points_between(start, span, alpha), ends.shape[1:])
                 scores = scores_of(logits, targets[group, None].expand(-1, len(alpha)).flatten())
-                (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), root)
+                with arithmetic.backward():
+                    (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), root)
                 total += _sum_over_steps(gradient, len(alpha))
-            sums.append(pull_back(total))
+            sums.append(pull_back(total) / arithmetic.gradient_scale)
         return torch.cat(sums)
 
     def _enter_path(self, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:

@@ -13,49 +13,67 @@ from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
+from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.ops import graph_nodes
 from xai_widgets.models.private_copy import Copier
-from xai_widgets.models.routes import Route
+from xai_widgets.models.routes import Route, gradient_of, scores_of
 from xai_widgets.models.winograd import Winograd, winograd_pays
 
 _TOLERANCES = (1e-4, 5e-3, 5e-3)  # of logits, gradients and path gradients, relative to their norms
 _AFFINE_NODES = ("Clone", "Sub", "Add", "Mul", "Div", "ToCopy", "Expand", "Repeat", "ConstantPadNd")
 ALL_REWRITES = ("channels-last", "folded norms", "stem", "winograd")
+_LADDER = (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1])
 
 
-def fastest_route(plain: Route, x: Tensor, batch: int) -> Route:
-    """The route with the most rewrites that gives the plain route's logits and gradients on x, a batch of one."""
-    if sum(map(_is_plain_conv, plain.module.modules())) < 2:  # a transformer's one would not repay the check
+class Rewrites:
+    """A model's rewritten copies. Each is built once, and checked on every image that is to use it."""
+
+    def __init__(self, plain: Route) -> None:
+        self._plain = plain
+        self._built: dict[tuple[str, ...], Route] = {}
+
+    @functools.cached_property
+    def _is_convolutional(self) -> bool:
+        return sum(map(_is_plain_conv, self._plain.module.modules())) > 1  # a transformer's one would not repay
+
+    def fastest_route(self, first: FirstPass, batch: int) -> Route:
+        """The route with the most rewrites that gives the plain route's logits and gradients on the image."""
+        plain, x, target = self._plain, first.x.detach(), first.logits.argmax(1)
+        if not self._is_convolutional or first.gradient is None:
+            return plain
+        right = {1.0: [first.logits.detach(), first.gradient, _path_reading(plain, x, target, batch)]}
+
+        def agrees(route: Route) -> bool:
+            # Rounding can flip a ReLU that sits at zero, and one flip can move a gradient by 3%. A fault shows always.
+            for scale in (1.0, 0.99, 0.98):
+                if scale not in right:
+                    right[scale] = _readings(plain, x * scale, target, batch)
+                pairs = zip(_readings(route, x * scale, target, batch), right[scale], _TOLERANCES, strict=True)
+                close = [(got - wanted).norm() <= limit * wanted.norm() for got, wanted, limit in pairs]
+                logits, *gradients = torch.stack(close).tolist()
+                if not logits or all(gradients):
+                    return bool(logits)
+            return False
+
+        for rewrites in _LADDER:
+            with suppress(Exception):  # such as .view() on a channels-last tensor
+                if rewrites not in self._built:
+                    self._built[rewrites] = RewrittenRoute(plain, x, rewrites)
+                if agrees(self._built[rewrites]):
+                    return self._built[rewrites]
         return plain
 
-    @functools.cache
-    def wanted(scale: float) -> list[Tensor]:
-        return _readings(plain, x * scale, batch)
 
-    def agrees(route: Route) -> bool:
-        # Rounding can flip a ReLU that sits at zero, and one flip can move a gradient by 3%. A fault shows everywhere.
-        for scale in (1.0, 0.99, 0.98):
-            pairs = zip(_readings(route, x * scale, batch), wanted(scale), _TOLERANCES, strict=True)
-            logits, *gradients = (bool((got - right).norm() <= limit * right.norm()) for got, right, limit in pairs)
-            if not logits or all(gradients):
-                return logits
-        return False
-
-    wanted(1.0)  # outside the handler below, since a failure here is the model's own
-    for rewrites in (ALL_REWRITES, ALL_REWRITES[:3], ALL_REWRITES[1:3], ALL_REWRITES[:2], ALL_REWRITES[:1]):
-        with suppress(Exception):  # such as .view() on a channels-last tensor
-            if agrees(route := RewrittenRoute(plain, x, rewrites)):
-                return route
-    return plain
+def _path_reading(route: Route, x: Tensor, target: Tensor, batch: int) -> Tensor:
+    alphas = torch.arange(2, dtype=x.dtype, device=x.device) / 2 + 0.4
+    return route.path_gradients(x.flip(3) * 0.25, x, target, alphas, 1 - alphas, batch, lambda: None)
 
 
-def _readings(route: Route, x: Tensor, batch: int) -> list[Tensor]:
-    with torch.no_grad():
-        logits = route.logits(x)
-    target = logits.argmax(1)
-    alphas = torch.tensor([0.4, 0.9], dtype=x.dtype).to(x.device)
-    path = route.path_gradients(x.flip(3) * 0.25, x, target, alphas, 1 - alphas, batch, lambda: None)
-    return [reading.cpu() for reading in (logits, route.gradients(x, target)[1], path)]
+def _readings(route: Route, x: Tensor, target: Tensor, batch: int) -> list[Tensor]:
+    leaf = x.detach().requires_grad_()
+    logits = route.logits(leaf)
+    gradient = gradient_of(scores_of(logits, target).sum(), leaf)
+    return [logits.detach(), gradient, _path_reading(route, x, target, batch)]
 
 
 def _is_unhooked(module: nn.Module) -> bool:
@@ -76,7 +94,7 @@ def _after_norm(module: Any) -> Callable[[Tensor], Tensor] | None:
 
 
 class _StemReached(Exception):
-    pass
+    """Ends a forward pass after its first convolution."""
 
 
 class _Root(torch.autograd.Function):
@@ -95,6 +113,8 @@ class _Path:
 
 
 class _Convolution:
+    """Stands in for a convolution's `forward`, with the norm after it folded in."""
+
     def __init__(self, conv: nn.Conv2d, norm: Any, memory_format: torch.memory_format, path: _Path) -> None:
         weight: Tensor = conv.weight
         bias: Tensor | None = conv.bias

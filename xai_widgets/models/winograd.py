@@ -65,6 +65,8 @@ def _convolve(x: Tensor, kernels: Tensor, bias: Tensor | None, data: Tensor, out
 
 
 class _Function(torch.autograd.Function):
+    """The convolution, and its gradient with respect to the input."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Winograd) -> Tensor:
         ctx.layer = layer

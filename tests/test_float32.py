@@ -1,0 +1,147 @@
+"""Float32 stays float32 whatever the user's flags say, and the flags stay the user's."""
+
+import copy
+import functools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from tests.support import Wired, assert_same, gap, gradient, image, run, seeded
+from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.float32 import input_gradient, product_in_parts
+
+backends = torch.backends
+OWNERS = (backends, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
+OWNERS += (backends.mkldnn, backends.mkldnn.conv, backends.mkldnn.matmul)
+
+
+def flags():
+    return [owner.fp32_precision for owner in OWNERS]
+
+
+@pytest.fixture(autouse=True)
+def default_flags():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for owner in (backends, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul):
+        owner.fp32_precision = "none"
+
+
+LAYERS = {
+    "convolution": (lambda: nn.Conv2d(64, 64, 3, 2, 1), (4, 64, 14, 15)),
+    "depthwise": (lambda: nn.Conv2d(64, 64, 3, 2, groups=64), (4, 64, 14, 14)),
+    "transposed": (lambda: nn.ConvTranspose2d(64, 64, 3, 2), (4, 64, 5, 5)),
+    "one axis": (lambda: nn.Conv1d(64, 64, 3, 2), (4, 64, 30)),
+    "linear": (lambda: nn.Linear(256, 256), (4, 64, 256)),
+    "attention": (lambda: nn.TransformerEncoderLayer(128, 2, 128, activation="gelu"), (33, 4, 128)),
+}
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_layers_keep_float32s_accuracy_when_the_flags_allow_rounding(case, device):
+    def both_ways(layer, x):
+        y = layer(x.requires_grad_())
+        return y.detach(), torch.autograd.grad(y, x, image(2, y.shape).to(y))[0]
+
+    build, shape = LAYERS[case]
+    layer = seeded(build).requires_grad_(False)
+    wanted = both_ways(copy.deepcopy(layer).double(), image(1, shape).double())
+    torch.set_float32_matmul_precision("medium")
+    backends.mkldnn.conv.fp32_precision = "bf16"
+    with exact_autograd(torch.device(device)):
+        got = both_ways(layer.to(device), image(1, shape).to(device))
+    assert max(map(gap, got, wanted)) < 1e-5  # TF32 gives 3e-4, and bfloat16 3e-3
+
+
+@given(
+    size=st.tuples(st.integers(7, 12), st.integers(7, 12)),
+    kernel=st.integers(1, 3),
+    stride=st.integers(1, 3),
+    padding=st.integers(0, 2),
+    dilation=st.integers(1, 2),
+    groups=st.sampled_from([1, 2, 4]),
+)
+def test_the_transposed_convolution_is_the_backward_pass(size, kernel, stride, padding, dilation, groups):
+    x, weight = image(1, (2, 4, *size)).requires_grad_(), image(2, (8, 4 // groups, kernel, kernel))
+    y = F.conv2d(x, weight, None, stride, padding, dilation, groups)
+    upstream = image(3, y.shape)
+    got = input_gradient(upstream, x, weight, [stride], [padding], [dilation], False, [0], groups, tf32=False)
+    torch.testing.assert_close(got, torch.autograd.grad(y, x, upstream)[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_a_product_in_parts_is_the_product(batch):
+    a, b, c = image(1, (*batch, 5, 7)), image(2, (*batch, 6, 7)).mT, image(3, (6,))
+    plain, adding = (torch.bmm, torch.baddbmm) if batch else (torch.mm, torch.addmm)
+    assert gap(product_in_parts(plain, a, b), a @ b) < 1e-6
+    assert gap(product_in_parts(adding, c, a, b, alpha=2, beta=3), 3 * c + 2 * a @ b) < 1e-6
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+def test_the_flags_read_the_same_during_a_run_as_before_and_after(precision):
+    def read():
+        legacy = backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32, torch.get_float32_matmul_precision()
+        return *flags(), *legacy
+
+    def forward(net, x):
+        seen.add(read())
+        return net(x)
+
+    torch.set_float32_matmul_precision(precision)
+    before, seen = read(), set()
+    run(Wired(forward))
+    assert seen | {read()} == {before}
+
+
+def test_a_flag_that_is_set_during_a_run_stands():
+    def forward(net, x):
+        torch.set_float32_matmul_precision("highest")
+        return net(x)
+
+    torch.set_float32_matmul_precision("medium")
+    run(Wired(forward))
+    assert (torch.get_float32_matmul_precision(), backends.mkldnn.matmul.fp32_precision) == ("highest", "ieee")
+
+
+def test_an_inherited_flag_goes_on_following():
+    backends.fp32_precision = "tf32"
+    run()
+    backends.fp32_precision = "ieee"
+    assert backends.mkldnn.matmul.fp32_precision == backends.cuda.matmul.fp32_precision == "ieee"
+
+
+def test_a_model_may_use_cudnns_flags():
+    def forward(net, x):
+        with backends.cudnn.flags(enabled=True):
+            return net(x)
+
+    assert_same(run(Wired(forward)), run())
+
+
+def test_the_callers_autocast_does_not_matter(device):
+    with torch.autocast(torch.device(device).type):
+        result = run()
+    assert_same(result, run(), tolerance=1e-5)
+
+
+class RowReader(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.rows, self.head = kind(48, 32, 2, batch_first=True, dropout=0.5), nn.Linear(32, 3)
+
+    def forward(self, x):
+        return self.head(self.rows(x.transpose(1, 2).flatten(2))[0].mean(1))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("wrap", [lambda model: model, torch.jit.script], ids=["eager", "scripted"])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_model_gets_its_maps(kind, wrap):
+    model = seeded(functools.partial(RowReader, kind))
+    result = run(wrap(model), methods=["gradient", "ig"])
+    assert gap(result.attributions["gradient"], gradient(model, image()[None], result.target)[0]) < 1e-5
+    assert result.scores["integrated_gradients"].sensitivity > 0

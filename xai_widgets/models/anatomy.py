@@ -1,0 +1,74 @@
+"""What is known of a model for all images that take the same way through it."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from xai_widgets.errors import describe
+from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.first_pass import FirstPass
+from xai_widgets.models.layers import Layer, find_layers
+from xai_widgets.models.rectifiers import rectifiers
+from xai_widgets.models.routes import Route
+from xai_widgets.models.speedups import Rewrites
+
+_WORKING_COPIES = 12  # input-sized tensors that the metrics hold for each image of a batch
+
+
+class Anatomy:
+    """What follows from a `FirstPass.course` alone, whatever the image's values. Use never changes it."""
+
+    def __init__(self, module: nn.Module, first: FirstPass) -> None:
+        self.plain = Route(module, first.head)
+        self.rewrites = Rewrites(self.plain)
+        self.x = first.x.detach()
+        self.notes = list(first.notes)
+        self.classes = first.logits.shape[1]
+        self.hides_relu = first.hides_activation
+        self.activations = {kind for _, kind in rectifiers(first.logits)}
+        self.bytes_per_image = first.saved_bytes + _WORKING_COPIES * self.x.nbytes
+        self.differentiable = first.logits.requires_grad and self._backward_works(first)
+
+    def _backward_works(self, first: FirstPass) -> bool:
+        try:
+            return first.gradient is not None
+        except (RuntimeError, NotImplementedError) as error:
+            if "not implemented" in str(error) or "modified by an inplace" in str(error):
+                self.notes.append(f"The model's backward pass fails ({describe(error)[:200]}).")
+                return False
+            raise
+
+    @functools.cached_property
+    def layers(self) -> tuple[dict[str, Layer], str | None]:
+        """The feature maps by name, and the name of Grad-CAM's."""
+        with exact_autograd(self.x.device):
+            return find_layers(self.plain.module, self.plain.logits, self.x)
+
+    @functools.cached_property
+    def _stranger(self) -> tuple[Tensor, Tensor]:
+        """A fixed input, unlike any picture and within most models' range, and its logits."""
+        x = torch.rand(self.x.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(self.x) / 2 + 0.25
+        return x, self.plain.logits(x)
+
+    @torch.no_grad()
+    def batches_work(self, first: FirstPass) -> bool:
+        """Whether the image and another get the same logits together as alone."""
+        try:
+            other, logits = self._stranger
+            return _agree(self.plain.logits(torch.cat([first.x, other])), torch.cat([first.logits, logits]))
+        except Exception:  # any failure means no
+            return False
+
+    @torch.no_grad()
+    def repeats(self, first: FirstPass) -> bool:
+        """Whether the image gets the same logits again."""
+        return _agree(self.plain.logits(first.x), first.logits)
+
+
+def _agree(got: Tensor, wanted: Tensor) -> bool:
+    if got.shape != wanted.shape:
+        return False
+    return bool((got - wanted).abs().max() <= 1e-4 * wanted.abs().max() + 1e-7)

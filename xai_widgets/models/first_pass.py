@@ -1,0 +1,62 @@
+"""The one watched pass that every image gets, from which the model's examination starts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
+from xai_widgets.models.outputs import find_head
+
+
+class FirstPass:
+    """Runs the model on x, a batch of one, and finds the logits in what it returns."""
+
+    def __init__(self, model: nn.Module, x: Tensor, *, multi_label: bool) -> None:
+        self.x = x.detach().requires_grad_()
+        for out_of_place in (False, True):
+            output, operators, vectors = self._watch(model, out_of_place)
+            if not self.hides_activation:
+                break
+        head, self.logits, self.notes = find_head(model, output, vectors, multi_label=multi_label)
+        self.head = replace(head, out_of_place=out_of_place)
+        # Equal for two images exactly if they take the same way through the model, and its output is read the same.
+        self.course: Hashable = (x.shape, tuple(operators), self.head, tuple(self.notes))
+
+    def _watch(self, model: nn.Module, out_of_place: bool) -> tuple[Any, list[str], list[tuple[str, Tensor]]]:
+        """The output, the operators' names, and those of their results that could be class scores."""
+        operators: list[str] = []
+        vectors: list[tuple[str, Tensor]] = []
+        saved: dict[int, Tensor] = {}
+        self.hides_activation = False  # from autograd
+
+        def see(name: str, tensor: Tensor) -> None:
+            operators.append(name)
+            self.hides_activation |= hides_activation(name, tensor)
+            if tensor.is_floating_point() and tensor.numel() == max(tensor.shape, default=1):
+                vectors.append((name, tensor))
+
+        def pack(tensor: Tensor) -> Tensor:
+            if tensor.requires_grad or not tensor.is_floating_point():  # the weights are frozen
+                saved[id(tensor)] = tensor
+            return tensor.detach()
+
+        inputs = self.x.clone()  # some models normalise their input in place
+        hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
+        with hooks, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
+            output = model(inputs)
+        self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
+        saved.clear()
+        return output, operators, vectors
+
+    @functools.cached_property
+    def gradient(self) -> Tensor | None:
+        """Of the highest logit. None if it does not depend on x through autograd."""
+        top = self.logits.gather(1, self.logits.argmax(1, keepdim=True)).sum()
+        return torch.autograd.grad(top, self.x, allow_unused=True)[0]
