@@ -2,13 +2,22 @@ PYTHON ?= python3
 DEVICE ?= cpu
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bundle screenshot
+OVERLAYS := build/packages/colab build/packages/oldest
+
+.PHONY: demo test quick oldest lint bench bundle screenshot
 
 demo: .venv/.demo
 	$(BIN)/xai-widgets demo $(ARGS)
 
-test: .venv/.dev
+test: .venv/.dev js/node_modules $(OVERLAYS)
+	cd js && npm test --silent
 	$(BIN)/pytest -n 2 --dist loadfile --device $(DEVICE) $(ARGS)
+
+quick: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile --device $(DEVICE) -m "not slow" $(ARGS)
+
+oldest: build/packages/oldest
+	PYTHONPATH=$(CURDIR)/$< $(MAKE) quick
 
 lint: .venv/.dev js/node_modules
 	$(BIN)/ruff check .
@@ -33,6 +42,12 @@ $(BIN)/python:
 .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
+
+# Other versions of the packages, to go before the environment's own on PYTHONPATH. A second torch would cost gigabytes.
+build/packages/%: .ci/%.txt | .venv/.dev
+	rm -rf $@ $@.partial
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@.partial $$(grep -Ev '^(#|torch=)' $<)
+	mv $@.partial $@
 
 js/node_modules: js/package-lock.json
 	cd js && npm ci

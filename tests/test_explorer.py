@@ -112,6 +112,23 @@ def test_it_appears_at_once_and_stale_work_is_cancelled(make):
     assert sum(sizes) == 2 + 4
 
 
+def test_a_drag_that_outruns_the_model_shows_values_in_between(make):
+    dragging, seen = threading.Event(), set()
+
+    def forward(net, x):
+        if dragging.is_set() and explorer.noise_std < 0.15:
+            seen.add((explorer.result.settings.noise_std, explorer.result.scores["gradient"].infidelity is not None))
+            explorer.noise_std = round(explorer.noise_std + 0.01, 2)
+        return net(x)
+
+    explorer = make(Wired(forward), methods="gradient", estimator="sampling", batch_size=2)
+    explorer.wait()
+    dragging.set()
+    explorer.noise_std = 0.1
+    assert_same(explorer.wait(), run(methods="gradient", estimator="sampling", noise_std=0.15))
+    assert {(0.1, True), (0.11, True), (0.12, True)} <= seen  # each value was outdated by its own first batch
+
+
 def test_maps_come_first_and_travel_once(make, monkeypatch):
     monkeypatch.setattr("xai_widgets.widgets.base._INTERVAL_SECONDS", 0)
     model, gate, _, _ = gated()

@@ -97,6 +97,7 @@ def test_pictures_have_real_text_whatever_the_users_style(nasty, tmp_path):
     assert wording.number(nasty.scores[NASTY].sensitivity) in texts
     assert NASTY in pdf_text(paths[1])
     assert Image.open(paths[2]).info["dpi"] == pytest.approx((300, 300), abs=0.1)
+    assert Image.open(paths[2]).info["Software"] == "xai-widgets"
 
 
 def test_display_options_reach_the_figure(nasty):

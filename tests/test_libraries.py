@@ -14,6 +14,8 @@ from tests.support import assert_same, gap, has_note, image, pixels, run, seeded
 from xai_widgets import InputError
 from xai_widgets.engine.run import prepare_image
 
+pytestmark = pytest.mark.slow
+
 PICTURE = Image.fromarray(pixels(shape=(250, 330, 3)))
 QUICK = {"n_samples": 1, "ig_steps": 2, "sensitivity_samples": 0, "estimator": "sampling"}
 SMALL_VIT = {

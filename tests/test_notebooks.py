@@ -6,6 +6,7 @@ import pytest
 
 from tests.browser.hosts import ROOT, private_environment, write_notebook
 
+pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 

@@ -47,7 +47,7 @@ export function axisFor(label: string, values: (number | null)[], format?: Axis[
   return { label, low: low < 0 ? low - room : 0, high: high + room, format };
 }
 
-function ticksOf(axis: Axis, most: number): number[] {
+export function ticksOf(axis: Axis, most: number): number[] {
   if (axis.ticks) return axis.ticks;
   const rough = (axis.high - axis.low) / most;
   const power = 10 ** Math.floor(Math.log10(rough));

@@ -5,7 +5,7 @@ import { uniqueId } from "./dom";
 import type { Envelope } from "./types";
 
 const SLOTS = 48; // as in xai_widgets/widgets/base.py
-const DEBOUNCE_MS = 60;
+const THROTTLE_MS = 80;
 const PATIENCE_MS = 400;
 const SILENCE_MS = 1000;
 const POLL_AGAIN_MS = 10_000;
@@ -54,7 +54,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   private readonly replies = new Map<number, (data: string | undefined) => void>();
   private listener = () => {};
   private unsent: Message | null = null;
-  private debounce = 0;
+  private resting = false;
   private sequence = 0;
   private pendingSince = 0;
   private heardAt = Date.now();
@@ -109,8 +109,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   set(changes: Message): void {
     if (!this.pending) this.pendingSince = Date.now();
     this.unsent = { ...this.unsent, ...changes };
-    clearTimeout(this.debounce);
-    this.debounce = window.setTimeout(() => this.sendChanges(), DEBOUNCE_MS);
+    if (!this.resting) this.sendAndRest();
     this.listener();
   }
 
@@ -126,6 +125,13 @@ export class Connection<View extends Envelope> implements Source<View> {
     return new Promise((resolve, reject) => {
       this.replies.set(this.sequence, (data) => (data ? resolve(data) : reject(new Error("The kernel refused."))));
     });
+  }
+
+  /** A throttle, since a debounce would send nothing during a steady drag. */
+  private sendAndRest(): void {
+    this.resting = this.unsent !== null;
+    if (this.resting) setTimeout(() => this.sendAndRest(), THROTTLE_MS);
+    this.sendChanges();
   }
 
   private sendChanges(): void {

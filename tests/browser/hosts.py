@@ -87,7 +87,7 @@ class Server:
 
 
 @contextmanager
-def jupyter(folder, program=("jupyterlab",)):
+def jupyter(folder, program=("jupyterlab",), **variables):
     """One server gives JupyterLab at /lab, Notebook 7 at /notebooks and Voilà at /voila/render."""
     server = Server(folder, port := free_port(), secrets.token_hex(8))
     flags = [
@@ -103,7 +103,8 @@ def jupyter(folder, program=("jupyterlab",)):
     ]
     with (folder / ".server.log").open("w") as log:
         command = [sys.executable, "-m", *program, *flags]
-        process = subprocess.Popen(command, cwd=folder, env=private_environment(folder), stdout=log, stderr=log)
+        environment = private_environment(folder) | variables
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         for _ in range(600):
             try:
@@ -139,17 +140,17 @@ def run_cell(page, index):
     command(page, "notebook:run-cell")
 
 
-def kernel_says(page, code):
+def kernel_says(page, code, **metadata):
     """Runs code in the page's kernel, outside any cell, and returns what it prints."""
-    script = """async (code) => {
+    script = """async ([code, metadata]) => {
         const {kernel} = jupyterapp.shell.currentWidget.sessionContext.session;
-        const future = kernel.requestExecute({code, allow_stdin: true});
+        const future = kernel.requestExecute({code, allow_stdin: true}, true, metadata);
         let text = "";
         future.onIOPub = ({content}) => { text += content.text ?? content.evalue ?? "" };
         await future.done;
         return text.trim();
     }"""
-    return page.evaluate(script, code)
+    return page.evaluate(script, [code, metadata])
 
 
 def set_theme(page, dark):

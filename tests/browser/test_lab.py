@@ -15,6 +15,7 @@ from tests.browser.screen import assert_shows_evaluates_numbers, drag, settled, 
 from tests.support import NASTY, cnn, image, pixels, run
 from xai_widgets import evaluate
 
+pytestmark = pytest.mark.slow
 CELLS = [
     screen.SETUP,
     screen.SHOW,

@@ -7,6 +7,7 @@ from tests.browser.screen import assert_shows_evaluates_numbers, drag, settled
 from tests.support import NASTY, own_gradient, run
 from xai_widgets import Method
 
+pytestmark = pytest.mark.slow
 # As Colab is reported to: only what the main thread sends arrives, and never a binary buffer.
 WITHHOLD = """
 import comm.base_comm, ipykernel.comm.comm, threading

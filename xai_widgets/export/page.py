@@ -52,9 +52,11 @@ class ReportFigure(Figure):
         with _style({"text.hinting": "no_hinting"}):  # hinted text is wider than was measured
             super().draw(renderer)
 
-    def savefig(self, *args: Any, **kwargs: Any) -> None:
+    def savefig(self, fname: Any, **kwargs: Any) -> None:
+        if (kwargs.get("format") or str(fname).rpartition(".")[2]).lower() == "png":
+            kwargs.setdefault("metadata", {"Software": "xai-widgets"})  # so that no study takes it for an image
         with _style({"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "savefig.bbox": None}):
-            super().savefig(*args, **{"dpi": 300, "facecolor": "white", **kwargs})
+            super().savefig(fname, **{"dpi": 300, "facecolor": "white", **kwargs})
 
     def encoded(self, kind: str, dpi: int = 300) -> bytes:
         buffer = io.BytesIO()

@@ -25,7 +25,7 @@ _Slotted: Any = traitlets.MetaHasTraits(
 )
 
 
-class Checked(traitlets.TraitType[Any, Any]):
+class Checked(traitlets.TraitType):  # type: ignore[type-arg]  # Colab's traitlets has no generic traits
     """Left to the widget's validator. traitlets.Any would let None past it."""
 
 

@@ -24,7 +24,8 @@ def _request() -> dict[str, Any]:
 
 
 def _cell_id() -> str | None:
-    return (_request().get("metadata") or {}).get("cellId")
+    metadata = _request().get("metadata") or {}
+    return metadata.get("cellId") or (metadata.get("colab") or {}).get("cell_id")
 
 
 def runs_unattended() -> bool:

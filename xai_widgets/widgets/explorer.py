@@ -105,7 +105,7 @@ class MetricExplorer(ViewWidget):
             self._changed.notify_all()
 
     def _ipython_display_(self) -> None:
-        self._snapshot.show_after(self)
+        self._snapshot.show_after(self, self)
         if cells.runs_unattended():
             self._settle()
         elif self._is_settled:

@@ -24,6 +24,7 @@ from xai_widgets.settings import Settings
 from xai_widgets.widgets.panels import STEPS, panel_view
 
 _REPORT_SECONDS = 0.1
+_GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,18 +92,31 @@ class Session:
             if stopped() or not request.same_maps(self._latest()):
                 raise Cancelled
 
+        def while_scoring() -> None:  # a drag would outdate every run before it had shown a number
+            while_mapping()
+            if has_advanced or time.monotonic() > grace_ends:
+                checkpoint()
+
         next_report = 0.0
-        for steps, check in ((maps_only([job]), while_mapping), (advance([job]), checkpoint)):
-            prepared.classifier.checkpoint = check
-            for _ in itertools.chain([None], steps):
-                check()
-                done, total = progress_of(job)
-                if done < total and (check is while_mapping or time.monotonic() >= next_report):
-                    start = time.monotonic()
-                    self._show(request, job)
-                    # Scoring takes longer as draws pile up; keep it to a tenth of the time.
-                    next_report = start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
+        prepared.classifier.checkpoint = while_mapping
+        # On the same maps the earlier numbers stay up, as an empty result would replace them before they were sent.
+        is_new = self.main.request is None or not request.same_maps(self.main.request)
+        for _ in itertools.chain([None] * is_new, maps_only([job])):
+            while_mapping()
+            if (progress := progress_of(job))[0] < progress[1]:
+                self._show(request, job)
+        done_before, has_advanced, grace_ends = progress_of(job)[0], False, time.monotonic() + _GRACE_SECONDS
+        prepared.classifier.checkpoint = while_scoring
+        for _ in advance([job]):
+            done, total = progress_of(job)
+            if done_before < done < total and (start := time.monotonic()) >= next_report:
+                self._show(request, job)
+                # Scoring takes longer as draws pile up; keep it to a tenth of the time.
+                has_advanced, next_report = True, start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
+            if done < total:
+                while_scoring()
         self._show(request, job)
+        prepared.classifier.checkpoint = checkpoint
         return job
 
     def _show(self, request: Request, job: Job) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
 
 class Snapshot:
     """An output of its own, because updating the widget's output would rebuild the view in mid-drag."""
@@ -27,11 +29,15 @@ class Snapshot:
     def is_shown(self) -> bool:
         return self._handle is not None
 
-    def show_after(self, widget: Any) -> None:
-        bundle = widget._repr_mimebundle_()
-        data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})  # anywidget's form, or ipywidgets'
-        text = f"{type(widget).__name__} (live while its kernel runs)"
-        display(data | {"text/plain": text}, metadata=metadata, raw=True)
+    def show_after(self, widget: Any, drawn: Any) -> None:
+        """Display the widget, then this. `drawn` is the anywidget in it, whose metadata makes Colab load anywidget."""
+        _, metadata = drawn._repr_mimebundle_()
+        # Not the widget's own bundle: ipywidgets 7 gives a box none.
+        data = {
+            _WIDGET_VIEW: widget.get_view_spec(),
+            "text/plain": f"{type(widget).__name__} (live while its kernel runs)",
+        }
+        display(data, metadata=metadata, raw=True)
         if hasattr(get_ipython(), "kernel"):
             self._handle = self._handle or DisplayHandle()
             self._handle.display(self._content, raw=True)

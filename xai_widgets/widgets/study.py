@@ -175,7 +175,7 @@ class StudyExplorer(ipywidgets.VBox):
                 "text/plain": repr(summary),
             }
         )
-        snapshot.show_after(self)
+        snapshot.show_after(self, self._overview)
 
     def close(self) -> None:
         if getattr(self, "comm", None) is not None:

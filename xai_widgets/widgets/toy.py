@@ -63,7 +63,7 @@ class ToyExplorer(ViewWidget):
     def _ipython_display_(self) -> None:
         self._flush()
         self._snapshot.update(self._snapshot.text(self._in_words()))
-        self._snapshot.show_after(self)
+        self._snapshot.show_after(self, self)
 
     def _in_words(self) -> str:
         w = self._working

@@ -7,6 +7,13 @@ import { scoreLabels } from "./scores";
 import type { Stage } from "./stage";
 
 const NARROWEST_CARD = 128;
+const MOST_IN_A_ROW = 5;
+
+/** How many methods go beside the input, so that the rows come out even. */
+export function cardsPerRow(count: number, width: number): number {
+  const room = Math.max(1, Math.floor(width / NARROWEST_CARD) - 1);
+  return Math.ceil(count / Math.ceil(count / Math.min(room, MOST_IN_A_ROW)));
+}
 
 export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
   const input = inputCard(stage, root);
@@ -16,8 +23,7 @@ export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
 
   const arrange = () => {
     const names = stage.source.view.settings.methods;
-    const room = Math.max(1, Math.floor((element.clientWidth || 900) / NARROWEST_CARD) - 1);
-    const perRow = Math.ceil(names.length / Math.ceil(names.length / Math.min(room, 5)));
+    const perRow = cardsPerRow(names.length, element.clientWidth || 900);
     if (arranged === JSON.stringify([perRow, names])) return;
     arranged = JSON.stringify([perRow, names]);
     for (const name of cards.keys()) if (!names.includes(name)) cards.delete(name);

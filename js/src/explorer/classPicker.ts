@@ -6,6 +6,18 @@ import type { ExplorerView } from "../types";
 
 const MOST_SHOWN = 50;
 
+/** The indices of the classes that match: exact names and indices first, then beginnings, then the rest. */
+export function matchingClasses(labels: string[], typed: string): number[] {
+  const query = typed.trim().toLowerCase();
+  const rank = (index: number) => {
+    const label = labels[index]?.toLowerCase() ?? "";
+    if (label === query || String(index) === query) return 0;
+    return label.startsWith(query) ? 1 : label.includes(query) ? 2 : 3;
+  };
+  const found = [...labels.keys()].filter((index) => rank(index) < 3);
+  return found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
+}
+
 export function classPicker(source: Source<ExplorerView>): HTMLElement {
   const id = uniqueId();
   const list = h("ul", { id, role: "listbox", class: "xai-popup", "aria-label": "Classes", hidden: true });
@@ -35,14 +47,7 @@ export function classPicker(source: Source<ExplorerView>): HTMLElement {
   const open = (move = 0) => {
     const blob = source.blob(source.view.labels);
     const labels: string[] = blob ? JSON.parse(new TextDecoder().decode(blob)) : [];
-    const query = box.value.trim().toLowerCase();
-    const rank = (index: number) => {
-      const label = labels[index]?.toLowerCase() ?? "";
-      if (label === query || String(index) === query) return 0;
-      return label.startsWith(query) ? 1 : label.includes(query) ? 2 : 3;
-    };
-    found = [...labels.keys()].filter((index) => rank(index) < 3);
-    found = found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
+    found = matchingClasses(labels, box.value);
     active = move ? (active + move + found.length) % (found.length || 1) : 0;
     const options = found.map((index, place) => {
       const attributes = { id: `${id}-${place}`, role: "option", "aria-selected": String(place === active) };

@@ -7,7 +7,8 @@ import { DEFAULT_DISPLAY, type Stage } from "./stage";
 
 const TYPES = { png: "image/png", svg: "image/svg+xml", csv: "text/csv", html: "text/html" };
 
-function displayArguments(display: Display): string {
+/** The display options that are not at their defaults, as Python keywords. */
+export function displayArguments(display: Display): string {
   const changed = Object.entries(display).filter(
     ([key, value]) => `${value}` !== `${DEFAULT_DISPLAY[key as keyof Display]}`,
   );
