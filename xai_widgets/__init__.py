@@ -1,9 +1,10 @@
-"""Choose a saliency method by its infidelity and max-sensitivity. The names in `__all__` are the public API."""
+"""Choose a saliency method by numbers. The names in `__all__` are the public API."""
 
 from xai_widgets import examples
 from xai_widgets.analysis.draws import inspect_draws
 from xai_widgets.analysis.sanity import sanity_check
 from xai_widgets.analysis.sweep import sweep
+from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError
 from xai_widgets.evaluation import evaluate
 from xai_widgets.methods.method import Method
@@ -17,6 +18,7 @@ from xai_widgets.widgets.toy import ToyExplorer
 __all__ = [
     "InputError",
     "Method",
+    "Metric",
     "MetricExplorer",
     "Result",
     "Study",

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch import nn
 
+from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import describe, require
 from xai_widgets.random_state import borrowed_random_state
-from xai_widgets.settings import choice, whole_number
 
 __all__ = ["digit", "digits_cnn", "photo", "resnet18"]
 

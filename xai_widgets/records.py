@@ -2,41 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NoReturn, TypeVar
 
 import torch
 
+from xai_widgets.columns import MethodInfo, MetricInfo, Ranking, rankings_of
 from xai_widgets.settings import Settings
 
 V = TypeVar("V")
 Interval = tuple[float, float]
+Fact = str | float | None
+FIRST_RANKING = "infidelity"  # the released `verdict` and `controls` are about this metric
 
 
-class Frozen(Mapping[str, V]):
-    """A read-only mapping that, unlike MappingProxyType, can be pickled."""
+class Frozen(dict[str, V]):
+    """A read-only dict that, unlike MappingProxyType, can be pickled and written as JSON."""
 
-    def __init__(self, items: Mapping[str, V]) -> None:
-        self._items = dict(items)
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A result cannot be changed. Copy it with dict(...).")
 
-    def __getitem__(self, key: str) -> V:
-        return self._items[key]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frozen, (dict(self),)
 
-    def __len__(self) -> int:
-        return len(self._items)
 
-    def __repr__(self) -> str:
-        return repr(self._items)
+@dataclass(frozen=True)
+class Cell:
+    """One column's number for one map. The value is None where it is undefined, failed or has no draws yet."""
+
+    value: float | None = None
+    interval: Interval | None = None
+    draws: int = 0
+    wanted: int = 0  # the draws that it will have when finished
+    detail: str = ""  # a few words to print beside it, where it has no interval
+    failure: str | None = None
+
+
+_CELL_PARTS = {"_interval": "interval", "_draws": "draws", "": "value"}
 
 
 @dataclass(frozen=True)
 class Score:
-    """One map's metrics. A metric is None where it is undefined or has no draws yet."""
+    """One map's numbers. Each column is an attribute, also as `<column>_interval` and `<column>_draws`."""
 
+    # The first release's columns are fields too, so that `dataclasses.asdict` goes on giving them.
     infidelity: float | None = None
     scaled_infidelity: float | None = None
     explained: float | None = None
@@ -47,16 +59,75 @@ class Score:
     unavailable: str | None = None
     infidelity_draws: int = 0
     sensitivity_draws: int = 0
+    cells: Mapping[str, Cell] = field(default_factory=Frozen, hash=False, repr=False)
+    _built_in: tuple[str, ...] = field(default=(), compare=False, repr=False)  # these read as None if not asked for
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Cell], unavailable: str | None = None, built_in: tuple[str, ...] = ()) -> Score:
+        released = {
+            key + suffix: getattr(cell, part)
+            for key, cell in cells.items()
+            for suffix, part in _CELL_PARTS.items()
+            if key + suffix in _SCORE_FIELDS
+        }
+        return cls(**released, unavailable=unavailable, cells=Frozen(cells), _built_in=built_in)
+
+    def cell(self, key: str) -> Cell:
+        """An empty one, if the column has none yet."""
+        return self.cells.get(key, Cell())
+
+    def __getattr__(self, name: str) -> Any:
+        known = (*vars(self).get("cells", ()), *vars(self).get("_built_in", ()))  # both are missing while unpickling
+        for suffix, part in reversed(_CELL_PARTS.items()):
+            if name.endswith(suffix) and (key := name.removesuffix(suffix)) in known:
+                return getattr(self.cell(key), part)
+        raise AttributeError(f"There is no column called {name!r}. These are known: {', '.join(dict.fromkeys(known))}.")
+
+    def __repr__(self) -> str:
+        shown = {key: cell.value for key, cell in self.cells.items()} | {"unavailable": self.unavailable}
+        return f"Score({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+
+_SCORE_FIELDS = frozenset(one.name for one in fields(Score))
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Which method won one test, if any, and a sentence that says how sure that is."""
+
     best: str | None
     text: str
+    leader: str | None = None  # the method in front, winner or not; None unless it is ahead of the controls
+    near_tie: bool = False
+    pending: bool = False  # its draws are not finished
+    controls: Mapping[str, float | None] = field(default_factory=Frozen, hash=False)
+
+    @property
+    def state(self) -> Literal["pending", "winner", "open"]:
+        return "pending" if self.pending else "open" if self.best is None else "winner"
+
+
+def main_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """Infidelity's, or else the first."""
+    none = Verdict(None, "No verdict: none of these metrics ranks the methods. Add 'removal' or 'infidelity'.")
+    return verdicts.get(FIRST_RANKING) or next(iter(verdicts.values()), none)
+
+
+def disagreement(
+    verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], titles: Mapping[str, str]
+) -> str | None:
+    """One sentence on which test answers what, if one names a winner and another has a different leader."""
+    leaders = {name: verdict.leader for name, verdict in verdicts.items() if verdict.leader}
+    if len(set(leaders.values())) < 2 or not any(verdict.best for verdict in verdicts.values()):
+        return None
+    parts = (f"{titles[leader]} leads on {rankings[name].leads_on}" for name, leader in leaders.items())
+    return f"The tests ask different questions: {', and '.join(parts)}."
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A class, and the model's probability for it."""
+
     index: int
     label: str
     probability: float
@@ -64,35 +135,69 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """All that a run found. Fields with a leading underscore are for the package's own exports."""
+    """All that a run found. Members with a leading underscore are for the package's own exports."""
 
     input: torch.Tensor
     target: int
     settings: Settings
     attributions: Mapping[str, torch.Tensor]
     scores: Mapping[str, Score]
-    controls: Mapping[str, Score]
-    ceiling: float | None
-    verdict: Verdict
+    verdicts: Mapping[str, Verdict]  # by metric, in the order in which they are shown
     notes: tuple[str, ...]
     predictions: tuple[Prediction, ...]  # the top classes, then the target if it is not among them
-    estimator: str  # "stein" or "sampling": the one really used
     finished: bool
-    _titles: Mapping[str, str]
+    _methods: Mapping[str, MethodInfo]
+    _metrics: tuple[MetricInfo, ...]
+    _controls: Mapping[str, Mapping[str, Score]]  # by metric, then by control
+    _facts: Mapping[str, Fact]  # what the metrics found about the whole run
+    _cautions: tuple[str, ...]  # those of the notes that put the numbers in doubt
     _picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
     _baseline: torch.Tensor
     _model_name: str
     _image_name: str
+    _mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
     _versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
+
+    @property
+    def verdict(self) -> Verdict:
+        """Infidelity's verdict; without that metric, the first of `verdicts`."""
+        return main_verdict(self.verdicts)
+
+    @property
+    def disagreement(self) -> str | None:
+        """A sentence on which verdict answers what, if they point to different methods."""
+        return disagreement(self.verdicts, rankings_of(self._metrics), self._titles)
+
+    @property
+    def controls(self) -> Mapping[str, Score]:
+        """The scores of infidelity's controls."""
+        return self._controls.get(FIRST_RANKING, Frozen())
+
+    @property
+    def ceiling(self) -> float | None:
+        """The most that any map could explain, where Stein's identity is used."""
+        found = self._facts.get("ceiling")
+        return None if found is None else float(found)
+
+    @property
+    def estimator(self) -> str | None:
+        """How infidelity was really estimated: "stein" or "sampling"."""
+        found = self._facts.get("estimator")
+        return None if found is None else str(found)
+
+    @property
+    def _titles(self) -> Mapping[str, str]:
+        return {name: method.title for name, method in self._methods.items()}
 
 
 def target_of(record: Record) -> Prediction:
     return next(prediction for prediction in record.predictions if prediction.index == record.target)
 
 
-def control_level(record: Record) -> float | None:
-    """The most that any control explains: the top of the band that a method must clear."""
-    return max((score.explained for score in record.controls.values() if score.explained is not None), default=None)
+def control_level(record: Record, metric: str = FIRST_RANKING) -> float | None:
+    """The best control's value: the top of the band that a method must clear."""
+    controls = record.verdicts[metric].controls if metric in record.verdicts else {}
+    return max((value for value in controls.values() if value is not None), default=None)
 
 
 def percent(share: float | None) -> str:

@@ -12,16 +12,17 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from xai_widgets.checks import choice
+from xai_widgets.engine.assemble import record_of
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.scoring import record_of
 from xai_widgets.errors import InputError
-from xai_widgets.export import formats, html, stored, tables, wording
+from xai_widgets.export import formats, html, tables, wording
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display, DisplayKeywords
 from xai_widgets.export.figure import grid_figure, result_figure
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
 from xai_widgets.records import Record
-from xai_widgets.settings import choice
+from xai_widgets.result_files import read_record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,12 +32,7 @@ class Result(Record):
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Result:
         """Read a result that was saved as .json."""
-        path = Path(path).expanduser()
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot open {str(path)!r}: {error.strerror}. Check the path.") from error
-        return cls(**stored.from_json(content, path.name))
+        return cls(**vars(read_record(Path(path).expanduser())))
 
     def draws(self, metric: str) -> torch.Tensor:
         """The run's perturbations, (n, C, H, W): each I for "infidelity", each y − x for "sensitivity"."""

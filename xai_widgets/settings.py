@@ -1,16 +1,15 @@
-"""The keywords of a run, validated once at the entrance."""
+"""The keywords of a run. Each is declared once, in `Settings`; its flag, trait, control and stored form follow."""
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Literal
 
-import numpy as np
 import torch
 
+from xai_widgets.checks import choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
 
 MAX_SAMPLES = 100_000
@@ -18,178 +17,109 @@ MAX_STEPS = 10_000
 MAX_SEED = 2**53 - 1  # the largest integer that survives JSON and the browser
 MAX_SCALE = 1e12  # squares of larger noise overflow float32
 DEFAULT_METHODS = ("guided_backprop", "integrated_gradients", "grad_cam")
-PERTURBATIONS = ("gaussian", "square")
 BASELINES = ("zero", "black", "blur")
-ESTIMATORS = ("auto", "sampling")
+
+Check = Callable[[str, Any], Any]
+# What a setting belongs to. "run": all rows of a study share it. "model" and "image": a study may have one for each.
+# "choice": what is computed, by which a study can grow. "machine": where, which changes no number.
+Scope = Literal["run", "model", "image", "choice", "machine"]
 
 
-class Keywords(TypedDict, total=False):
-    """What `evaluate` and its relatives accept; docs/api.md gives the meanings."""
+@dataclass(frozen=True)
+class Slider:
+    """A number's control in the explorer. Its box takes any valid value, also beyond the slider's ends."""
 
-    methods: Any
-    target: int | str | None
-    noise_std: float
-    radius: float
-    n_samples: int
-    sensitivity_samples: int | None
-    perturbation: str
-    square_size: float
-    baseline: str | torch.Tensor
-    ig_steps: int
-    estimator: str
-    seed: int
-    preprocess: Any
-    labels: Sequence[str] | Mapping[int, str] | None
-    layer: str | torch.nn.Module | None
-    device: str | torch.device | None
-    batch_size: int | None
+    label: str
+    box_label: str
+    low: float
+    high: float
+    step: float  # with `log`, in powers of ten
+    log: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Settings(Mapping[str, Any]):
-    """Reads as attributes or as a mapping, so `evaluate(model, img, **settings)` repeats a run."""
+@dataclass(frozen=True)
+class Setting:
+    """One keyword's declaration."""
 
-    methods: tuple[Any, ...] = DEFAULT_METHODS
-    target: int | str | None = None
-    noise_std: float = 0.03
-    radius: float = 0.02
-    n_samples: int = 10
-    sensitivity_samples: int | None = None
-    perturbation: str = "gaussian"
-    square_size: float = 0.35
-    baseline: str | torch.Tensor = "zero"
-    ig_steps: int = 50
-    estimator: str = "auto"
-    seed: int = 0
-    preprocess: Any = None
-    labels: tuple[str, ...] | None = None
-    layer: Any = None
-    device: str | None = None
-    batch_size: int | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Settings:
-        return cls().changed(**keywords)
-
-    def changed(self, **keywords: Any) -> Settings:
-        return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
-
-    @property
-    def sensitivity_draws(self) -> int:
-        return self.n_samples if self.sensitivity_samples is None else self.sensitivity_samples
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in NAMES:
-            raise KeyError(name)
-        return getattr(self, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(NAMES)
-
-    def __len__(self) -> int:
-        return len(NAMES)
+    help: str
+    check: Check  # given the name and a value other than a default None, returns the plain value
+    scope: Scope = "run"
+    from_text: Callable[[str], Any] = str  # reads its command-line flag
+    options: tuple[str, ...] = ()  # the words that it takes
+    live: bool = False  # whether it is a trait of the explorer
+    slider: Slider | None = None
 
 
-NAMES = tuple(field.name for field in fields(Settings))
+def _declared(default: Any, help: str, check: Check, **more: Any) -> Any:
+    return field(default=default, metadata={"setting": Setting(help, check, **more)})
 
 
-def checked(name: str, value: Any) -> Any:
-    """The value in its plain form, or an InputError."""
-    if name not in NAMES:
-        raise InputError(f"There is no setting called {name!r}. {suggest(name, NAMES)}")
-    if value is None and getattr(Settings, name) is None:
-        return None
-    match name:
-        case "methods":
-            return _methods(value)
-        case "target":
-            return value if isinstance(value, str) else whole_number(name, value, 0, MAX_SEED)
-        case "noise_std" | "radius":
-            return _real(name, value, MAX_SCALE)
-        case "square_size":
-            if (size := _real(name, value, 1.0)) == 0:
-                raise InputError("square_size is 0. Give a share of the shorter side, above 0 and at most 1.")
-            return size
-        case "n_samples" | "sensitivity_samples":
-            return whole_number(name, value, int(name == "n_samples"), MAX_SAMPLES)
-        case "ig_steps":
-            return whole_number(name, value, 1, MAX_STEPS)
-        case "seed":
-            return whole_number(name, value, 0, MAX_SEED)
-        case "batch_size":
-            return whole_number(name, value, 1, MAX_SEED)
-        case "perturbation":
-            return choice(name, value, PERTURBATIONS)
-        case "estimator":
-            return choice(name, value, ESTIMATORS)
-        case "baseline":
-            return _baseline(value)
-        case "labels":
-            return _labels(value)
-        case "device":
-            return f"cuda:{value}" if isinstance(value, int) else str(value)
-        case "preprocess" if not callable(value):
-            raise InputError(f"preprocess is {_short(value)}. Give a function or transform from a picture to a tensor.")
-        case "layer" if not isinstance(value, str | torch.nn.Module):
-            raise InputError(f"layer is {_short(value)}. Give one module of the model, or its name.")
+def _one_of(options: tuple[str, ...], help: str, **more: Any) -> Any:
+    return _declared(options[0], help, partial(choice, options=options), options=options, **more)
+
+
+def _count(default: int | None, low: int, high: int, help: str, **more: Any) -> Any:
+    return _declared(default, help, partial(whole_number, low=low, high=high), from_text=int, **more)
+
+
+def _scale(default: float, label: str, box_label: str, help: str) -> Any:
+    slider = Slider(label, box_label, 0.001, 1, 0.05, log=True)
+    return _declared(default, help, partial(real_number, high=MAX_SCALE), from_text=float, live=True, slider=slider)
+
+
+def _listed(name: str, value: Any, example: str) -> tuple[Any, ...]:
+    listed = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not listed:
+        raise InputError(f"{name} is empty. Name at least one, such as {example!r}.")
+    return listed
+
+
+def _methods(name: str, value: Any) -> tuple[Any, ...]:
+    return DEFAULT_METHODS if value is None else _listed(name, value, "integrated_gradients")
+
+
+def _target(name: str, value: Any) -> int | str:
+    return value if isinstance(value, str) else whole_number(name, value, 0, MAX_SEED)
+
+
+def _index_or_name(text: str) -> int | str:
+    return int(text) if text.lstrip("-").isdecimal() else text
+
+
+def _square_size(name: str, value: Any) -> float:
+    if (size := real_number(name, value, 1.0)) == 0:
+        raise InputError(f"{name} is 0. Give a share of the shorter side, above 0 and at most 1.")
+    return size
+
+
+def _preprocess(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise InputError(f"{name} is {short(value)}. Give a function or transform from a picture to a tensor.")
     return value
 
 
-def _short(value: object) -> str:
-    try:
-        return repr(value)[:80]
-    except ValueError:  # Python refuses to print a huge integer
-        return "a huge number"
+def _layer(name: str, value: Any) -> Any:
+    if not isinstance(value, str | torch.nn.Module):
+        raise InputError(f"{name} is {short(value)}. Give one module of the model, or its name.")
+    return value
 
 
-def _plain(value: Any) -> Any:
-    is_scalar_array = isinstance(value, torch.Tensor | np.ndarray) and math.prod(value.shape) == 1
-    return value.item() if is_scalar_array else value
+def _device(_: str, value: Any) -> str:
+    return f"cuda:{value}" if isinstance(value, int) else str(value)
 
 
-def _real(name: str, value: Any, high: float) -> float:
-    number: Any = _plain(value)
-    if isinstance(number, bool) or not isinstance(number, int | float | np.number) or not 0 <= number <= high:
-        raise InputError(f"{name} is {_short(value)}. Give a finite number from 0 to {high:g}.")
-    return float(number)
-
-
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    number = _plain(value)
-    if isinstance(number, float) and number.is_integer():
-        number = int(number)
-    if isinstance(number, bool) or not isinstance(number, numbers.Integral) or not low <= int(number) <= high:
-        raise InputError(f"{name} is {_short(value)}. Give a whole number from {low} to {high:,}.")
-    return int(number)
-
-
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
-    if not isinstance(value, str) or value.lower() not in options:
-        raise InputError(f"{name} is {_short(value)}. Give one of {', '.join(map(repr, options))}.")
-    return value.lower()
-
-
-def _methods(value: Any) -> tuple[Any, ...]:
-    if value is None:
-        return DEFAULT_METHODS
-    methods = tuple(value) if isinstance(value, list | tuple) else (value,)
-    if not methods:
-        raise InputError("methods is empty. Name at least one, such as 'integrated_gradients'.")
-    return methods
-
-
-def _baseline(value: Any) -> str | torch.Tensor:
+def _baseline(name: str, value: Any) -> str | torch.Tensor:
     if not isinstance(value, torch.Tensor):
         if isinstance(value, str) and value.lower() in BASELINES:
             return value.lower()
-        raise InputError(f"baseline is {_short(value)}. Give 'zero', 'black', 'blur' or a tensor shaped as the input.")
+        raise InputError(f"{name} is {short(value)}. Give 'zero', 'black', 'blur' or a tensor shaped as the input.")
     if not value.is_floating_point() or not bool(value.isfinite().all()):
         raise InputError("baseline must be a finite floating-point tensor, in the units of the model's input.")
     with torch.inference_mode(False):
         return value.detach().cpu().clone()
 
 
-def _labels(value: Any) -> tuple[str, ...]:
+def _labels(_: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
         if not all(str(key).isdigit() for key in value):  # ImageFolder's class_to_idx runs the other way
             value = {index: name for name, index in value.items()}
@@ -198,5 +128,121 @@ def _labels(value: Any) -> tuple[str, ...]:
             raise InputError("labels, as a mapping, needs one name for each class index from 0 up, with no gaps.")
         value = [by_index[str(index)] for index in range(len(by_index))]
     if isinstance(value, str | bytes | set) or not hasattr(value, "__iter__"):
-        raise InputError(f"labels is {_short(value)}. Give a list of class names, in the order of the model's outputs.")
+        raise InputError(f"labels is {short(value)}. Give a list of class names, in the order of the model's outputs.")
     return tuple(str(label) for label in value)
+
+
+@dataclass(frozen=True, eq=False)
+class Settings(Mapping[str, Any]):
+    """Reads as attributes or as a mapping, so `evaluate(model, img, **settings)` repeats a run."""
+
+    methods: tuple[Any, ...] = _declared(
+        DEFAULT_METHODS, "The saliency methods: names, or your own", _methods, scope="choice", live=True
+    )
+    metrics: tuple[Any, ...] | None = _declared(
+        None, "What to compute: names, or your own", partial(_listed, example="removal"), scope="choice", live=True
+    )
+    target: int | str | None = _declared(
+        None, "The class to explain, by index or name; else the top one", _target, from_text=_index_or_name, live=True
+    )
+    noise_std: float = _scale(
+        0.03, "Noise std", "Exact σ", "σ of infidelity's Gaussian noise, in the units of the model's input"
+    )
+    radius: float = _scale(0.02, "Radius", "Exact r", "The most that sensitivity moves each value of the model's input")
+    n_samples: int = _count(
+        10,
+        1,
+        MAX_SAMPLES,
+        "Draws for infidelity and sensitivity",
+        live=True,
+        slider=Slider("Samples", "Exact number of draws", 1, 100, 1),
+    )
+    sensitivity_samples: int | None = _count(None, 0, MAX_SAMPLES, "Draws for sensitivity alone; 0 skips it")
+    removal_samples: int = _count(
+        10,
+        1,
+        MAX_SAMPLES,
+        "Draws of the removal test",
+        live=True,
+        slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1),
+    )
+    perturbation: str = _one_of(("gaussian", "square"), "Infidelity's perturbation", live=True)
+    square_size: float = _declared(
+        0.35,
+        "The removed square's side, as a share of the shorter side of the image",
+        _square_size,
+        from_text=float,
+        live=True,
+        slider=Slider("Square size", "Exact side of the square", 0.05, 1, 0.05),
+    )
+    baseline: str | torch.Tensor = _declared(
+        "zero",
+        "What fills removed parts, and where Integrated Gradients starts",
+        _baseline,
+        options=BASELINES,
+        live=True,
+    )
+    ig_steps: int = _count(50, 1, MAX_STEPS, "Path steps of Integrated Gradients")
+    estimator: str = _one_of(("auto", "sampling"), "How infidelity is estimated")
+    precision: str = _one_of(("auto", "full"), "Whether a faster arithmetic may be used where it is checked to agree")
+    seed: int = _count(0, 0, MAX_SEED, "Chooses the draws", live=True)
+    preprocess: Any = _declared(None, "From a picture to the model's input", _preprocess, scope="model")
+    labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
+    layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)
+    device: str | None = _declared(None, "Any torch device", _device, scope="machine")
+    batch_size: int | None = _count(None, 1, MAX_SEED, "The most images in one model call", scope="machine")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Settings:
+        """The defaults, with these keywords checked and put in."""
+        return cls().changed(**keywords)
+
+    def changed(self, **keywords: Any) -> Settings:
+        """A copy with these keywords checked and put in."""
+        return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
+
+    def key(self, names: Iterable[str]) -> tuple[Any, ...]:
+        """These settings as part of a cache key. A tensor counts by identity: `checked` made it a private copy."""
+        return tuple(self[name] for name in names)
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON can hold them: methods and metrics by name, and None for any other object, such as a tensor."""
+
+        def stored(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [getattr(item, "name", item) for item in value]
+            return value if isinstance(value, str | int | float) else None
+
+        return {name: stored(value) for name, value in self.items()}
+
+    @property
+    def sensitivity_draws(self) -> int:
+        return self.n_samples if self.sensitivity_samples is None else self.sensitivity_samples
+
+    @property
+    def baseline_in_words(self) -> str:
+        return f"{self.baseline} baseline" if isinstance(self.baseline, str) else "custom baseline"
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in DECLARED:
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(DECLARED)
+
+    def __len__(self) -> int:
+        return len(DECLARED)
+
+
+DECLARED: Mapping[str, Setting] = {one.name: one.metadata["setting"] for one in fields(Settings)}
+NAMES = tuple(DECLARED)
+
+
+def checked(name: str, value: Any) -> Any:
+    """The value in its plain form, or an InputError."""
+    if name not in DECLARED:
+        raise InputError(f"There is no setting called {name!r}. {suggest(name, DECLARED)}")
+    if value is None and getattr(Settings, name) is None:
+        return None
+    return DECLARED[name].check(name, value)

@@ -15,9 +15,13 @@ from xai_widgets.export.html import figure_tag
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.result import Result
 
+_METRICS = ("infidelity", "sensitivity")  # unless others are asked for
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(ABC):
+    """A closer look at one run, as a figure, a frame and a sentence."""
+
     result: Result  # the run that is looked into
     text: str
     _frame: pd.DataFrame
@@ -40,6 +44,7 @@ A = TypeVar("A", bound=Analysis)
 
 def analyse(steps: Callable[[Job], Iterator[A | None]], model: Any, img: Any, settings: dict[str, Any]) -> A:
     """`steps` yields None after each batch, and ever fuller analyses, which a widget shows as they come."""
-    prepared = prepare_image(model, img, settings)
+    metrics = _METRICS if settings.get("metrics") is None else settings["metrics"]
+    prepared = prepare_image(model, img, settings | {"metrics": metrics})
     *_, last = filter(None, steps(Job(prepared, prepared.bench.settings)))
     return last

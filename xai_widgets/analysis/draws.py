@@ -11,16 +11,20 @@ import torch
 from torch import Tensor
 
 from xai_widgets.analysis.base import Analysis, analyse
+from xai_widgets.checks import whole_number
 from xai_widgets.engine.batching import Piece, method_batch
 from xai_widgets.engine.job import Job, MapEntry, MethodState
 from xai_widgets.engine.run import advance
+from xai_widgets.engine.scorers.infidelity import INFIDELITY
+from xai_widgets.engine.scorers.infidelity_state import DROP, drops_of
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.export.charts import draws_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Frozen
 from xai_widgets.result import result_of
-from xai_widgets.settings import whole_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,36 +46,37 @@ class Draws(Analysis):
         return draws_figure(self.result, self._frame, self.worst)
 
 
-def _worst_map(job: Job, state: MethodState) -> Tensor:
-    settings, prepared = job.settings, job.prepared
-    index = int(state.distances.head(settings.sensitivity_draws).argmax())
-    entry = prepared.cache.entry(("worst", state.key, settings.seed, settings.radius, index), MapEntry)
+def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
+    prepared = job.prepared
+    entry = SENSITIVITY.memory(job, MapEntry, "worst", method.key, index)
     if not entry.ready:
         piece = Piece(job, range(index, index + 1), slice(1))
         with exact_autograd(prepared.classifier.device):
-            moved = prepared.x + sensitivity_draws(settings, piece.draws, prepared.x)
-            batch = method_batch([piece], moved, scoring=False, with_layer=state.algorithm.uses_layer)
-            found = state.algorithm.maps(batch).attribution[0]
-            entry.fill(found, torch.zeros(1), 1)
+            moved = prepared.x + sensitivity_draws(job.settings, piece.draws, prepared.x)
+            batch = method_batch([piece], moved, scoring=False, with_layer=method.algorithm.uses_layer)
+            entry.fill(method.algorithm.maps(batch).attribution[0], torch.zeros(1), 1)
     return entry.on_cpu.clone()
 
 
 def draws_steps(job: Job) -> Iterator[Draws | None]:
+    scorers = scorers_for(job.settings)
+    if INFIDELITY not in scorers:
+        job = job.varied(metrics=[*(scorer.as_setting for scorer in scorers), INFIDELITY.name])
     yield from advance([job])
-    count = job.settings.n_samples
+    count, drops = job.settings.n_samples, drops_of(job)
     rows = [
-        (state.algorithm.name, draw, predicted, actual)
-        for state in job.mapped
+        (method.name, draw, predicted, actual)
+        for method in job.mapped
         for draw, (predicted, actual) in enumerate(
-            zip(job.drops.methods[state.key].head(count)[:, 0], job.drops.shared.head(count)[:, 0], strict=True)
+            zip(drops.methods[method.key].head(count)[:, 0], drops.shared.head(count)[:, DROP], strict=True)
         )
     ]
     frame, result = pd.DataFrame(rows, columns=["method", "draw", "predicted", "actual"]), result_of(job)
     worst: dict[str, Tensor] = {}
     yield Draws(result, "", frame, Frozen(worst))
-    for state in job.mapped:
-        if job.sensitivity_wanted(state):
-            worst[state.algorithm.name] = _worst_map(job, state)
+    for method in job.mapped if SENSITIVITY in scorers else ():
+        if len(distances := SENSITIVITY.per_draw(job, method)):
+            worst[method.name] = _worst_map(job, method, int(distances.argmax()))
             yield Draws(result, "", frame, Frozen(worst))
 
 

@@ -100,11 +100,11 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
 def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
     stuck = frame[frame.similarity >= UNCHANGED]
     sentences = []
-    for state in job.mapped:
-        stages = list(stuck[stuck.method == state.algorithm.name].stage)
+    for method in job.mapped:
+        stages = list(stuck[stuck.method == method.algorithm.name].stage)
         causes = [f"weights are randomised ({stage})" for stage in stages if stage != SWAPPED][-1:]
         causes += ["the class is swapped"] * (SWAPPED in stages)
-        sentences += [f"{state.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
+        sentences += [f"{method.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
     return tuple(dict.fromkeys(stuck.method)), " ".join(
         sentences
     ) or "No map stays as it was when the weights or the class change."
@@ -117,7 +117,7 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
     for stage, other in _stages(job):
         if other is not None:
             yield from maps_only([other])
-        maps = {state.algorithm.name: state.map.on_cpu for state in other.mapped} if other else {}
+        maps = {method.algorithm.name: method.map.on_cpu for method in other.mapped} if other else {}
         rows += [
             (stage, name, similarity(before, maps[name]) if name in maps else np.nan)
             for name, before in result.attributions.items()

@@ -11,6 +11,9 @@ import pandas as pd
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.run import advance
+from xai_widgets.engine.scorers.infidelity import INFIDELITY
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.export.charts import sweep_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.records import control_level
@@ -61,10 +64,7 @@ def _comparison(gaussian: Result, square: Result) -> str:
 
 
 def sweep_steps(job: Job) -> Iterator[Sweep | None]:
-    def varied(**changes: Any) -> Job:
-        return Job(job.prepared, job.settings.changed(**changes))
-
-    pair = [varied(perturbation=name, sensitivity_samples=0) for name in ("gaussian", "square")]
+    pair = [job.varied(perturbation=name, metrics=INFIDELITY.name) for name in ("gaussian", "square")]
     for one in pair:
         yield from advance([one])
     text = _comparison(*map(result_of, pair))
@@ -77,7 +77,7 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     setting = "noise_std" if job.settings.perturbation == "gaussian" else "square_size"
     leaders = []
     for value in _grid(job, setting):
-        point = varied(**{setting: value}, sensitivity_samples=0)
+        point = job.varied(**{setting: value}, metrics=INFIDELITY.name)
         yield from advance([point])
         result = result_of(point)
         for name in result.attributions:
@@ -101,18 +101,19 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
             + ", ".join(f"{title} at {value:g}" for value, title in leaders)
             + "."
         )
-    for value in _grid(job, "radius") if job.settings.sensitivity_draws else ():
-        point = varied(radius=value)
+    has_sensitivity = SENSITIVITY in scorers_for(job.settings) and job.settings.sensitivity_draws
+    for value in _grid(job, "radius") if has_sensitivity else ():
+        point = job.varied(radius=value, metrics=SENSITIVITY.name)
         yield from advance([point])
-        for state in point.mapped:
-            if point.sensitivity_wanted(state) and state.map.norm > 0:
-                shares = state.distances.head(point.settings.sensitivity_draws) / state.map.norm
+        for method in point.mapped:
+            if len(distances := SENSITIVITY.per_draw(point, method)) and method.map.norm > 0:
+                shares = distances / method.map.norm
                 rows.append(
                     (
                         "sensitivity",
                         "radius",
                         value,
-                        state.algorithm.name,
+                        method.algorithm.name,
                         shares.max(),
                         shares.min(),
                         shares.max(),
@@ -120,6 +121,7 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
                     )
                 )
         yield so_far()
+    yield from advance([job])
     yield so_far()
 
 

@@ -114,30 +114,30 @@ class Toy:
     def drawn(self, perturbation: str, index: int) -> Grid:
         """A draw as `evaluate` makes them, rounded so that it can be followed by hand."""
         settings = self.prepared.bench.settings.changed(perturbation=perturbation, noise_std=0.15, square_size=2 / 3)
-        noise = infidelity_draws(settings, range(index, index + 1), self.prepared.x, self.prepared.baseline)[0]
+        noise = infidelity_draws(settings, range(index, index + 1), self.prepared.x, torch.zeros(()))[0]
         return checked_noise(noise.double().round(decimals=2).clamp(-LIMIT, LIMIT))
 
     def work(self, method: str, noise: Grid) -> Working:
         job = self.job(method)
-        (state,) = job.methods
+        (mapped,) = job.methods
         with exact_autograd(self.prepared.classifier.device):
             x, taken = self.prepared.x[None], torch.tensor(noise, dtype=torch.float32).view(1, 1, 3, 3)
             batch = method_batch([Piece(job, range(1), slice(1))], x - taken, scoring=False, with_layer=True)
-            moved = state.algorithm.maps(batch).attribution
+            moved = mapped.algorithm.maps(batch).attribution
             logits = as_float64(torch.cat([self.prepared.classifier.logits(one) for one in (x, x - taken)]))
-        predicted = to_numpy(dots(as_float64(taken), state.map.scored))
+        predicted = to_numpy(dots(as_float64(taken), mapped.map.scored))
         actual = to_numpy(logits[:1, TARGET] - logits[1:, TARGET])
-        relative, absolute = max_sensitivity(distances(moved, state.map.attribution), state.map.norm)
+        relative, absolute = max_sensitivity(distances(moved, mapped.map.attribution), mapped.map.norm)
         return Working(
-            attribution=state.map.attribution,
-            scored=state.map.scored,
+            attribution=mapped.map.attribution,
+            scored=mapped.map.scored,
             perturbed=(x - taken)[0],
             moved=moved[0],
             logits=logits,
             predicted=float(predicted[0]),
             actual=float(actual[0]),
-            infidelity=Terms.sampled(predicted[:, None], actual).score(0).infidelity or 0.0,
-            norm=state.map.norm,
+            infidelity=Terms.sampled(predicted[:, None], actual).cells(0, 1)["infidelity"].value or 0.0,
+            norm=mapped.map.norm,
             sensitivity_abs=absolute,
             sensitivity=relative,
         )

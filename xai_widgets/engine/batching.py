@@ -15,6 +15,8 @@ from xai_widgets.models.devices import exact_autograd
 
 
 class Piece(NamedTuple):
+    """One job's part of a batch."""
+
     job: Job
     draws: range
     rows: slice  # of the batch
@@ -67,7 +69,7 @@ def method_batch(pieces: list[Piece], inputs: Tensor, *, scoring: bool, with_lay
         classifier=first.prepared.classifier,
         inputs=inputs,
         targets=targets_of(pieces),
-        baselines=per_row(pieces, lambda job: job.prepared.baseline),
+        baselines=per_row(pieces, lambda job: job.baseline.on_device),
         ranges=per_row(pieces, lambda job: job.prepared.range),
         layer=first.layer if with_layer else None,
         ig_steps=first.settings.ig_steps,

@@ -46,6 +46,8 @@ class Cache:
 class Series:
     """Scalars for draws 0, 1, 2, …, which only ever grow at the end."""
 
+    failure: str | None = None  # why there are no more
+
     def __init__(self) -> None:
         self._rows: Array = np.empty(0)
         self._length = 0

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.errors import InputError
+from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
 from xai_widgets.images.picture import Picture
@@ -96,8 +96,10 @@ class Intake:
             step = self._guess(picture, channels)
             colours = _assumed_colours(len(step.mean))
             notes.append(
-                f"The model does not say how to preprocess, so this was assumed: {step}. "
-                "If it was trained otherwise the numbers are wrong: pass preprocess."
+                Caution(
+                    f"The model does not say how to preprocess, so this was assumed: {step}. "
+                    "If it was trained otherwise the numbers are wrong: pass preprocess."
+                )
             )
         else:
             colours = self._colours
@@ -137,15 +139,19 @@ class Intake:
             if (looks_raw and float(known.black.max()) < 0) or not known.fits(x.float()):
                 expected = f"{float(known.black.min()):.3g} to {float(known.white.max()):.3g}"
                 notes.append(
-                    f"The tensor runs from {low:.3g} to {high:.3g} and looks unnormalised for this model, "
-                    "whose inputs run "
-                    f"from {expected}. It was used as it stands: pass the picture itself to have it preprocessed."
+                    Caution(
+                        f"The tensor runs from {low:.3g} to {high:.3g} and looks unnormalised for this model, "
+                        "whose inputs run "
+                        f"from {expected}. It was used as it stands: pass the picture itself to have it preprocessed."
+                    )
                 )
                 return x, raw if looks_raw else None, notes
             return x, known, notes
         if looks_raw:
             if high > 1:
-                notes.append("The tensor lies within 0..255 and may be unnormalised. It was used as it stands.")
+                notes.append(
+                    Caution("The tensor lies within 0..255 and may be unnormalised. It was used as it stands.")
+                )
             return x, raw, notes
         if len(x) == 3 and (guess := _assumed_colours(3)) is not None and guess.fits(x.float()):
             notes.append("The tensor's colours were restored by assuming ImageNet's mean and std.")

@@ -1,18 +1,20 @@
-"""One setting of the sliders on one prepared: the cache entries that its result is made from."""
+"""One position of the sliders on one image: the cache entries that its result is made from."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from xai_widgets.engine.cache import Series
+from xai_widgets.engine.cache import T
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.methods.base import Algorithm
-from xai_widgets.metrics.dots import as_float64
+from xai_widgets.metrics.dots import Array, as_float64
+from xai_widgets.metrics.importance import importance
 from xai_widgets.settings import Settings
 
 
@@ -20,7 +22,7 @@ class MapEntry:
     """A method's map of the clean image, or why there is none."""
 
     def __init__(self) -> None:
-        self.attribution = self.scored = torch.empty(0)  # on the device; `scored` is wide
+        self.attribution = self.scored = torch.empty(0)  # on the device; `scored` is float64
         self.on_cpu = torch.empty(0)
         self.norm = self.scored_squared_norm = 0.0
         self.ready = False
@@ -38,116 +40,64 @@ class MapEntry:
         return 4 * self.on_cpu.nbytes
 
 
-class Anchor:
-    """f and ∇f at the clean image, and whether Stein's identity holds there."""
-
-    def __init__(self) -> None:
-        self.ready = False
-        self.score = 0.0
-        self.gradient = torch.empty(0)  # wide
-        self.slope = 0.0  # ‖∇f‖²
-        self.stein_holds: bool | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.gradient.nbytes
-
-
-class Drops:
-    """Per-draw scalars of infidelity."""
-
-    def __init__(self) -> None:
-        self.shared = Series()  # D; and with Stein also I·g₀, g₀·gᵢ and gᵢ·(g₁ + … + gᵢ₋₁)
-        self.controls = Series()  # A, or with Stein Φ·gᵢ
-        self.methods: dict[Hashable, Series] = defaultdict(Series)  # A; and with Stein also Φ·gᵢ
-        self.gradient_sum = torch.zeros((), dtype=torch.float64)
-
-    @property
-    def nbytes(self) -> int:
-        return (
-            sum(series.nbytes for series in (self.shared, self.controls, *self.methods.values()))
-            + self.gradient_sum.nbytes
-        )
-
-
-class Distances(Series):
-    """‖Φ(y) − Φ(x)‖ for each draw; and why there are no more, if the method failed on one."""
-
-    failure: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class MethodState:
+    """One method in one job."""
+
     algorithm: Algorithm
-    key: Hashable
+    key: Hashable  # all that its map depends on
     map: MapEntry
-    distances: Distances
+
+    @property
+    def name(self) -> str:
+        return self.algorithm.name
+
+    @functools.cached_property
+    def importance(self) -> Array:
+        """(H, W), once the map is ready."""
+        return importance(self.map.on_cpu, signed=self.algorithm.is_signed)
 
 
 class Job:
+    """Settings applied to an image. Making one computes nothing; jobs on one image share what they have in common."""
+
     def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
-        self.prepared = prepared
+        self.prepared, self.settings = prepared, settings
         self.target = prepared.target_index(settings.target)
+        self.baseline = prepared.baseline(settings.baseline)
+        self.mask: Tensor | None = None  # (H, W) bool, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)
         wants_layer = any(algorithm.uses_layer for algorithm in algorithms)
         self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None
         self.layer_was_found = self.layer is not None and self.layer is prepared.classifier.layer(None)
-        self.settings = settings
-        self._drops_by_estimator: dict[bool, Drops] = {}
-        self.anchor = prepared.cache.entry(("anchor", self.target), Anchor)
+        self._held: dict[Hashable, Any] = {}
         self.methods = [self._state(algorithm) for algorithm in algorithms]
 
     def _state(self, algorithm: Algorithm) -> MethodState:
-        settings, cache = self.settings, self.prepared.cache
-        key = (algorithm.name, self.target, self.layer if algorithm.uses_layer else None, settings.ig_steps)
-        distances = cache.entry(("distances", key, settings.seed, settings.radius), Distances)
-        return MethodState(algorithm, key, cache.entry(("map", key), MapEntry), distances)
+        # The layer itself, since None and its name mean the same one.
+        values = (self.layer if name == "layer" else self.settings[name] for name in algorithm.depends_on)
+        key = (algorithm, *values)
+        return MethodState(algorithm, key, self.entry(("map", key), MapEntry))
 
-    def failure(self, state: MethodState) -> str | None:
-        failed_on_a_draw = len(state.distances) < self.settings.sensitivity_draws and state.distances.failure
-        return state.map.failure or failed_on_a_draw or None
+    def entry(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The cache's entry for this class and key. The job holds on to it, so that a full cache undoes no work."""
+        if key not in self._held:
+            self._held[key] = self.prepared.cache.entry((self.target, key), make)
+        return self._held[key]
+
+    def varied(self, **changes: Any) -> Job:
+        """Other settings on the same image."""
+        return Job(self.prepared, self.settings.changed(**changes))
+
+    @property
+    def live(self) -> list[MethodState]:
+        """The methods that have a map, or may still get one."""
+        return [method for method in self.methods if not method.map.failure]
 
     @property
     def mapped(self) -> list[MethodState]:
-        return [state for state in self.methods if state.map.ready and not self.failure(state)]
+        return [method for method in self.methods if method.map.ready]
 
     @property
-    def wants_stein(self) -> bool:
-        return self.settings.perturbation == "gaussian" and self.settings.estimator == "auto"
-
-    @property
-    def stein(self) -> bool:
-        return self.wants_stein and self.anchor.stein_holds is not False
-
-    @property
-    def awaits_check(self) -> bool:
-        return self.wants_stein and self.anchor.stein_holds is None and bool(self.mapped)
-
-    @property
-    def drops(self) -> Drops:
-        if self.stein not in self._drops_by_estimator:
-            settings = self.settings
-            scale = settings.noise_std if settings.perturbation == "gaussian" else settings.square_size
-            key = ("drops", self.target, settings.seed, settings.perturbation, scale, self.stein)
-            self._drops_by_estimator[self.stein] = self.prepared.cache.entry(key, Drops)
-        return self._drops_by_estimator[self.stein]
-
-    @property
-    def infidelity_done(self) -> int:
-        """The draws that every mapped method has."""
-        counts = [len(self.drops.methods[state.key]) for state in self.mapped]
-        return min([self.settings.n_samples, *counts])
-
-    def sensitivity_wanted(self, state: MethodState) -> int:
-        return self.settings.sensitivity_draws if state.algorithm.repeatable else 0
-
-    def progress(self) -> tuple[int, int]:
-        """Work done and work in all, in model passes. They are equal exactly when the job is finished."""
-        live = [state for state in self.methods if not self.failure(state)]
-        total = self.settings.n_samples if live else 0
-        done = self.infidelity_done if live and all(state.map.ready for state in live) else 0
-        for state in live:
-            passes, wanted = state.algorithm.passes(self.settings.ig_steps), self.sensitivity_wanted(state)
-            total += passes * (1 + wanted)
-            done += passes * (state.map.ready + min(wanted, len(state.distances)))
-        return done, total + self.awaits_check
+    def has_all_maps(self) -> bool:
+        return all(method.map.ready for method in self.live)

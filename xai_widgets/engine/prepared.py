@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
+from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.classes import class_index
 from xai_widgets.engine.intake import Input
@@ -17,10 +17,11 @@ from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Prediction
 
 _TOP_CLASSES = 3
-_BLUR_SHARE = 0.05  # the blur's standard deviation, as a share of the shorter side
 
 
 class PreparedImage:
+    """An input on the model's device, the model's prediction for it, and the cache of all work done on it."""
+
     def __init__(self, bench: Workbench, source: Input) -> None:
         self.bench, self.source = bench, source
         self.classifier = classifier = bench.network.classifier(source.x)
@@ -28,8 +29,7 @@ class PreparedImage:
         self.cache = Cache()
         self.notes = [*source.notes, *filter(None, [label_note])]
         with exact_autograd(classifier.device), torch.no_grad():
-            self.baseline_on_cpu = self._baseline(bench.settings.baseline).to(source.x).expand_as(source.x).contiguous()
-            self.x, self.baseline = source.x.to(classifier.device), self.baseline_on_cpu.to(classifier.device)
+            self.x = source.x.to(classifier.device)
             self.range = self.x.max() - self.x.min()
             logits = classifier.plain.logits(self.x[None])[0].cpu()
         if not bool(logits.isfinite().all()):
@@ -40,26 +40,10 @@ class PreparedImage:
         self.least_likely = int(logits.argmin())
         self._top: list[int] = logits.argsort(descending=True, stable=True)[:_TOP_CLASSES].tolist()
 
-    def _baseline(self, baseline: str | Tensor) -> Tensor:
-        x = self.source.x
-        if isinstance(baseline, Tensor):
-            baseline = baseline[0] if baseline.ndim == 4 and len(baseline) == 1 else baseline
-            if baseline.ndim == 0 or (
-                baseline.ndim == 3 and all(n in (1, m) for n, m in zip(baseline.shape, x.shape, strict=True))
-            ):
-                return baseline
-            raise InputError(
-                f"baseline has shape {tuple(baseline.shape)}. Give one shaped as the input, {tuple(x.shape)}."
-            )
-        if baseline == "blur":
-            sigma = _BLUR_SHARE * min(x.shape[1:])
-            return torch.from_numpy(gaussian_filter(x.numpy(), (0, sigma, sigma), mode="reflect"))
-        if baseline == "zero":
-            return torch.zeros(())
-        if self.source.colours is None:
-            self.notes.append("The input's black level is not known, so the 'black' baseline is its smallest value.")
-            return x.min()
-        return self.source.colours.black
+    def baseline(self, setting: str | Tensor) -> Baseline:
+        return self.cache.entry(
+            ("baseline", setting), lambda: Baseline.of(setting, self.source, self.classifier.device)
+        )
 
     @functools.cached_property
     def spread(self) -> float:

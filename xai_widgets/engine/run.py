@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from xai_widgets.engine import drop_steps, map_steps
+from xai_widgets.engine import maps
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.settings import Settings
 
-# So few draws cost less than the check of Stein's identity, which seldom fails; they go on screen first.
-_DRAWS_BEFORE_CHECK = 16
-
 
 def maps_only(jobs: Sequence[Job]) -> Iterator[None]:
-    for places, cost in map_steps.groups(jobs[0]):
-        yield from map_steps.clean_maps(jobs, places, cost)
+    """Computes the jobs' missing maps, and no metric."""
+    for places, cost in maps.groups(jobs[0]):
+        yield from maps.clean_maps(jobs, places, cost)
 
 
 def advance(jobs: Sequence[Job]) -> Iterator[None]:
     """Computes whatever the jobs lack, yielding after each batch. They share a classifier, methods, layer and steps."""
     yield from maps_only(jobs)
-    yield from drop_steps.anchors(jobs)
-    if jobs[0].settings.n_samples <= _DRAWS_BEFORE_CHECK:
-        yield from drop_steps.infidelity(jobs, stein=True)
-    yield from drop_steps.stein_check(jobs)
-    for stein in (True, False):
-        yield from drop_steps.infidelity(jobs, stein=stein)
-    for places, cost in map_steps.groups(jobs[0]):
-        yield from map_steps.sensitivity(jobs, places, cost)
+    chosen = {job: scorers_for(job.settings) for job in jobs}
+    everyone = dict.fromkeys(scorer for scorers in chosen.values() for scorer in scorers)
+    for scorer in sorted(everyone, key=lambda scorer: scorer.cost):
+        yield from scorer.steps([job for job in jobs if scorer in chosen[job]])
 
 
 def progress_of(job: Job) -> tuple[int, int]:
-    return job.progress()
+    """Work done and work in all, in model passes. They are equal exactly when the job is finished."""
+    costs = {method: method.algorithm.passes(job.settings.ig_steps) for method in job.live}
+    parts = [(cost * method.map.ready, cost) for method, cost in costs.items()]
+    parts += [scorer.progress(job) for scorer in scorers_for(job.settings)] if costs else []
+    return sum(done for done, _ in parts), sum(total for _, total in parts)
 
 
 def drain(steps: Iterator[None]) -> None:
@@ -43,7 +42,9 @@ def drain(steps: Iterator[None]) -> None:
         pass
 
 
-def prepare_image(model: Any, img: Any, keywords: dict[str, Any]) -> PreparedImage:
-    settings, image = Settings.of(keywords), read_image(img)  # both are checked before the model is copied
+def prepare_image(model: Any, img: Any, keywords: Mapping[str, Any]) -> PreparedImage:
+    """Copies the model and puts one image on it. The settings and the image are checked first, as that is quick."""
+    settings, image = Settings.of(keywords), read_image(img)
+    scorers_for(settings)
     bench = Workbench(model, settings)
     return PreparedImage(bench, bench.intake.prepare(image, name_of(img)))

@@ -11,6 +11,7 @@ from xai_widgets.engine.intake import Intake
 from xai_widgets.errors import InputError
 from xai_widgets.methods.names import Catalogue
 from xai_widgets.models.classifier import Classifier
+from xai_widgets.models.guest import GuestModel
 from xai_widgets.models.network import Network
 from xai_widgets.settings import Settings
 
@@ -24,6 +25,7 @@ class Workbench:
         self.intake = Intake(self.network, settings.preprocess)
         self.catalogue = Catalogue(settings.methods, self.network.module_name)
         self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
+        self.guests: dict[object, tuple[Classifier, GuestModel]] = {}  # by the user's metric that runs it
         self._labels: dict[int, tuple[tuple[str, ...] | None, str]] = {}
 
     def _layer_as_text(self, layer: str | torch.nn.Module) -> str:
@@ -38,7 +40,7 @@ class Workbench:
         """The same settings and methods, on an altered copy of our copy."""
         other = copy.copy(self)
         other.network = Network(module, str(self.network.device), self.network.batch_size)
-        other.catalogue = self.catalogue.fresh()
+        other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
     def labels(self, classes: int) -> tuple[tuple[str, ...] | None, str]:

@@ -1,26 +1,26 @@
-"""The JSON form of a result. docs/formats.md describes it; every released version must keep opening."""
+"""The JSON and .npz forms of a result. docs/formats.md describes them; every released version must keep opening."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import io
 import json
 import platform
 import zipfile
-import zlib
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
 import numpy as np
-import torch
 
-from xai_widgets.errors import InputError, describe
-from xai_widgets.records import Frozen, Prediction, Record, Score, Verdict
+from xai_widgets.columns import MethodInfo, MetricInfo, rankings_of
+from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
+from xai_widgets.from_plain import from_plain
+from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
 from xai_widgets.settings import Settings
 
-FORMAT, VERSION = "xai-widgets-result", 1
+FORMAT, VERSION = "xai-widgets-result", 2
 
 
 def library_versions() -> dict[str, str]:
@@ -31,23 +31,16 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def _packed(tensor: torch.Tensor) -> dict[str, Any]:
-    array = tensor.contiguous().numpy()
-    data = zlib.compress(array.astype(array.dtype.newbyteorder("<")).tobytes())
-    return {"dtype": array.dtype.name, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
-
-
-def _unpacked(packed: dict[str, Any]) -> torch.Tensor:
-    dtype = np.dtype(packed["dtype"])
-    array = np.frombuffer(zlib.decompress(base64.b64decode(packed["data"])), dtype.newbyteorder("<"))
-    return torch.from_numpy(array.astype(dtype).reshape(packed["shape"]))
+def _plain_scores(scores: Mapping[str, Score]) -> dict[str, Any]:
+    return {
+        name: {key: value for key, value in asdict(score).items() if key != "_built_in"}
+        for name, score in scores.items()
+    }
 
 
 def to_json(record: Record) -> bytes:
-    settings = {name: value for name, value in record.settings.items() if name not in ("preprocess", "device")}
-    settings["methods"] = list(record.scores)
-    if not isinstance(record.settings.baseline, str):
-        settings["baseline"] = "tensor"
+    """Keeps every key of version 1, for programs that read the file themselves."""
+    settings = {name: value for name, value in record.settings.plain().items() if name not in ("preprocess", "device")}
     document = {
         "format": FORMAT,
         "format_version": VERSION,
@@ -57,74 +50,78 @@ def to_json(record: Record) -> bytes:
         "device": record.settings.device,
         "own_preprocess": record.settings.preprocess is not None,
         "finished": record.finished,
-        "estimator": record.estimator,
-        "settings": settings,
+        "settings": settings | {"baseline": settings["baseline"] or "tensor"},
         "target": record.target,
         "predictions": [asdict(prediction) for prediction in record.predictions],
-        "titles": dict(record._titles),
-        "scores": {name: asdict(score) for name, score in record.scores.items()},
-        "controls": {name: asdict(score) for name, score in record.controls.items()},
+        "methods": [asdict(method) for method in record._methods.values()],
+        "metrics": [asdict(metric) for metric in record._metrics],
+        "scores": _plain_scores(record.scores),
+        "verdicts": {name: asdict(verdict) for name, verdict in record.verdicts.items()},
+        "control_scores": {name: _plain_scores(scores) for name, scores in record._controls.items()},
+        "facts": record._facts,
+        "notes": record.notes,
+        "cautions": record._cautions,
+        "titles": record._titles,
+        "controls": _plain_scores(record.controls),
         "ceiling": record.ceiling,
-        "verdict": asdict(record.verdict),
-        "notes": list(record.notes),
-        "arrays": {
-            "input": _packed(record.input),
-            "baseline": _packed(record._baseline),
-            "picture": _packed(record._picture),
-            "attributions": {name: _packed(attribution) for name, attribution in record.attributions.items()},
-        },
+        "estimator": record.estimator,
+        "verdict": {"best": record.verdict.best, "text": record.verdict.text},
+        "arrays": pack_arrays(record),
     }
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
-def from_json(content: bytes, name: str) -> dict[str, Any]:
-    """The fields of a Record."""
-    try:
-        document = json.loads(content)
-        if document["format"] != FORMAT:
-            raise ValueError(f"its format is {document['format']!r}")
-        if document["format_version"] > VERSION:
-            raise InputError(
-                f"{name} has format version {document['format_version']}, which is newer. Upgrade xai-widgets."
-            )
-        return _fields(document)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
-        raise InputError(
-            f"{name} is not a whole xai-widgets result ({describe(error)}). Give a file from Result.save."
-        ) from error
-
-
-def _fields(document: dict[str, Any]) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        return tuple(value) if isinstance(value, list) else value
+def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> Record:
+    """From a document of the current version. One that is damaged raises any of the usual errors."""
 
     def scores(stored: dict[str, Any]) -> Frozen[Score]:
-        return Frozen({name: Score(**{key: plain(value) for key, value in s.items()}) for name, s in stored.items()})
+        def score(one: dict[str, Any]) -> Score:
+            cells = from_plain(Mapping[str, Cell], one["cells"])
+            return Score.of(cells, from_plain(str | None, one["unavailable"]), built_in_columns)
 
-    arrays, settings = document["arrays"], document["settings"]
-    baseline = _unpacked(arrays["baseline"])
+        return Frozen({name: score(one) for name, one in stored.items()})
+
+    def part(key: str, kind: Any) -> Any:
+        return from_plain(kind, document[key])
+
+    arrays, settings = unpack_arrays(document["arrays"]), dict(document["settings"])
     # Black depends on the preprocessing, and the user's own is not stored.
     if settings["baseline"] == "tensor" or (settings["baseline"] == "black" and document["own_preprocess"]):
-        settings["baseline"] = baseline
-    return {
-        **{name: document[name] for name in ("target", "ceiling", "estimator", "finished")},
-        "input": _unpacked(arrays["input"]),
-        "settings": Settings.of({**settings, "device": document["device"]}),
-        "attributions": Frozen({name: _unpacked(packed) for name, packed in arrays["attributions"].items()}),
-        "scores": scores(document["scores"]),
-        "controls": scores(document["controls"]),
-        "verdict": Verdict(**document["verdict"]),
-        "notes": tuple(document["notes"]),
-        "predictions": tuple(Prediction(**prediction) for prediction in document["predictions"]),
-        "_titles": Frozen(document["titles"]),
-        "_picture": _unpacked(arrays["picture"]),
-        "_baseline": baseline,
-        "_model_name": document["model"],
-        "_image_name": document["image"],
-        "_versions": Frozen(document["versions"]),
+        settings["baseline"] = arrays["_baseline"]
+    if arrays["_mask"] is not None:
+        settings["mask"] = arrays["_mask"]
+    record = Record(
+        **arrays,
+        target=part("target", int),
+        settings=Settings.of({**settings, "device": document["device"]}),
+        scores=scores(document["scores"]),
+        verdicts=part("verdicts", Mapping[str, Verdict]),
+        notes=part("notes", tuple[str, ...]),
+        predictions=part("predictions", tuple[Prediction, ...]),
+        finished=part("finished", bool),
+        _methods=Frozen({method.name: method for method in part("methods", tuple[MethodInfo, ...])}),
+        _metrics=part("metrics", tuple[MetricInfo, ...]),
+        _controls=Frozen({name: scores(stored) for name, stored in document["control_scores"].items()}),
+        _facts=part("facts", Mapping[str, Fact]),
+        _cautions=part("cautions", tuple[str, ...]),
+        _model_name=part("model", str),
+        _image_name=part("image", str),
+        _versions=part("versions", Mapping[str, str]),
+    )
+    _check_that_parts_fit(record)
+    return record
+
+
+def _check_that_parts_fit(record: Record) -> None:
+    rankings = rankings_of(record._metrics)
+    named = {name for verdict in record.verdicts.values() for name in (verdict.best, verdict.leader) if name}
+    fits = {
+        "methods": record._methods.keys() == record.scores.keys() >= {*record.attributions, *named},
+        "verdicts": record.verdicts.keys() == record._controls.keys() == rankings.keys(),
+        "classes": record.target in (prediction.index for prediction in record.predictions),
     }
+    if not all(fits.values()):
+        raise ValueError(f"its {min(fits, key=fits.__getitem__)} do not fit the rest")
 
 
 def to_npz(record: Record) -> bytes:

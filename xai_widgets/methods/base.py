@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from xai_widgets.columns import MethodInfo
 from xai_widgets.models.classifier import Classifier, Trace
 from xai_widgets.models.layers import Layer
+from xai_widgets.settings import Settings
 
 GRADIENT, RELEVANCE = "gradient", "relevance"
 
@@ -55,11 +57,24 @@ class Maps(NamedTuple):
 
 
 class Algorithm(ABC):
+    """A saliency method as the engine runs it. docs/extending.md shows how to add one."""
+
     name: str
     title: str
+    references: tuple[str, ...] = ()  # each as "Authors (year), Title, Venue"
     kind = GRADIENT
-    uses_layer = False
+    includes_input = False  # whether a gradient-kind attribution has the factor x − b, so that its sign has meaning
+    depends_on: tuple[str, ...] = ()  # the settings in its maps' cache key
     repeatable = True
+
+    @property
+    def uses_layer(self) -> bool:
+        return "layer" in self.depends_on
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a positive value speaks for the class, and a negative one against it."""
+        return self.kind == RELEVANCE or self.includes_input
 
     @abstractmethod
     def maps(self, batch: Batch) -> Maps:
@@ -71,3 +86,10 @@ class Algorithm(ABC):
 
     def notes(self, classifier: Classifier) -> list[str]:
         return []
+
+    def details(self, settings: Settings) -> tuple[str, ...]:
+        """Its settings in words, for the methods paragraph."""
+        return (f"layer {settings.layer}",) if self.uses_layer and settings.layer else ()
+
+    def info(self, settings: Settings) -> MethodInfo:
+        return MethodInfo(self.name, self.title, self.details(settings), self.references, self.depends_on)

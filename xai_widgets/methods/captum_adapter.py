@@ -27,6 +27,7 @@ _KINDS = {
 _RANDOM = ("GradientShap", "ShapleyValueSampling", "KernelShap", "Lime")
 _GUIDED = ("GuidedBackprop", "Deconvolution", "GuidedGradCam")
 _OURS_TOO = ("integrated_gradients", "guided_backprop", "guided_grad_cam")
+_FROM_SETTINGS = {"n_steps": "ig_steps", "baselines": "baseline"}
 _SET_BY_US = ("inputs", "target", "return_convergence_delta")
 
 
@@ -36,6 +37,8 @@ def _parameters(function: Any, skip: int) -> dict[str, inspect.Parameter]:
 
 @dataclass(frozen=True, eq=False)
 class CaptumCall:
+    """A Captum class with the user's arguments, split between its constructor and its `attribute`."""
+
     attribution: Any
     constructor: dict[str, Any]
     arguments: dict[str, Any]
@@ -78,6 +81,17 @@ class CaptumCall:
     def is_deterministic(self) -> bool:
         return self.family is not None and self.family not in _RANDOM
 
+    @property
+    def multiplies_by_inputs(self) -> bool:
+        can = "multiply_by_inputs" in _parameters(self.attribution.__init__, 2)
+        return can and bool(self.constructor.get("multiply_by_inputs", True))
+
+    @property
+    def depends_on(self) -> tuple[str, ...]:
+        """The settings that fill in arguments which the user left out."""
+        open_arguments = _parameters(self.attribution.attribute, 1).keys() - self.arguments.keys()
+        return tuple(setting for key, setting in _FROM_SETTINGS.items() if key in open_arguments)
+
     def __call__(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         return self.attribution(model, **self.constructor).attribute(inputs, target=targets, **self.arguments)
 
@@ -104,8 +118,7 @@ class CaptumCall:
             part = batch.rows(slice(first, first + size))
             arguments = self._defaults(part) | given
             shown = scored = self._attribute(model, part, constructor, arguments)
-            multiplies = "multiply_by_inputs" in _parameters(self.attribution.__init__, 2)
-            if part.scoring and kind == GRADIENT and multiplies and constructor.get("multiply_by_inputs", True):
+            if part.scoring and kind == GRADIENT and self.multiplies_by_inputs:
                 scored = self._attribute(model, part, constructor | {"multiply_by_inputs": False}, arguments)
             parts.append((shown, scored))
         return Maps(torch.cat([shown for shown, _ in parts]), torch.cat([scored for _, scored in parts]))

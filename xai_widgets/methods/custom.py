@@ -22,12 +22,16 @@ from xai_widgets.random_state import RandomState, borrowed_random_state
 
 
 class Custom(Algorithm):
+    """A `Method`, with what has been learnt about its function on one model."""
+
     def __init__(self, method: Method, module_name: Callable[[Any], str]) -> None:
         self.method = method
         self.name = self.title = method.name
         self.kind = method.kind
-        if isinstance(method.fn, CaptumCall) and method.name == method.fn.name:
-            self.title = method.fn.attribution.__name__
+        if isinstance(call := method.fn, CaptumCall):
+            self.includes_input, self.depends_on = call.multiplies_by_inputs, call.depends_on
+            if method.name == call.name:
+                self.title = call.attribution.__name__
         self._module_name = module_name
         self._guest: tuple[Classifier, GuestModel] | None = None
         self._examined = False

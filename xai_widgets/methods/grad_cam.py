@@ -13,8 +13,12 @@ from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps
 class GradCam(Algorithm):
     name = "grad_cam"
     title = "Grad-CAM"
+    references = (
+        "Selvaraju et al. (2017), Grad-CAM: Visual Explanations from Deep Networks via Gradient-based "
+        "Localization, ICCV",
+    )
     kind = RELEVANCE
-    uses_layer = True
+    depends_on = ("layer",)
 
     def maps(self, batch: Batch) -> Maps:
         activations, gradients = batch.trace.features

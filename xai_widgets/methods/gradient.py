@@ -8,6 +8,7 @@ from xai_widgets.methods.base import Algorithm, Batch, Maps
 class Gradient(Algorithm):
     name = "gradient"
     title = "Gradient"
+    references = ("Simonyan et al. (2014), Deep Inside Convolutional Networks, ICLR Workshop",)
 
     def maps(self, batch: Batch) -> Maps:
         batch.classifier.require_gradients()

@@ -10,7 +10,8 @@ from xai_widgets.methods.guided_backprop import GuidedBackprop
 class GuidedGradCam(GuidedBackprop):
     name = "guided_grad_cam"
     title = "Guided Grad-CAM"
-    uses_layer = True
+    references = GradCam.references
+    depends_on = ("layer",)
 
     def maps(self, batch: Batch) -> Maps:
         return Maps.same(super().maps(batch).attribution * GradCam().maps(batch).attribution)

@@ -11,6 +11,7 @@ import torch
 from scipy.special import roots_legendre
 
 from xai_widgets.methods.base import Algorithm, Batch, Maps
+from xai_widgets.settings import Settings
 
 
 @functools.lru_cache(maxsize=16)
@@ -23,6 +24,9 @@ def quadrature(steps: int, device: torch.device, dtype: torch.dtype) -> tuple[to
 class IntegratedGradients(Algorithm):
     name = "integrated_gradients"
     title = "Integrated Gradients"
+    references = ("Sundararajan et al. (2017), Axiomatic Attribution for Deep Networks, ICML",)
+    includes_input = True
+    depends_on = ("ig_steps", "baseline")
 
     def maps(self, batch: Batch) -> Maps:
         alphas, weights = quadrature(batch.ig_steps, batch.inputs.device, batch.inputs.dtype)
@@ -31,3 +35,6 @@ class IntegratedGradients(Algorithm):
 
     def passes(self, ig_steps: int) -> int:
         return ig_steps
+
+    def details(self, settings: Settings) -> tuple[str, ...]:
+        return (f"{settings.ig_steps} Gauss-Legendre steps, {settings.baseline_in_words}, scored by its mean gradient",)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from xai_widgets.checks import choice
 from xai_widgets.errors import InputError
 from xai_widgets.methods.base import GRADIENT, RELEVANCE
 from xai_widgets.methods.captum_adapter import CaptumCall
-from xai_widgets.settings import choice
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -13,9 +13,11 @@ import torch
 
 from xai_widgets.methods.base import Algorithm, Batch, Maps
 from xai_widgets.models.classifier import Classifier
+from xai_widgets.settings import Settings
 
 COPIES = 25
 NOISE_SHARE = 0.15
+_REFERENCE = "Smilkov et al. (2017), SmoothGrad: Removing Noise by Adding Noise, arXiv:1706.03825"
 _STREAM = 0x500D
 _CACHED_ELEMENTS = 2**19
 
@@ -38,7 +40,8 @@ class Smooth(Algorithm):
         self.inner = inner
         self.name = f"smooth_{inner.name}"
         self.title = f"Smooth {inner.title}"
-        self.kind, self.uses_layer = inner.kind, inner.uses_layer
+        self.references = (*inner.references, _REFERENCE)
+        self.kind, self.includes_input, self.depends_on = inner.kind, inner.includes_input, inner.depends_on
 
     def maps(self, batch: Batch) -> Maps:
         count, limit = len(batch.inputs), batch.classifier.batch
@@ -58,3 +61,6 @@ class Smooth(Algorithm):
 
     def notes(self, classifier: Classifier) -> list[str]:
         return self.inner.notes(classifier)
+
+    def details(self, settings: Settings) -> tuple[str, ...]:
+        return self.inner.details(settings)

@@ -17,10 +17,21 @@ COUNT = 102
 _BLOB_WIDTH = 0.25  # standard deviation, as a share of the side
 
 
-def _basis(length: int) -> Tensor:
+def blob(length: int) -> Tensor:
+    """The centre control's profile along one side."""
     position = (torch.arange(length, dtype=torch.float64) + 0.5) / length - 0.5
-    tents = [F.interpolate(torch.eye(n, dtype=torch.float64)[None], size=length, mode="linear")[0] for n in (7, 4)]
-    return torch.cat([torch.ones_like(position)[None], torch.exp(-0.5 * (position / _BLOB_WIDTH) ** 2)[None], *tents])
+    return torch.exp(-0.5 * (position / _BLOB_WIDTH) ** 2)
+
+
+def tents(knots: int, length: int) -> Tensor:
+    """(knots, length): the weights with which bilinear upsampling spreads each knot along one side."""
+    return F.interpolate(torch.eye(knots, dtype=torch.float64)[None], size=length, mode="linear")[0]
+
+
+def _basis(length: int) -> Tensor:
+    return torch.cat(
+        [torch.ones(1, length, dtype=torch.float64), blob(length)[None], tents(7, length), tents(4, length)]
+    )
 
 
 def _coefficients() -> Tensor:
@@ -42,7 +53,7 @@ class Controls:
         self._rows, self._columns, self._blocks = rows.to(device), columns.to(device), blocks.flatten(1).to(device)
 
     def dots(self, batch: Tensor) -> Tensor:
-        """(n, COUNT), for a wide batch, as `metrics.dots.dots` would give for maps repeated over channels."""
+        """(n, COUNT), for a float64 batch, as `metrics.dots.dots` would give for maps repeated over channels."""
         planes = batch.sum(1) * (self._channels / batch.shape[1])
         return (self._rows @ planes @ self._columns.T).flatten(1) @ self._blocks.T
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from xai_widgets.settings import Settings
 
-_GAUSSIAN, _SQUARE, _UNIFORM, _CHECK = range(4)
+_GAUSSIAN, _SQUARE, _UNIFORM, _REMOVAL = 0, 1, 2, 4
 _THREADS_FROM = 2**20  # elements; numpy draws without the GIL, and a GPU should not wait for one core
 
 
@@ -55,6 +55,6 @@ def infidelity_draws(settings: Settings, indices: range, x: Tensor, baseline: Te
     return inside * (x - baseline), inside
 
 
-def check_draws(indices: range, x: Tensor) -> Tensor:
-    """Unit Gaussian noise for the check of Stein's identity, whatever the seed."""
-    return _unit_noise(0, _CHECK, indices, x)
+def removal_generator(seed: int, index: int) -> np.random.Generator:
+    """The source of all that is random in one draw of the removal test."""
+    return _generator(seed, _REMOVAL, index)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from xai_widgets.metrics.dots import Array
-from xai_widgets.records import Interval, Score
+from xai_widgets.records import Cell, Interval
 
 # atanh magnifies rounding near 1, where it would part two maps that are both exact.
 _RHO_LIMIT = 1 - 1e-7
@@ -100,18 +100,22 @@ class Terms:
         whole = scale(self.rho)
         return whole[leader] - whole, t_point(self.draws) * jackknife_error(left_out[:, [leader]] - left_out)
 
-    def score(self, column: int) -> Score:
-        infidelity = max(0.0, float(self.errors[:, column].mean()))
+    def cells(self, column: int, wanted: int) -> dict[str, Cell]:
+        """One map's numbers. `wanted` is the number of draws that the run will have."""
         explained = float(self.explained[column]) if self.response > 0 else None
         several = self.draws > 1
-        return Score(
-            infidelity=infidelity,
-            scaled_infidelity=(1 - (explained or 0)) * self.response,
-            explained=explained,
-            infidelity_interval=_pair(self._infidelity_intervals, column) if several else None,
-            explained_interval=_pair(self._explained_intervals, column) if several and explained is not None else None,
-            infidelity_draws=self.draws,
-        )
+        found = {
+            "infidelity": (
+                max(0.0, float(self.errors[:, column].mean())),
+                _pair(self._infidelity_intervals, column) if several else None,
+            ),
+            "scaled_infidelity": ((1 - (explained or 0)) * self.response, None),
+            "explained": (
+                explained,
+                _pair(self._explained_intervals, column) if several and explained is not None else None,
+            ),
+        }
+        return {key: Cell(value, interval, self.draws, wanted) for key, (value, interval) in found.items()}
 
     @property
     def _normal_variance_of_squares(self) -> Array:

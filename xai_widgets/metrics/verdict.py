@@ -1,4 +1,4 @@
-"""Names the best method only when the paired evidence supports it, and says why not otherwise."""
+"""Infidelity's verdict: names the best method only when paired evidence supports it, and else says why not."""
 
 from __future__ import annotations
 
@@ -63,9 +63,10 @@ def decide(terms: Terms, contenders: Sequence[Contender], *, gaussian: bool) -> 
         if _is_most_sensitive(leader, contenders):
             text += ", but it is also the most sensitive, a trade-off against stability"
     lost = [c.title for index, c in enumerate(contenders) if c.is_relevance and index != leader and clear[index]]
-    if gaussian and lost and share >= LEAST_LEAD and not contenders[leader].is_relevance:
-        text += f" (Gaussian noise favours gradient maps over {lost[0] if len(lost) == 1 else 'relevance maps'})"
-    return Verdict(best, text + ".")
+    if gaussian and share >= LEAST_LEAD:
+        over = f" over {lost[0] if len(lost) == 1 else 'relevance maps'}" if lost else ""
+        text += f" (this test favours gradient maps{'' if contenders[leader].is_relevance else over})"
+    return Verdict(best, text + ".", leader=contenders[leader].name if share - controls >= LEAST_LEAD else None)
 
 
 def _is_most_sensitive(leader: int, contenders: Sequence[Contender]) -> bool:

@@ -1,0 +1,91 @@
+"""How metrics and methods describe themselves: plain data, which results and studies store and the views get."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Column:
+    """One number that a metric gives for each map."""
+
+    key: str
+    label: str
+    help: str
+    better: Literal["higher", "lower"] | None
+    format: Literal["percent", "number"] = "number"
+    across_models: bool = True  # False where the unit is one model's own
+    has_interval: bool = False
+    place: int | None = 50  # its order on screen and in print; None keeps it to frames and files
+
+    @property
+    def heading(self) -> str:
+        """The label, with an arrow toward better."""
+        return self.label + {"higher": " ↑", "lower": " ↓", None: ""}[self.better]
+
+
+@dataclass(frozen=True)
+class Control:
+    """A map that knows nothing of the model, and that a winner must beat."""
+
+    name: str
+    title: str
+    in_words: str  # as in "ahead of …"
+    # How a study's leader must beat it over images: in a paired test, or only in the mean.
+    rule: Literal["paired", "mean"] = "paired"
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What a metric that gives a verdict ranks by, and how that verdict is presented."""
+
+    column: str
+    question: str  # its heading
+    mark: str  # beside its winner
+    claim: str  # follows the winner's title
+    leads_on: str  # follows "… leads on"
+    controls: tuple[Control, ...]
+    prefix: str  # of its comparisons' columns, as in "removal_best"
+    least_lead: float = 0.0  # over the controls
+    near_tie: float = 0.0  # a lead under this share of the leader's value is called a near tie
+
+
+@dataclass(frozen=True)
+class MetricInfo:
+    """A metric as it was computed, for a reader that has no scorer."""
+
+    name: str
+    title: str
+    columns: tuple[Column, ...]
+    ranking: Ranking | None = None
+    summary: str = ""  # its settings in a few words, for a figure's footer
+    description: str = ""  # its sentences of the methods paragraph
+    references: tuple[str, ...] = ()
+    has_draws: bool = False
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    """A saliency method as it was run."""
+
+    name: str
+    title: str
+    details: tuple[str, ...] = ()  # its settings, in words
+    references: tuple[str, ...] = ()  # each as "Authors (year), Title, Venue"
+    settings: tuple[str, ...] = ()  # the names of those that its map depends on
+
+
+def shown_columns(metrics: Iterable[MetricInfo]) -> list[Column]:
+    """The columns of screens and printed tables, in their order."""
+    shown = [column for metric in metrics for column in metric.columns if column.place is not None]
+    return sorted(shown, key=lambda column: column.place or 0)
+
+
+def rankings_of(metrics: Iterable[MetricInfo]) -> dict[str, Ranking]:
+    """By metric, in the order of the columns that they rank by."""
+    metrics = list(metrics)
+    order = [column.key for column in shown_columns(metrics)]
+    rankings = [(metric.name, metric.ranking) for metric in metrics if metric.ranking]
+    return dict(sorted(rankings, key=lambda pair: order.index(pair[1].column)))

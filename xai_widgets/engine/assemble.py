@@ -1,0 +1,106 @@
+"""Turns what a job has so far into a record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from xai_widgets.columns import rankings_of
+from xai_widgets.engine.job import Job, MethodState
+from xai_widgets.engine.run import progress_of
+from xai_widgets.engine.scorers.base import Outcome, Scorer
+from xai_widgets.engine.scorers.built_in import BUILT_IN_COLUMNS
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.errors import Caution
+from xai_widgets.methods.names import as_setting
+from xai_widgets.records import Cell, Frozen, Record, Score, Verdict
+
+
+def record_of(job: Job) -> Record:
+    prepared, scorers = job.prepared, scorers_for(job.settings)
+    cells: dict[str, dict[str, Cell]] = {method.name: {} for method in job.methods}
+    outcomes: dict[Scorer, Outcome] = {}
+    for scorer in sorted(scorers, key=lambda scorer: scorer.ranking is not None):  # a verdict may cite other columns
+        outcomes[scorer] = outcome = scorer.outcome(job, cells)
+        for name, own in cells.items():
+            own.update({column.key: outcome.cells.get(name, {}).get(column.key, Cell()) for column in scorer.columns})
+    settings = replace(
+        job.settings,
+        methods=tuple(as_setting(method.algorithm) for method in job.methods),
+        metrics=tuple(scorer.as_setting for scorer in scorers),
+        target=job.target,
+        layer=job.layer.name if job.layer else job.settings.layer,
+        device=str(prepared.classifier.device),
+    )
+    facts = {key: fact for scorer in scorers for key, fact in outcomes[scorer].facts.items()}
+    metrics = tuple(scorer.info(settings, facts) for scorer in scorers)
+    ranked = {scorer.name: (scorer, outcomes[scorer]) for scorer in scorers if scorer.ranking}
+    notes = list(dict.fromkeys([*_notes(job), *(n for s in scorers for n in _metric_notes(job, s, outcomes[s]))]))
+    done, total = progress_of(job)
+    return Record(
+        input=prepared.source.x.clone(),
+        target=job.target,
+        settings=settings,
+        attributions=Frozen({method.name: method.map.on_cpu.clone() for method in job.mapped}),
+        scores=Frozen({method.name: _score(method, cells[method.name], scorers) for method in job.methods}),
+        verdicts=Frozen({name: _verdict(job, *ranked[name]) for name in rankings_of(metrics)}),
+        notes=tuple(map(str, notes)),
+        predictions=prepared.predictions(job.target),
+        finished=done == total,
+        _methods=Frozen({method.name: method.algorithm.info(settings) for method in job.methods}),
+        _metrics=metrics,
+        _controls=Frozen({name: _control_scores(outcome) for name, (_, outcome) in ranked.items()}),
+        _facts=Frozen(facts),
+        _cautions=tuple(str(note) for note in notes if isinstance(note, Caution)),
+        _picture=prepared.source.picture,
+        _baseline=job.baseline.on_cpu,
+        _model_name=prepared.bench.network.name,
+        _image_name=prepared.source.name,
+        _mask=job.mask,
+    )
+
+
+def _score(method: MethodState, cells: Mapping[str, Cell], scorers: list[Scorer]) -> Score:
+    ordered = {column.key: cells[column.key] for scorer in scorers for column in scorer.columns}
+    grave = (cells[scorer.columns[0].key].failure for scorer in scorers if scorer.failure_marks_method)
+    return Score.of(ordered, method.map.failure or next(filter(None, grave), None), BUILT_IN_COLUMNS)
+
+
+def _control_scores(outcome: Outcome) -> Frozen[Score]:
+    return Frozen({name: Score.of(cells, None, BUILT_IN_COLUMNS) for name, cells in outcome.controls.items()})
+
+
+def _verdict(job: Job, scorer: Scorer, outcome: Outcome) -> Verdict:
+    if not job.live:
+        return Verdict(None, "No winner: none of the methods is available for this model.")
+    verdict = outcome.verdict or Verdict(None, "No verdict yet: the draws are not finished.", pending=True)
+    column = scorer.ranking.column if scorer.ranking else ""
+    return replace(verdict, controls=Frozen({name: cells[column].value for name, cells in outcome.controls.items()}))
+
+
+def _notes(job: Job) -> Iterator[str]:
+    prepared = job.prepared
+    yield from (*prepared.bench.network.notes, *prepared.notes, *job.baseline.notes, *prepared.classifier.notes)
+    if job.layer is not None and job.layer_was_found:
+        rows, columns = job.layer.layout.grid
+        yield f"Grad-CAM uses {job.layer.name} ({columns}×{rows}), the last feature map that reaches the output."
+    for method in job.methods:
+        if method.map.failure:
+            yield f"{method.algorithm.title} is unavailable: {method.map.failure.rstrip('.')}."
+        elif method.map.ready:
+            yield from method.algorithm.notes(prepared.classifier)
+            if method.map.norm == 0:
+                yield f"{method.algorithm.title}'s map is all zero, so it has no relative sensitivity."
+
+
+def _metric_notes(job: Job, scorer: Scorer, outcome: Outcome) -> Iterator[str]:
+    """The scorer's own notes, and one for each reason why a cell of its is empty."""
+    yield from outcome.notes
+    failed: dict[str, list[str]] = {}
+    for method in job.mapped:
+        for reason in dict.fromkeys(cell.failure for cell in outcome.cells.get(method.name, {}).values()):
+            if reason:
+                failed.setdefault(reason, []).append(method.algorithm.title)
+    for reason, titles in failed.items():
+        whose = "" if len(titles) == len(job.mapped) > 1 else f" for {' and '.join(titles)}"
+        yield f"{scorer.title} is unavailable{whose}: {reason.rstrip('.')}."

@@ -1,0 +1,51 @@
+"""The baseline b: what stands for "nothing" in one image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from xai_widgets.engine.intake import Input
+from xai_widgets.errors import InputError
+
+_BLUR_SHARE = 0.05  # the blur's standard deviation, as a share of the shorter side
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Shaped as the input."""
+
+    on_cpu: Tensor
+    on_device: Tensor
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, setting: str | Tensor, source: Input, device: torch.device) -> Baseline:
+        with torch.inference_mode(False):
+            values, notes = _values(setting, source)
+            on_cpu = values.to(source.x).expand_as(source.x).contiguous()
+            return cls(on_cpu, on_cpu.to(device), notes)
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.on_cpu.nbytes
+
+
+def _values(setting: str | Tensor, source: Input) -> tuple[Tensor, tuple[str, ...]]:
+    x = source.x
+    if isinstance(setting, Tensor):
+        given = setting[0] if setting.ndim == 4 and len(setting) == 1 else setting
+        if given.ndim == 0 or (given.ndim == 3 and all(n in (1, m) for n, m in zip(given.shape, x.shape, strict=True))):
+            return given, ()
+        raise InputError(f"baseline has shape {tuple(given.shape)}. Give one shaped as the input, {tuple(x.shape)}.")
+    if setting == "blur":
+        sigma = _BLUR_SHARE * min(x.shape[1:])
+        return torch.from_numpy(gaussian_filter(x.numpy(), (0, sigma, sigma), mode="reflect")), ()
+    if setting == "zero":
+        return torch.zeros(()), ()
+    if source.colours is None:
+        return x.min(), ("The input's black level is not known, so the 'black' baseline is its smallest value.",)
+    return source.colours.black, ()

@@ -1,0 +1,14 @@
+"""The list of our own metrics."""
+
+from __future__ import annotations
+
+from xai_widgets.engine.scorers import infidelity, removal, sensitivity, sparseness
+from xai_widgets.engine.scorers.base import Scorer
+
+BUILT_IN: tuple[Scorer, ...] = (
+    infidelity.INFIDELITY,
+    sensitivity.SENSITIVITY,
+    removal.REMOVAL,
+    sparseness.SPARSENESS,
+)
+BUILT_IN_COLUMNS = tuple(column.key for scorer in BUILT_IN for column in scorer.columns)

@@ -1,0 +1,158 @@
+"""Max-sensitivity: runs each method again on inputs that moved a little."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from xai_widgets.columns import Column
+from xai_widgets.engine.batching import Piece, in_batches
+from xai_widgets.engine.cache import Series
+from xai_widgets.engine.job import Job, MethodState
+from xai_widgets.engine.maps import NOT_FINITE, groups, run_methods
+from xai_widgets.engine.scorers.base import Cells, Cost, Outcome, Scorer, draws_in_words, scale_notes
+from xai_widgets.engine.scorers.infidelity import YEH
+from xai_widgets.methods.base import Maps
+from xai_widgets.metrics.dots import Array
+from xai_widgets.metrics.draws import sensitivity_draws
+from xai_widgets.metrics.sensitivity import distances, max_sensitivity
+from xai_widgets.records import Cell, Fact
+from xai_widgets.settings import Settings
+
+_HELP = (
+    "The largest relative change of the map when each input value moves by up to the radius; it can only grow with "
+    "more draws."
+)
+
+
+class Sensitivity(Scorer):
+    name = "sensitivity"
+    title = "Max-sensitivity"
+    references = (YEH,)
+    columns = (
+        Column("sensitivity", title, _HELP, "lower", place=30),
+        Column(
+            "sensitivity_abs",
+            "Absolute sensitivity",
+            "The same, in the map's units.",
+            "lower",
+            "number",
+            False,
+            place=None,
+        ),
+    )
+    cost = Cost.NEW_MAPS
+    depends_on = ("seed", "radius")
+    counted_by = ("sensitivity_samples", "n_samples")
+    failure_marks_method = True
+
+    def is_default(self, settings: Settings) -> bool:
+        return True
+
+    def _series(self, job: Job, method: MethodState) -> Series:
+        return self.memory(job, Series, method.key)
+
+    def _wanted(self, job: Job, method: MethodState) -> int:
+        return job.settings.sensitivity_draws if method.algorithm.repeatable else 0
+
+    def _failure(self, job: Job, method: MethodState) -> str | None:
+        series = self._series(job, method)
+        return series.failure if len(series) < self._wanted(job, method) else None
+
+    def per_draw(self, job: Job, method: MethodState) -> Array:
+        """‖Φ(y) − Φ(x)‖ for each draw so far; none if the method failed on one."""
+        return self._series(job, method).head(0 if self._failure(job, method) else self._wanted(job, method))
+
+    def steps(self, jobs: Sequence[Job]) -> Iterator[None]:
+        for job in jobs:
+            if job.settings.radius == 0:  # y is x, and computing would only measure rounding
+                for method in job.mapped:
+                    self._series(job, method).extend(0, np.zeros(job.settings.sensitivity_draws))
+        for places, cost in groups(jobs[0]):
+            yield from self._group_steps(jobs, places, cost)
+
+    def _group_steps(self, jobs: Sequence[Job], places: list[int], cost: int) -> Iterator[None]:
+        def counts(job: Job) -> dict[int, int]:
+            """The draws of each method that needs more, by its place."""
+            methods = {place: job.methods[place] for place in places if job.methods[place].map.ready}
+            found = {place: self._series(job, method) for place, method in methods.items()}
+            return {
+                place: len(series)
+                for place, series in found.items()
+                if not series.failure and len(series) < self._wanted(job, methods[place])
+            }
+
+        def missing(job: Job) -> range:
+            # Only up to the next method's count, so that no method computes a draw that it already has.
+            levels = sorted(set(counts(job).values()))
+            return range(*[*levels, job.settings.sensitivity_draws][:2]) if levels else range(0)
+
+        def work(pieces: list[Piece]) -> None:
+            due = {job: [p for p, count in counts(job).items() if count == draws.start] for job, draws, _ in pieces}
+            moved = [
+                job.prepared.x + sensitivity_draws(job.settings, draws, job.prepared.x) for job, draws, _ in pieces
+            ]
+            everyone = sorted({place for own in due.values() for place in own})
+            for piece, method, maps in run_methods(everyone, pieces, torch.cat(moved), scoring=False):
+                if piece.job.methods.index(method) in due[piece.job]:
+                    self._record(piece, method, maps)
+
+        return in_batches(jobs, missing, work, cost)
+
+    def _record(self, piece: Piece, method: MethodState, maps: Maps | str) -> None:
+        series = self._series(piece.job, method)
+        if isinstance(maps, str):
+            reason = maps
+        elif maps.attribution.shape[1:] != method.map.attribution.shape:
+            reason = "its maps change shape from one input to the next"
+        else:
+            found = distances(maps.attribution, method.map.attribution)
+            finite = int(np.isfinite(found).cumprod().sum())
+            series.extend(piece.draws.start, found[:finite])
+            if finite == len(found):
+                return
+            reason = NOT_FINITE
+        series.failure = f"on a perturbed input, {reason}"
+
+    def progress(self, job: Job) -> tuple[int, int]:
+        costs = {m: m.algorithm.passes(job.settings.ig_steps) for m in job.live if not self._failure(job, m)}
+        done = sum(cost * len(self.per_draw(job, method)) for method, cost in costs.items())
+        return done, sum(cost * self._wanted(job, method) for method, cost in costs.items())
+
+    def outcome(self, job: Job, others: Cells) -> Outcome:
+        notes = [
+            f"{method.algorithm.title} gives another map each time, which would count as sensitivity, so none is "
+            "reported. Seed its generator, or draw from torch's or numpy's global one."
+            for method in job.mapped
+            if not method.algorithm.repeatable
+        ]
+        notes += scale_notes(job, "radius") if job.settings.sensitivity_draws else []
+        return Outcome({method.name: self._cells(job, method) for method in job.live}, notes=notes)
+
+    def _cells(self, job: Job, method: MethodState) -> dict[str, Cell]:
+        if failure := self._failure(job, method):
+            return self.empty_cells(failure=failure)
+        per_draw, wanted = self.per_draw(job, method), self._wanted(job, method)
+        if len(per_draw) == 0:
+            return self.empty_cells(wanted=wanted)
+        return {
+            column.key: Cell(value, None, len(per_draw), wanted, "" if value is None else f"max of {len(per_draw):,}")
+            for column, value in zip(self.columns, max_sensitivity(per_draw, method.map.norm), strict=True)
+        }
+
+    def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
+        draws = settings.sensitivity_draws
+        return f"sensitivity: r = {settings.radius:g}, {draws_in_words(draws)}" if draws else ""
+
+    def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
+        if not settings.sensitivity_draws:
+            return ""
+        return (
+            "Max-sensitivity (Yeh et al., 2019) is the largest relative L2 change of the map over "
+            f"{draws_in_words(settings.sensitivity_draws)} of uniform noise with radius {settings.radius:g}."
+        )
+
+
+SENSITIVITY = Sensitivity()

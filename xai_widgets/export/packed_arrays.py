@@ -1,0 +1,72 @@
+"""A result's tensors as text in JSON. Their sizes are checked before any memory is spent on them."""
+
+from __future__ import annotations
+
+import base64
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+
+from xai_widgets.from_plain import from_plain
+from xai_widgets.images.picture import MAX_INPUT_SIDE
+from xai_widgets.records import Frozen, Record
+
+_FLOATS = ("float32", "float64")
+_MAX_BYTES = 4 * 2**30  # of all arrays together: room for a 4096×4096 colour input with 18 maps
+
+
+def _packed(tensor: torch.Tensor) -> dict[str, Any]:
+    array = tensor.contiguous().numpy()
+    data = zlib.compress(array.astype(array.dtype.newbyteorder("<")).tobytes())
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "data": base64.b64encode(data).decode()}
+
+
+def pack_arrays(record: Record) -> dict[str, Any]:
+    return {
+        "input": _packed(record.input),
+        "baseline": _packed(record._baseline),
+        "picture": _packed(record._picture),
+        "mask": None if record._mask is None else _packed(record._mask),
+        "attributions": {name: _packed(attribution) for name, attribution in record.attributions.items()},
+    }
+
+
+def _size(packed: dict[str, Any]) -> int:
+    return math.prod(packed["shape"]) * np.dtype(packed["dtype"]).itemsize
+
+
+def _unpacked(packed: dict[str, Any]) -> torch.Tensor:
+    inflater, dtype = zlib.decompressobj(), np.dtype(packed["dtype"])
+    data = inflater.decompress(base64.b64decode(packed["data"]), _size(packed) + 1)
+    if len(data) != _size(packed) or not inflater.eof:
+        raise ValueError(f"an array does not hold the {packed['shape']} values that it states")
+    return torch.from_numpy(np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype).reshape(packed["shape"]))
+
+
+def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
+    """The tensor fields of a Record."""
+    channels, height, width = shape = list(from_plain(tuple[int, int, int], arrays["input"]["shape"]))
+    mask = arrays.get("mask")
+    expected = [
+        (arrays["input"], _FLOATS, [shape]),
+        (arrays["baseline"], _FLOATS, [shape]),
+        (arrays["picture"], ("uint8",), [[height, width, 3]]),
+        *([(mask, ("bool",), [[height, width]])] if mask else []),
+        *((packed, _FLOATS, [shape, [1, height, width]]) for packed in arrays["attributions"].values()),
+    ]
+    if min(shape) < 1 or any(
+        one["dtype"] not in kinds or one["shape"] not in shapes for one, kinds, shapes in expected
+    ):
+        raise ValueError("its arrays do not fit its input")
+    if height * width > MAX_INPUT_SIDE**2 or sum(_size(packed) for packed, _, _ in expected) > _MAX_BYTES:
+        raise ValueError(f"its arrays, for an input of {channels}×{height}×{width}, are over the limit of size")
+    return {
+        "input": _unpacked(arrays["input"]),
+        "attributions": Frozen({name: _unpacked(packed) for name, packed in arrays["attributions"].items()}),
+        "_baseline": _unpacked(arrays["baseline"]),
+        "_picture": _unpacked(arrays["picture"]),
+        "_mask": _unpacked(mask) if mask else None,
+    }
