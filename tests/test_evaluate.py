@@ -132,7 +132,7 @@ def test_an_explorer_takes_mps_only_when_asked(monkeypatch):
 def test_methods_share_their_passes():
     def passes(**settings):
         model, sizes = spied()
-        run(model, estimator="sampling", **settings)
+        run(model, estimator="sampling", metrics=["infidelity", "sensitivity"], **settings)
         return sum(sizes)
 
     assert passes(methods=["gbp", "gradcam", "guided_grad_cam", "gradient"]) == passes(methods="gradcam")

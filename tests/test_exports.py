@@ -170,7 +170,7 @@ def test_the_version_1_result_opens_and_repeats(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [('{"format": "xai-widgets-result", "format_version": 2}', "Upgrade"), ("[]", "not a whole"), ("{", "not a whole")],
+    [('{"format": "xai-widgets-result", "format_version": 3}', "Upgrade"), ("[]", "not a whole"), ("{", "not a whole")],
 )
 def test_other_json_is_refused(content, words, tmp_path):
     (tmp_path / "a.json").write_text(content)

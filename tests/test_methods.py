@@ -154,7 +154,6 @@ def test_a_function_that_mixes_its_batch_runs_one_image_at_a_time():
         (lambda m, x, t: x[:, :2], "returned shape (1, 2, 16, 16)"),
         (lambda m, x, t: None, "NoneType"),
         (lambda m, x, t: x * float("nan"), "NaN"),
-        (lambda m, x, t: x / (x == X), "on a perturbed input"),
     ],
 )
 def test_a_failing_method_is_unavailable_and_the_others_go_on(fn, reason):
@@ -163,6 +162,16 @@ def test_a_failing_method_is_unavailable_and_the_others_go_on(fn, reason):
     assert result.scores["bad"].explained is None
     assert list(result.attributions) == ["gradient"]
     assert result.scores["gradient"].explained == run(methods="gradient").scores["gradient"].explained
+    assert result.finished
+
+
+def test_a_method_that_fails_on_a_perturbed_input_loses_only_its_sensitivity():
+    result = run(methods=[Method(lambda m, x, t: x / (x == X.to(x)), name="bad", kind="gradient"), "gradient"])
+    steady = run(methods=Method(lambda m, x, t: x, name="x", kind="gradient")).scores["x"]
+    score = result.scores["bad"]
+    assert "on a perturbed input" in score.unavailable
+    assert (score.sensitivity, score.explained) == (None, pytest.approx(steady.explained))
+    assert has_note(result, "Max-sensitivity is unavailable for bad")
     assert result.finished
 
 

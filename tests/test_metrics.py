@@ -150,7 +150,7 @@ def test_undefined_metrics_are_none_with_a_note():
     "forward",
     [
         lambda net, x: net((x * 255).round() / 255),
-        lambda net, x: net(x + ((x * 64).round() / 64 - x).detach()),
+        lambda net, x: net(x + ((x * 16).round() / 16 - x).detach()),
         lambda net, x: net(x) + net(x.flip(3)).detach(),
     ],
     ids=["rounds", "straight-through", "detaches"],

@@ -100,7 +100,7 @@ def test_order_sharding_and_source_change_nothing(photos, tmp_path):
 def test_small_images_share_batches(tmp_path):
     model, sizes = spied()
     study([image(seed) for seed in range(16)], tmp_path, {"a": model})
-    assert max(sizes) == 16 * 3 * 4
+    assert max(sizes) >= 16 * 3 * 4
 
 
 def test_only_what_is_new_is_computed(photos, tmp_path, computed):

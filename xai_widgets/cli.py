@@ -45,6 +45,7 @@ _FLAGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "baseline": (str, "zero, black, blur, or a .npy or .pt file"),
     "ig_steps": (int, "path steps of Integrated Gradients"),
     "estimator": (str, "auto or sampling"),
+    "precision": (str, "auto or full"),
     "seed": (int, "seed of the draws"),
     "device": (str, "any torch device"),
     "batch_size": (int, "the most images in one model call"),
@@ -144,7 +145,7 @@ def _value(name: str, text: Any) -> Any:
 
 
 def _settings(arguments: argparse.Namespace, models: Sequence[str] = ()) -> dict[str, Any]:
-    given = {name: value for name in NAMES if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in NAMES if (value := getattr(arguments, name, None)) is not None}
     settings = {name: _value(name, value) for name, value in given.items() if not (models and name in PER_MODEL)}
     for name in given.keys() - settings.keys():
         settings[name] = {}

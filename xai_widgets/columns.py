@@ -19,6 +19,7 @@ class Column:
     across_models: bool = True  # False where the unit is one model's own
     has_interval: bool = False
     place: int | None = 50  # its order on screen and in print; None keeps it to frames and files
+    averaged: bool = True  # whether a study's summary gives its mean over images, if it has a place
 
     @property
     def heading(self) -> str:
@@ -63,7 +64,8 @@ class MetricInfo:
     summary: str = ""  # its settings in a few words, for a figure's footer
     description: str = ""  # its sentences of the methods paragraph
     references: tuple[str, ...] = ()
-    has_draws: bool = False
+    depends_on: tuple[str, ...] = ()  # the settings that change its numbers, beside those of the maps
+    counted_by: tuple[str, ...] = ()  # those that set its number of draws; empty if it has none
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def python_call(record: Record) -> str:
         listed = (repr(m) if isinstance(m, str) else f"my_methods[{m.name!r}]" for m in settings.methods)
         arguments.append(f"methods=[{', '.join(listed)}]")
     for name, value in settings.items():
-        if name in ("methods", "device") or value is None:
+        if name in ("methods", "metrics", "device") or value is None:
             continue
         if not isinstance(value, str | int | float):
             arguments.append(f"{name}={name}")

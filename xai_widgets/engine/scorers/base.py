@@ -91,7 +91,7 @@ class Scorer(ABC):
     def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
         texts = self.summarise(settings, facts), self.describe(settings, facts)
         return MetricInfo(
-            self.name, self.title, self.columns, self.ranking, *texts, self.references, bool(self.counted_by)
+            self.name, self.title, self.columns, self.ranking, *texts, self.references, self.depends_on, self.counted_by
         )
 
     def empty_cells(self, **parts: Any) -> dict[str, Cell]:

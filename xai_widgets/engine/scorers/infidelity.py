@@ -34,7 +34,16 @@ class Infidelity(Scorer):
     title = "Infidelity"
     references = (YEH,)
     columns = (
-        Column("infidelity", title, _INFIDELITY_HELP, "lower", across_models=False, has_interval=True, place=20),
+        Column(
+            "infidelity",
+            title,
+            _INFIDELITY_HELP,
+            "lower",
+            across_models=False,
+            has_interval=True,
+            place=20,
+            averaged=False,
+        ),
         Column("scaled_infidelity", "Scaled infidelity", _SCALED_HELP, "lower", across_models=False, place=None),
         Column("explained", "Explained", _EXPLAINED_HELP, "higher", "percent", has_interval=True, place=10),
     )

@@ -20,7 +20,7 @@ from xai_widgets.metrics.dots import Array, as_float64, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.models.private_copy import Copier
 
-_TOLERANCE = 0.2  # the RMS gap that passes, as a share of the RMS drop
+_TOLERANCE = 0.1  # the RMS gap that passes, as a share of the RMS drop; twice that while more steps halve it
 _PATH_STEPS = (4, 12, 48)  # a smooth model's gap shrinks with more steps, and a jump's does not
 _SETTLED = 0.2  # a gap that moves by less than this share of itself is no error of the quadrature
 
@@ -34,16 +34,20 @@ class _Suspects:
         gaps = rough - shared[:, DROP]
         self.draws = sorted({int(gaps.argmin()), int(gaps.argmax())})
         self.drops, self.integrals = shared[self.draws, DROP], rough[self.draws]
-        self.settled = False
+        self.shrinking = self.settled = False
         # The slope counts as one more draw, since a few drops can all be small by chance.
         typical = ((np.square(shared[:, DROP]).sum() + job.settings.noise_std**2 * clean.slope) / (count + 1)) ** 0.5
-        self._allowed = _TOLERANCE * typical + 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
+        self._allowed = _TOLERANCE * typical
+        self._rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
 
     def agree(self, drops: Array | None = None) -> bool:
-        return _rms(self.integrals - (self.drops if drops is None else drops)) <= self._allowed
+        gap = _rms(self.integrals - (self.drops if drops is None else drops))
+        return gap <= self._allowed * (1 + self.shrinking) + self._rounding
 
     def refine(self, integrals: Array, *, may_settle: bool) -> None:
-        self.settled = may_settle and _rms(integrals - self.integrals) < _SETTLED * _rms(integrals - self.drops)
+        gap = _rms(integrals - self.drops)
+        self.shrinking = 2 * gap < _rms(self.integrals - self.drops)
+        self.settled = may_settle and _rms(integrals - self.integrals) < _SETTLED * gap
         self.integrals = integrals
 
 
