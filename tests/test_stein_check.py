@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+from tests.support import Wired, cnn, has_note, image, run, spied
+from xai_widgets import evaluate, examples
+
+X = (image() * 15).round() / 15  # in the middle of a level, where a check at a small σ would see no jump
+ALONE = {"metrics": "infidelity", "methods": "gradient", "n_samples": 10}
+
+
+def rounds_a_branch(net, x):
+    return net(x) + 2 * net((x * 15).round() / 15)
+
+
+def gated(net, x):
+    return net(x) + 0.01 * (x[:, :1, 3, 3] > X[0, 3, 3] + 0.015)
+
+
+@pytest.mark.parametrize(("forward", "sigma"), [(rounds_a_branch, 0.1), (gated, 0.03)])
+def test_a_jump_counts_at_the_noise_that_reaches_it(forward, sigma):
+    assert run(Wired(forward), X, noise_std=0.003, **ALONE).estimator == "stein"
+    for seed in range(5):
+        result = run(Wired(forward), X, noise_std=sigma, seed=seed, **ALONE)
+        assert result.estimator == "sampling"
+        assert has_note(result, "plain sampling")
+
+
+@pytest.mark.parametrize("n_samples", [1, 3, 40])
+@pytest.mark.parametrize("sigma", [0.003, 0.3, 3])
+def test_a_continuous_model_keeps_stein(sigma, n_samples):
+    for seed in range(3):
+        assert run(cnn(seed), **ALONE | {"noise_std": sigma, "n_samples": n_samples, "seed": seed}).estimator == "stein"
+
+
+def test_rounding_in_float32_is_not_blamed_on_the_gradients():
+    """As in the mean over a huge input, a logit near 0 is here the difference of large sums."""
+    result = run(Wired(lambda net, x: (net(x) + 3000) - 3000), noise_std=0.03, **ALONE)
+    assert result.estimator == "stein"
+    assert has_note(result, "close to rounding error")
+
+
+def test_a_model_that_fails_the_check_is_not_differentiated_at_every_draw():
+    model, sizes = spied(Wired(rounds_a_branch))
+    run(model, X, **ALONE | {"noise_std": 0.1, "n_samples": 1000})
+    assert sum(sizes) < 1200
+
+
+@pytest.mark.parametrize("sigma", [0.003, 0.03, 0.1])
+def test_the_pretrained_resnet_keeps_stein(resnet18, sigma):
+    with torch.no_grad():
+        assert evaluate(resnet18, examples.photo("cat"), noise_std=sigma, progress=False, **ALONE).estimator == "stein"

@@ -1,0 +1,97 @@
+import base64
+import json
+import tracemalloc
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import cnn
+from xai_widgets import InputError, Result, evaluate
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def document(version):
+    return json.loads((FIXTURES / f"result-v{version}.json").read_text(encoding="utf-8"))
+
+
+def opened(content, folder):
+    (folder / "a.json").write_text(content if isinstance(content, str) else json.dumps(content))
+    return Result.open(folder / "a.json")
+
+
+def test_version_1_has_its_two_metrics_and_keeps_every_value_when_saved_again(tmp_path):
+    old, result = document(1), Result.open(FIXTURES / "result-v1.json")
+    assert (result.settings.metrics, result.settings.precision) == (("infidelity", "sensitivity"), "full")
+    assert result.scores["grad_cam"].removal_gain is None
+    assert list(result.verdicts) == ["infidelity"]
+    assert "Selvaraju et al. (2017)" in result.save(tmp_path / "a.md").read_text()
+    new = json.loads(result.save(tmp_path / "a.json").read_bytes())
+
+    def within(before, after):
+        return all(within(v, after[k]) for k, v in before.items()) if isinstance(before, dict) else before == after
+
+    assert new["format_version"] == 2
+    assert [key for key in old if not within(old[key], new[key])] in (["format_version"], ["format_version", "arrays"])
+    assert Result.open(tmp_path / "a.json").input.equal(result.input)
+
+
+def test_version_2_opens_and_repeats():
+    stored = Result.open(FIXTURES / "result-v2.json")
+    assert stored.scores["grad_cam"].tallest == pytest.approx(float(stored.attributions["grad_cam"].max()))
+    again = evaluate(cnn(), stored.input, **stored.settings.changed(metrics=stored.settings.metrics[:-1]))
+    for name, score in again.scores.items():
+        for key, cell in score.cells.items():
+            assert cell.value == pytest.approx(stored.scores[name].cells[key].value, rel=1e-2, abs=1e-4), key
+    assert again.verdicts["removal"].best == stored.verdicts["removal"].best
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_array_is_not_inflated_past_its_shape(version, tmp_path):
+    bomb = document(version)
+    bomb["arrays"]["input"]["data"] = base64.b64encode(zlib.compress(bytes(2**26))).decode()
+    tracemalloc.start()
+    with pytest.raises(InputError, match="does not hold"):
+        opened(bomb, tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**23
+
+
+def test_a_huge_shape_deep_nesting_and_a_large_foreign_file_are_refused(tmp_path):
+    huge = document(2)
+    huge["arrays"]["attributions"] = {}
+    for name in ("input", "baseline"):
+        huge["arrays"][name]["shape"][0] = 10**9
+    for content, words in ((huge, "over the limit"), ("[" * 10**5, "not a whole"), (" " * 2**26, "of another kind")):
+        with pytest.raises(InputError, match=words):
+            opened(content, tmp_path)
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*path, key))
+
+
+@settings(max_examples=150)
+@given(data=st.data(), version=st.sampled_from([1, 2]), junk=st.sampled_from(["gone", None, "x", -1, 1e308, [], {}]))
+def test_a_damaged_file_is_refused_or_usable(data, version, junk, tmp_path):
+    damaged = parent = document(version)
+    *path, last = data.draw(st.sampled_from(list(places(damaged))[1:]))
+    for key in path:
+        parent = parent[key]
+    if junk == "gone":
+        del parent[last]
+    else:
+        parent[last] = junk
+    try:
+        result = opened(damaged, tmp_path)
+    except InputError:
+        return
+    assert repr(result)
+    assert len(result.to_frame()) == len(result.scores)
