@@ -12,8 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests.test_pictures import encoded
-from xai_widgets import InputError, examples
-from xai_widgets.images.box import Box
+from xai_widgets import Box, InputError, examples
 from xai_widgets.images.mask import lay_over, read_mask
 from xai_widgets.images.read import read_image
 from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
@@ -169,16 +168,16 @@ def test_a_box_in_another_convention_is_refused(edges, words):
 def laid(mask, step, img=PHOTO):
     picture = read_image(img)
     step = step if isinstance(step, Recipe) else Transform(step, None)
-    return lay_over(read_mask(mask), step(picture), (picture, step))[0]
+    return torch.tensor(lay_over(read_mask(mask), step(picture), (picture, step)).region)
 
 
 def test_boxes_hold_the_pixels_of_a_slice():
     wanted = torch.zeros(60, 90, dtype=torch.bool)
     wanted[5:20, 10:30] = wanted[50:, 80:] = True
     boxes = [Box(*torch.tensor([10.2, 5, 29.9, 20])), Box(80, 50, 200, 60)]
-    inside, notes = lay_over(read_mask(boxes), torch.zeros(3, 60, 90), None)
-    assert torch.equal(inside, wanted)
-    assert ["cut to fit" in note for note in notes] == [True]
+    mask = lay_over(read_mask(boxes), torch.zeros(3, 60, 90), None)
+    assert np.array_equal(mask.region, wanted)
+    assert ["cut to fit" in note for note in mask.notes] == [True]
     with pytest.raises(InputError, match="no pixel of the 90×60"):
         laid(Box(90, 0, 95, 5), v1.ToTensor())
 

@@ -11,6 +11,7 @@ import torch
 
 from xai_widgets.checks import choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
+from xai_widgets.images.mask import Mask, mask_from_text, read_mask
 
 MAX_SAMPLES = 100_000
 MAX_STEPS = 10_000
@@ -186,6 +187,13 @@ class Settings(Mapping[str, Any]):
     estimator: str = _one_of(("auto", "sampling"), "How infidelity is estimated")
     precision: str = _one_of(("auto", "full"), "Whether a faster arithmetic may be used where it is checked to agree")
     seed: int = _count(0, 0, MAX_SEED, "Chooses the draws", live=True)
+    mask: Mask | None = _declared(
+        None,
+        "Where the evidence is: a file, or a box as LEFT,TOP,RIGHT,BOTTOM",
+        lambda _, value: read_mask(value),
+        scope="image",
+        from_text=mask_from_text,
+    )
     preprocess: Any = _declared(None, "From a picture to the model's input", _preprocess, scope="model")
     labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
     layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)

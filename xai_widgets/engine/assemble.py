@@ -29,6 +29,7 @@ def record_of(job: Job) -> Record:
         methods=tuple(as_setting(method.algorithm) for method in job.methods),
         metrics=tuple(scorer.as_setting for scorer in scorers),
         target=job.target,
+        mask=job.laid_mask,
         layer=job.layer.name if job.layer else job.settings.layer,
         device=str(prepared.classifier.device),
     )
@@ -81,6 +82,7 @@ def _verdict(job: Job, scorer: Scorer, outcome: Outcome) -> Verdict:
 def _notes(job: Job) -> Iterator[str]:
     prepared = job.prepared
     yield from (*prepared.bench.network.notes, *prepared.notes, *job.baseline.notes, *prepared.classifier.notes)
+    yield from job.laid_mask.notes if job.laid_mask else ()
     if job.layer is not None and job.layer_was_found:
         rows, columns = job.layer.layout.grid
         yield f"Grad-CAM uses {job.layer.name} ({columns}×{rows}), the last feature map that reaches the output."

@@ -14,6 +14,7 @@ from torch import Tensor
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
+from xai_widgets.images.geometry import Step
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
 from xai_widgets.images.transform import Transform
@@ -30,6 +31,7 @@ class Input:
     colours: Colours | None
     notes: tuple[str, ...]
     name: str
+    made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
 
 
 def _assumed_recipe(channels: int) -> Recipe:
@@ -78,15 +80,19 @@ class Intake:
 
     def prepare(self, image: Picture | Tensor, name: str) -> Input:
         with torch.inference_mode(False):
-            x, colours, notes = self._tensor(image) if isinstance(image, Tensor) else self._picture(image)
+            if isinstance(image, Tensor):
+                (x, colours, notes), made_from = self._tensor(image), None
+            else:
+                x, colours, notes, step = self._picture(image)
+                made_from = image, step
             x = x.to(self._network.dtype)
             if not bool(x.isfinite().all()):
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
             if colours is None:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
-            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name)
+            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from)
 
-    def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str]]:
+    def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
         step, note = self._known
         notes = [*picture.notes, note]
         channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
@@ -108,7 +114,7 @@ class Intake:
             notes.append("The model takes one channel, so the colour picture was converted to grey.")
         if picture.is_deep and isinstance(step, Transform) and not step.keeps_depth:
             notes.append("The preprocessing takes 8-bit pictures, so this deeper one was rounded to 8 bits first.")
-        return x, colours if colours is not None and colours.fits(x) else None, notes
+        return x, colours if colours is not None and colours.fits(x) else None, notes, step
 
     def _guess(self, picture: Picture, declared: int | None) -> Recipe:
         """The first usual size that the model runs on."""

@@ -65,7 +65,9 @@ class Job:
         self.prepared, self.settings = prepared, settings
         self.target = prepared.target_index(settings.target)
         self.baseline = prepared.baseline(settings.baseline)
-        self.mask: Tensor | None = None  # (H, W) bool, on the CPU
+        self.laid_mask = laid = None if settings.mask is None else prepared.laid(settings.mask)
+        self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
+        self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)
         wants_layer = any(algorithm.uses_layer for algorithm in algorithms)
         self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None

@@ -13,6 +13,7 @@ from xai_widgets.engine.classes import class_index
 from xai_widgets.engine.intake import Input
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError
+from xai_widgets.images.mask import Mask, lay_over
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Prediction
 
@@ -27,6 +28,7 @@ class PreparedImage:
         self.classifier = classifier = bench.network.classifier(source.x)
         self.labels, label_note = bench.labels(classifier.classes)
         self.cache = Cache()
+        self._laid: tuple[Mask, Mask] | None = None  # the last mask, as given and as laid
         self.notes = [*source.notes, *filter(None, [label_note])]
         with exact_autograd(classifier.device), torch.no_grad():
             self.x = source.x.to(classifier.device)
@@ -44,6 +46,17 @@ class PreparedImage:
         return self.cache.entry(
             ("baseline", setting), lambda: Baseline.of(setting, self.source, self.classifier.device)
         )
+
+    def laid(self, mask: Mask) -> Mask:
+        """The mask on the input's grid. Raises InputError if it does not fit, unless it is optional."""
+        if self._laid is None or self._laid[0] is not mask:
+            try:
+                self._laid = mask, lay_over(mask, self.source.x, self.source.made_from)
+            except InputError as error:
+                if not mask.optional:
+                    raise
+                self._laid = mask, Mask(optional=True, failure=str(error))
+        return self._laid[1]
 
     @functools.cached_property
     def spread(self) -> float:

@@ -17,6 +17,7 @@ import numpy as np
 from xai_widgets.columns import MethodInfo, MetricInfo, rankings_of
 from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
 from xai_widgets.from_plain import from_plain
+from xai_widgets.images.mask import Mask
 from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
 from xai_widgets.settings import Settings
 
@@ -89,7 +90,7 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
     if settings["baseline"] == "tensor" or (settings["baseline"] == "black" and document["own_preprocess"]):
         settings["baseline"] = arrays["_baseline"]
     if arrays["_mask"] is not None:
-        settings["mask"] = arrays["_mask"]
+        settings["mask"] = Mask(arrays["_mask"].numpy(), laid_on=arrays["input"])
     record = Record(
         **arrays,
         target=part("target", int),

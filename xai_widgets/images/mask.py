@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,7 +17,7 @@ from PIL import Image
 from xai_widgets.errors import InputError
 from xai_widgets.images.box import Box, painted
 from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
-from xai_widgets.images.geometry import followed
+from xai_widgets.images.geometry import Step, followed
 from xai_widgets.images.mask_values import Reading, inside_of_array, inside_of_image
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of
@@ -25,12 +25,38 @@ from xai_widgets.images.read import name_of
 _FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes."
 
 
-@dataclass(frozen=True, eq=False)
-class Mask:
-    """Where the evidence is, as the user gave it: (H, W) booleans, or boxes."""
+_BOX_TEXT = re.compile(r"\s*,\s*".join([r"(-?\d+\.?\d*)"] * 4))
 
-    region: NDArray[np.bool_] | tuple[Box, ...]
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mask:
+    """Where the evidence is: (H, W) booleans, or boxes. It is a private copy, and never changes."""
+
+    region: NDArray[np.bool_] | tuple[Box, ...] = ()
     notes: tuple[str, ...] = ()
+    laid_on: torch.Tensor | None = None  # the input whose grid `region` is on already, as in a result
+    original: Mask | None = None  # what was laid there
+    optional: bool = False  # whether a misfit leaves empty cells, as in a study, rather than raising
+    failure: str | None = None  # why an optional mask has no region
+
+    def __repr__(self) -> str:
+        if isinstance(self.region, tuple):
+            return f"Mask({self.failure or list(self.region)!r})"
+        return f"Mask({_size(self.region.shape)}, {self.region.mean():.1%} inside)"
+
+
+def mask_from_text(text: str) -> str | list[Box]:
+    """A flag's value: boxes such as "10,20,90,80;0,0,5,5", or else a path."""
+    found = [_BOX_TEXT.fullmatch(part.strip()) for part in text.split(";")]
+    return [Box(*map(float, box.groups())) for box in found if box] if all(found) else text
+
+
+def optional_mask(mask: Any) -> Mask:
+    """For one image of many: whatever is wrong with it becomes the reason in that image's empty cells."""
+    try:
+        return replace(read_mask(mask), optional=True)
+    except InputError as error:
+        return Mask(optional=True, failure=str(error))
 
 
 def read_mask(mask: Any) -> Mask:
@@ -84,13 +110,26 @@ def _read_file(file: IO[bytes], name: str) -> Reading:
         return inside_of_image(image)
 
 
-def lay_over(
-    mask: Mask, x: torch.Tensor, source: tuple[Picture, Callable[[Picture], torch.Tensor]] | None
-) -> tuple[torch.Tensor, tuple[str, ...]]:
-    """The mask as (H, W) booleans over the input x, and its notes.
+def lay_over(mask: Mask, x: torch.Tensor, source: tuple[Picture, Step] | None) -> Mask:
+    """The mask on the grid of the input x.
 
     `source` is the picture and the step that made x of it, or None if the user gave x itself.
     """
+    if mask.failure:
+        raise InputError(mask.failure)
+    if (earlier := mask.laid_on) is not None:
+        if earlier.shape == x.shape and (source is None or torch.allclose(earlier.to(x), x, atol=0.05)):
+            return mask
+        if mask.original is None:
+            raise InputError("This mask is a stored result's, and fits that result's input alone. Pass your own mask.")
+        mask = mask.original
+    inside, notes = _on_grid(mask, x, source)
+    return Mask(inside, notes, laid_on=x, original=mask)
+
+
+def _on_grid(
+    mask: Mask, x: torch.Tensor, source: tuple[Picture, Step] | None
+) -> tuple[NDArray[np.bool_], tuple[str, ...]]:
     size = tuple(x.shape[1:])
     own_size = size if source is None else source[0].pixels.shape[:2]
     inside, notes = painted(mask.region, *own_size) if isinstance(mask.region, tuple) else (mask.region, mask.notes)
@@ -101,12 +140,12 @@ def lay_over(
                 f"Nothing of the mask is left in the model's {_size(size)} input: the crop cuts it off, or it shrinks "
                 "to less than a pixel. Pass a preprocess that keeps it, or a larger mask."
             )
-        return laid, notes
+        return laid.numpy(), notes
     if inside.shape != size:
         raise InputError(_misfit(inside.shape, own_size, size, is_tensor=source is None))
     if source is not None:
         notes = (*notes, "The mask has the size of the model's input, not the picture's, so it was used as it is.")
-    return torch.from_numpy(inside.copy()), notes
+    return inside, notes
 
 
 def _size(shape: tuple[int, ...]) -> str:
