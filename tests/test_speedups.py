@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
 from xai_widgets.engine.run import prepare_image
-from xai_widgets.models import speedups
+from xai_widgets.models import rewritten, speedups
 from xai_widgets.models.winograd import Winograd
 
 
@@ -43,7 +43,17 @@ def conv_read_twice(net, x):
     return net[1:](net.features[2:](net.features[1](made) + made))
 
 
+def pooled(skip):
+    def forward(net, x):
+        active = net[0].features[:3](x)
+        return net[0][1:](net[0].features[3:](net[1](active) + active[..., ::2, ::2] if skip else net[1](active)))
+
+    return Wired(forward, nn.ModuleList([cnn(), nn.MaxPool2d(3, 2, 1)]))
+
+
 CASES = {
+    "pools a ReLU": (lambda: pooled(False), {"channels-last", "folded norms", "stem", "pooling first"}),
+    "pools a ReLU that is read twice": (lambda: pooled(True), {"channels-last", "folded norms", "stem"}),
     "plain": (cnn, {"channels-last", "folded norms", "stem"}),
     "normalises inside": (
         lambda: Wired(lambda net, x: net((x - 0.4) / 0.2)),
@@ -76,10 +86,24 @@ def test_a_rewrite_is_used_only_where_it_holds(case, monkeypatch):
 
 
 def test_a_rewrite_that_disagrees_is_dropped(monkeypatch):
-    monkeypatch.setattr(speedups, "winograd_pays", lambda conv, _: conv.stride == (1, 1))
+    monkeypatch.setattr(rewritten, "winograd_pays", lambda conv, _: conv.stride == (1, 1))
     model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.ReLU(inplace=True), cnn()))
     assert "winograd" in rewrites(model)
     right = run(model).attributions["integrated_gradients"]
-    monkeypatch.setattr(speedups, "Winograd", lambda weight, bias: Winograd(1.1 * weight, bias))
+    monkeypatch.setattr(rewritten, "Winograd", lambda weight, bias: Winograd(1.1 * weight, bias))
     assert "winograd" not in rewrites(model)
     assert gap(run(model).attributions["integrated_gradients"], right) < 1e-4
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_wide_linear_layers_go_through_onednn(monkeypatch):
+    def build():
+        tokens = nn.Linear(16, 300), nn.ReLU(inplace=True), nn.Linear(300, 256, bias=False), nn.GELU()
+        return nn.Sequential(*tokens, nn.Flatten(), nn.Linear(48 * 256, 3))
+
+    settings = {"methods": "ig", "ig_steps": 20, "device": "cpu", "precision": "full"}
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    assert rewrites(seeded(build)) == {"wide linears"}
+    fast = run(seeded(build), **settings)
+    monkeypatch.setattr(speedups, "_LADDER", ())
+    assert_same(fast, run(seeded(build), **settings))

@@ -14,8 +14,7 @@ from torch import Tensor
 from xai_widgets.models.float32 import allowing_tf32, recast
 from xai_widgets.models.ops import OperatorMode
 
-_aten: Any = torch.ops.aten
-_PRODUCTS = (_aten.convolution_backward.default, _aten.mm.default)
+_PRODUCTS = {"convolution_backward", "mm", "_linear_pointwise"}
 _FIRST_WITH_FLOAT16, _FIRST_WITH_TF32 = 7, 8  # CUDA's compute capabilities
 
 
@@ -38,9 +37,10 @@ class _Bfloat16Products(OperatorMode):
     """Rounds the operands of convolutions' backward passes and of matrix products."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _PRODUCTS or args[0].dtype != torch.float32:
+        name = func.overloadpacket.__name__
+        if name not in _PRODUCTS or args[0].dtype != torch.float32:
             return func(*args, **(kwargs or {}))
-        if func is _aten.convolution_backward.default and not any(args[-1][1:]):  # then the input gives only a shape
+        if name == "convolution_backward" and not any(args[-1][1:]):  # then the input gives only a shape
             args = (args[0], torch.empty_like(args[1], dtype=torch.bfloat16), *args[2:])
         return recast(func(*recast(args, torch.float32, torch.bfloat16)), torch.bfloat16, torch.float32)
 
