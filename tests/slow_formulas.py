@@ -73,3 +73,13 @@ def removal(model, result, name):
 def sparseness(model, result, name):
     sizes = result.attributions[name].abs().flatten().double()
     return {"sparseness": float((sizes[:, None] - sizes).abs().mean() / (2 * sizes.mean()))}
+
+
+def localisation(model, result, name):
+    (box,), plane = result.settings.mask.original.region, importance(result, name)
+    inside = plane[box.top : box.bottom, box.left : box.right]
+    return {
+        "mass_in_mask": float(inside.relu().sum() / plane.relu().sum()),
+        "pointing": float(inside.isclose(plane.max(), 1e-6, 0).sum() / plane.isclose(plane.max(), 1e-6, 0).sum()),
+        "mask_area": inside.numel() / plane.numel(),
+    }

@@ -8,7 +8,7 @@ import torch
 
 from tests import slow_formulas
 from tests.support import cnn, image, run, spied
-from xai_widgets import InputError, Result, compare
+from xai_widgets import Box, InputError, Result, compare
 from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.export.wording import number
 from xai_widgets.records import percent
@@ -22,6 +22,7 @@ SETTINGS = {
     "radius": 0.1,
     "removal_samples": 2,
     "precision": "full",
+    "mask": Box(3, 4, 20, 15),
 }
 every_metric = pytest.mark.parametrize("scorer", BUILT_IN, ids=ALL)
 
