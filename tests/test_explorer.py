@@ -15,7 +15,7 @@ import torch
 from tests.browser.hosts import ROOT
 from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
 from tests.test_pictures import encoded
-from xai_widgets import InputError, Method, MetricExplorer
+from xai_widgets import InputError, Method, Metric, MetricExplorer
 
 QUICK = {"n_samples": 4, "ig_steps": 6}
 
@@ -82,6 +82,49 @@ def test_a_change_pays_only_for_what_it_changed(make):
     assert cost(noise_std=0.5) == 0
 
 
+def test_removal_follows_its_own_settings_and_no_slider(make):
+    model, sizes = spied()
+    explorer = make(model, methods="gradient", metrics="removal", removal_samples=5)
+    say(explorer, "panels", open=["removal"])
+    until(lambda: explorer._view["panels"].get("removal", {}).get("done"))
+    sizes.clear()
+    explorer.noise_std, explorer.radius, explorer.n_samples = 0.2, 0.1, 7
+    explorer.wait()
+    until(lambda: explorer._worker.thread is None)
+    explorer._flush()
+    assert sizes == []
+    assert not explorer._view["panels"]["removal"]["stale"]
+    assert {"noise_std", "radius", "n_samples"} <= set(explorer._view["columns"][0]["ignores"])
+    say(explorer, "set", changes={"baseline": "blur"})
+    wanted = run(methods="gradient", metrics="removal", removal_samples=5, baseline="blur")
+    assert explorer.wait().scores["gradient"].removal_gain == pytest.approx(wanted.scores["gradient"].removal_gain)
+
+
+def test_a_moved_slider_goes_before_the_rest_of_removal(make):
+    explorer = make(methods="gradient", removal_samples=100_000)
+    until(lambda: explorer.result and explorer.result.scores["gradient"].removal_gain_draws)
+    explorer.radius = 0.1
+    until(lambda: explorer.result.settings.radius == 0.1 and explorer.result.scores["gradient"].sensitivity_draws == 4)
+    assert not explorer.result.finished
+
+
+def test_the_controls_can_return_to_the_users_own_metric_and_baseline(make):
+    peak, broken = Metric(lambda attribution: attribution.max(), "peak"), Metric(lambda: 1 / 0, "broken")
+    explorer = make(methods="ig", metrics=["sparseness", peak, broken], baseline=image(4))
+    first = explorer.wait()
+    say(explorer, "set", changes={"metrics": ["sparseness"], "baseline": "zero"})
+    assert list(explorer.wait().scores["integrated_gradients"].cells) == ["sparseness"]
+    fields = {field["name"]: field for field in explorer._view["fields"]}
+    assert {"name": "peak", "title": "peak"} in fields["metrics"]["options"]
+    assert [name for name, field in fields.items() if field["used"]] == ["metrics", "baseline"]
+    say(explorer, "set", changes={"metrics": ["sparseness", "peak", "broken"], "baseline": "own"})
+    assert explorer.wait().scores == first.scores
+    explorer._flush()
+    cells = explorer._view["result"]["methods"][0]["cells"]
+    assert cells["peak"]["value"] == float(first.attributions["integrated_gradients"].max())
+    assert "ZeroDivisionError" in cells["broken"]["reason"]
+
+
 def test_an_added_method_joins_the_stored_draws(make):
     explorer = make(methods="gradcam", batch_size=3)
     explorer.wait()
@@ -93,7 +136,7 @@ def test_an_added_method_joins_the_stored_draws(make):
 
 def test_it_appears_at_once_and_stale_work_is_cancelled(make):
     model, gate, entered, sizes = gated()
-    explorer = make(model, batch_size=2)
+    explorer = make(model, batch_size=2, estimator="sampling")
     assert (explorer.result, explorer._view["state"]) == (None, "working")
     with pytest.raises(TimeoutError):
         explorer.wait(0.01)
@@ -108,7 +151,7 @@ def test_it_appears_at_once_and_stale_work_is_cancelled(make):
     for step in range(1, 200):
         explorer.noise_std = step / 1000
     gate.set()
-    assert_same(explorer.wait(), run(noise_std=0.199))
+    assert_same(explorer.wait(), run(noise_std=0.199, estimator="sampling"))
     assert sum(sizes) == 2 + 4
 
 
@@ -141,7 +184,7 @@ def test_maps_come_first_and_travel_once(make, monkeypatch):
     blobs = [change.new["id"] for change in sent if change.name.startswith("_blob")]
     assert len(blobs) == len(set(blobs)) == 3 + 3
     views = [change.new["result"]["methods"] for change in sent if change.name == "_view" and "result" in change.new]
-    assert any(all(m["map"] and m["explained"]["value"] is None for m in methods) for methods in views)
+    assert any(all(m["map"] and m["cells"]["explained"]["value"] is None for m in methods) for methods in views)
 
 
 def test_a_burst_sends_few_messages(make, monkeypatch):
@@ -191,6 +234,8 @@ def test_traits_link_validate_and_resolve(make):
         "target": 9,
         "layer": "head",
         "methods": ["nope"],
+        "metrics": ["nope"],
+        "baseline": torch.zeros(2, 2, 2),
     }.items():
         with pytest.raises(InputError):
             setattr(explorer, name, value)

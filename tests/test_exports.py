@@ -12,14 +12,19 @@ import matplotlib
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis.extra import numpy as strategies
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from PIL import Image
 
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, assert_same, cnn, image, own_gradient, run
-from xai_widgets import InputError, Method, Result, evaluate, figure_grid
+from xai_widgets import InputError, Method, Metric, Result, evaluate, figure_grid
 from xai_widgets.export import wording
+from xai_widgets.export.bars import bars_of
+from xai_widgets.export.display import outline_of
+from xai_widgets.records import Cell, Score
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EIGHT = ["gbp", "ig", "gradcam", "gradient", "guided_grad_cam", "smoothgrad"]
@@ -81,7 +86,8 @@ def compiled(path):
 @pytest.mark.parametrize("shape", [(3, 16, 16), (3, 8, 30), (3, 30, 8)])
 @pytest.mark.parametrize("methods", [["ig"], EIGHT], ids=["one", "eight"])
 def test_nothing_overlaps(methods, shape, width):
-    result = run(img=image(shape=shape), methods=methods, labels=["long name " * 30] * 4)
+    metrics = ["removal", "infidelity", "sensitivity", Metric(lambda: int("x" * 300), "a long name " * 9)]
+    result = run(img=image(shape=shape), methods=methods, labels=["long name " * 30] * 4, metrics=metrics)
     assert_nothing_overlaps(result.figure(width=width))
     grid = figure_grid([result, run(noise_std=0.1)], width=width)
     assert grid.get_figwidth() == width
@@ -124,7 +130,7 @@ def test_markdown_keeps_text(nasty, tmp_path):
     import mistune
 
     html = mistune.create_markdown(escape=False, plugins=["table", "math"])(nasty.save(tmp_path / "a.md").read_text())
-    assert "<td>=1+1 &lt;/script&gt; $x_{ 50% &amp;</td>" in html
+    assert "<td>=1+1 &lt;/script&gt; $x_{ 50% &amp;" in html
     assert "Yeh et al. (2019)" in html
     assert "Sundararajan" in html
     assert "Selvaraju" not in html
@@ -203,6 +209,64 @@ def test_the_python_call_repeats_the_run():
         eval(wording.python_call(result), {"evaluate": evaluate, "model": cnn(), "img": image()}).scores
         == result.scores
     )
+
+
+def test_the_python_call_asks_for_the_users_objects():
+    peak = Metric(lambda attribution: attribution.max(), NASTY)
+    result = run(methods="ig", metrics=["sparseness", peak], baseline=image(4))
+    known = {"evaluate": evaluate, "model": cnn(), "img": image(), "baseline": image(4)}
+    with pytest.raises(NameError, match="my_metrics"):
+        eval(wording.python_call(result), known)
+    assert eval(wording.python_call(result), known | {"my_metrics": {NASTY: peak}}).scores == result.scores
+
+
+@pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex", "csv"])
+def test_a_users_metric_and_the_reason_for_an_empty_cell_reach_each_format(suffix, tmp_path):
+    result = run(methods="ig", metrics=[Metric(lambda: 777.0, "lucky", "higher"), Metric(lambda: 1 / 0, "broken")])
+    text = result.save(tmp_path / f"a.{suffix}").read_text()
+    assert all(words in text for words in ("lucky", "777", "broken", "ZeroDivisionError"))
+    assert "Yeh et al" not in text
+
+
+@pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex"])
+def test_both_verdicts_are_given_with_removal_first(nasty, suffix, tmp_path):
+    first, second = nasty.scores
+    verdicts = {
+        "removal": replace(nasty.verdicts["removal"], best=first, leader=first, text="Answer one"),
+        "infidelity": replace(nasty.verdicts["infidelity"], best=second, leader=second, text="Answer two"),
+    }
+    text = replace(nasty, verdicts=verdicts).save(tmp_path / f"a.{suffix}").read_text()
+    assert text.index("Regions that matter") < text.index("Response to noise")
+    assert text.index("Answer one") < text.index("Answer two") < text.index("The tests ask different questions")
+
+
+def test_a_bar_holds_negative_gains_their_intervals_and_the_controls(nasty):
+    scores = {"a": Score.of({"removal_gain": Cell(-2.0, (-3.0, -1.0), 10, 10)})}
+    bar = bars_of(replace(nasty, scores=scores))["removal_gain"]
+    assert [mark.value for mark in bar.marks] == list(nasty.verdicts["removal"].controls.values())
+    assert 0 < bar.place(-3) < bar.place(-2) < bar.place(0) < 1
+    assert all(0 < bar.place(mark.value) < 1 for mark in bar.marks)
+    assert wording.number_range((-3.0, -1.0)) == "(−3.0 to −1.0)"
+
+
+@given(strategies.arrays(bool, strategies.array_shapes(min_dims=2, max_dims=2, max_side=6)))
+def test_an_outline_is_every_edge_between_inside_and_outside(mask):
+    height, width = mask.shape
+    wanted = set()
+    for y, x in zip(*np.nonzero(mask), strict=True):  # an edge that two pixels share cancels
+        wanted ^= {(x, y, x + 1, y), (x, y + 1, x + 1, y + 1), (x, y, x, y + 1), (x + 1, y, x + 1, y + 1)}
+    found = set()
+    for x1, y1, x2, y2 in np.rint(outline_of(torch.tensor(mask)) * [width, height, width, height]).astype(int):
+        found |= {(x, y1, x + 1, y1) for x in range(x1, x2)} | {(x1, y, x1, y + 1) for y in range(y1, y2)}
+    assert found == wanted
+
+
+def test_figures_outline_the_mask_on_the_input_and_on_each_map(nasty):
+    mask = torch.zeros(16, 16, dtype=torch.bool)
+    mask[4:8, 8:] = True
+    for figure in ((masked := replace(nasty, _mask=mask)).figure(), figure_grid([masked])):
+        corners = [np.concatenate(axes.collections[0].get_segments()) for axes in figure.axes if axes.collections]
+        assert [(*one.min(0), *one.max(0)) for one in corners] == [(0.5, 0.25, 1, 0.5)] * 3
 
 
 def test_the_rich_display_needs_no_script(nasty):

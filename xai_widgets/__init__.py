@@ -2,6 +2,7 @@
 
 from xai_widgets import examples
 from xai_widgets.analysis.draws import inspect_draws
+from xai_widgets.analysis.removal import inspect_removal
 from xai_widgets.analysis.sanity import sanity_check
 from xai_widgets.analysis.sweep import sweep
 from xai_widgets.engine.scorers.metric import Metric
@@ -31,6 +32,7 @@ __all__ = [
     "examples",
     "figure_grid",
     "inspect_draws",
+    "inspect_removal",
     "sanity_check",
     "sweep",
 ]

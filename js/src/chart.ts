@@ -34,17 +34,23 @@ function marker(series: number, x: number, y: number) {
   });
 }
 
-export function legend(methods: Named[]): HTMLElement {
+export function legend(methods: Named[], ...more: HTMLElement[]): HTMLElement {
   const key = (series: number) => svg("svg", { width: 12, height: 12, "aria-hidden": "true" }, marker(series, 6, 6));
-  return h("div", { class: "xai-legend" }, ...methods.map(({ title }, series) => h("span", {}, key(series), title)));
+  return h(
+    "div",
+    { class: "xai-legend" },
+    ...methods.map(({ title }, series) => h("span", {}, key(series), title)),
+    ...more,
+  );
 }
 
-/** An axis that holds the values and zero, with a little room. */
-export function axisFor(label: string, values: (number | null)[], format?: Axis["format"]): Axis {
+/** An axis that holds the values, and as a rule zero, with a little room. */
+export function axisFor(label: string, values: (number | null)[], format?: Axis["format"], withZero = true): Axis {
   const known = values.filter((value) => value !== null);
-  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
+  if (withZero || !known.length) known.push(0);
+  const [low, high] = [Math.min(...known), Math.max(...known)];
   const room = 0.07 * (high - low) || 1;
-  return { label, low: low < 0 ? low - room : 0, high: high + room, format };
+  return { label, low: low ? low - room : 0, high: high + room, format };
 }
 
 export function ticksOf(axis: Axis, most: number): number[] {
@@ -108,12 +114,12 @@ export class Chart {
     return points.map(([x, y], index) => `${index ? "L" : "M"}${this.x(x)} ${this.y(y)}`).join("");
   }
 
-  guide(...points: [number, number][]): void {
-    this.add(svg("path", { class: "xai-guide", d: this.path(points) }));
+  guide(...points: [number, number][]) {
+    return this.add(svg("path", { class: "xai-guide", d: this.path(points) }));
   }
 
-  line(colour: string, points: [number, number][], width = 1.6): void {
-    this.add(svg("path", { d: this.path(points), fill: "none", stroke: colour, "stroke-width": width }));
+  line(colour: string, points: [number, number][], width = 1.6) {
+    return this.add(svg("path", { d: this.path(points), fill: "none", stroke: colour, "stroke-width": width }));
   }
 
   /** Rows of x, low and high. */

@@ -24,6 +24,8 @@ export interface Source<View> {
   pending: boolean;
   /** It has been pending for long enough to say so. */
   waiting: boolean;
+  /** The settings that were changed here, and not acknowledged yet. */
+  edits: Message;
   blob(id: string | null | undefined): ArrayBuffer | undefined;
   set(changes: Message): void;
   send(type: string, content?: Message): void;
@@ -38,6 +40,7 @@ export function stored<View>(view: View, texts: Record<string, string>): Source<
     live: false,
     pending: false,
     waiting: false,
+    edits: {},
     blob: (id) => blobs.get(id ?? ""),
     set() {},
     send() {},
@@ -49,6 +52,7 @@ export function stored<View>(view: View, texts: Record<string, string>): Source<
 export class Connection<View extends Envelope> implements Source<View> {
   view: View;
   readonly live = true;
+  edits: Message = {};
   private readonly client = uniqueId();
   private readonly blobs = new Map<string, ArrayBuffer>();
   private readonly replies = new Map<number, (data: string | undefined) => void>();
@@ -109,6 +113,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   set(changes: Message): void {
     if (!this.pending) this.pendingSince = Date.now();
     this.unsent = { ...this.unsent, ...changes };
+    this.edits = { ...this.edits, ...changes };
     if (!this.resting) this.sendAndRest();
     this.listener();
   }
@@ -144,6 +149,7 @@ export class Connection<View extends Envelope> implements Source<View> {
     this.heardAt = Date.now();
     if ((view.revision ?? 0) < (this.view.revision ?? 0)) return;
     this.view = view;
+    if (!this.pending) this.edits = {};
     const inUse = JSON.stringify(view);
     for (const id of this.blobs.keys()) if (!inUse.includes(id)) this.blobs.delete(id);
     this.lacksBlob = false;

@@ -81,19 +81,25 @@ export function slider(options: SliderOptions) {
   };
 }
 
-export function segments<T extends string>(label: string, choices: Record<T, string>, onPick: (choice: T) => void) {
-  const name = uniqueId();
-  const element = h("div", { class: "xai-segments", role: "radiogroup", "aria-label": label });
-  const radios = (Object.keys(choices) as T[]).map((value) => {
-    const radio = h("input", { type: "radio", name, value });
-    radio.addEventListener("change", () => onPick(value));
-    element.append(h("label", {}, radio, h("span", {}, choices[value])));
-    return radio;
+/** A row of joined buttons: radios, or with `several` checkboxes, of which the last cannot be cleared. */
+export function segments(label: string, onPick: (chosen: string[]) => void, several = false) {
+  const group = uniqueId();
+  const element = h("div", { class: "xai-segments", role: several ? "group" : "radiogroup", "aria-label": label });
+  const inputs = () => [...element.querySelectorAll("input")];
+  element.addEventListener("change", (event) => {
+    const chosen = inputs().flatMap((input) => (input.checked ? [input.value] : []));
+    if (chosen.length) onPick(chosen);
+    else (event.target as HTMLInputElement).checked = true;
   });
+  const option = ({ name, title }: Named) => {
+    const input = h("input", { type: several ? "checkbox" : "radio", name: group, value: name, "data-key": name });
+    return h("label", {}, input, h("span", {}, title));
+  };
   return {
     element,
-    show(value: T) {
-      for (const radio of radios) radio.checked = radio.value === value;
+    show(options: Named[], chosen: unknown[]) {
+      rebuild(element, options, () => options.map(option));
+      for (const input of inputs()) input.checked = chosen.includes(input.value);
     },
   };
 }

@@ -2,14 +2,17 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Connection, stored } from "./connection";
-import { explorer, isBusy } from "./explorer/explorer";
+import { explorer } from "./explorer/explorer";
+import { isBusy } from "./explorer/states";
 import { adopt, hideSnapshot } from "./host";
 import { study } from "./study/study";
 import { toy } from "./toy/toy";
 import type { ExplorerView, StudyView, ToyView } from "./types";
 import "./styles/base.css";
 import "./styles/fields.css";
+import "./styles/controls.css";
 import "./styles/explorer.css";
+import "./styles/scores.css";
 import "./styles/panels.css";
 import "./styles/toy.css";
 import "./styles/study.css";

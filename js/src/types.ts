@@ -13,26 +13,68 @@ export interface Named {
   title: string;
 }
 
+export interface Column {
+  key: string;
+  label: string;
+  help: string;
+  hasBar: boolean;
+  /** The settings that cannot change its numbers. */
+  ignores: string[];
+}
+
+/** What a metric's verdict answers, and the mark of its winner. */
+export interface Question extends Pick<Column, "ignores"> {
+  name: string;
+  question: string;
+  symbol: string;
+}
+
 export interface Cell {
   value: number | null;
   text: string;
   detail: string;
+  interval: [number, number] | null;
+  /** Why there is no value. */
+  reason: string | null;
   done: number;
   wanted: number;
 }
 
-export const METRICS = ["explained", "infidelity", "sensitivity"] as const;
-export type Metric = (typeof METRICS)[number];
+export interface Mark {
+  shape: "band" | "dotted" | "triangle" | "ring" | "tick";
+  value: number;
+  text: string;
+}
 
-export interface MethodView extends Named, Record<Metric, Cell> {
+/** The axis that a column's bars share, and what is marked on each. */
+export interface Bar {
+  low: number;
+  high: number;
+  marks: Mark[];
+}
+
+export interface Verdict {
+  state: "pending" | "winner" | "open";
+  best: string | null;
+  text: string;
+}
+
+export interface Note {
+  text: string;
+  severity: "note" | "caution";
+}
+
+export interface MethodView extends Named {
   map: string | null;
   unavailable: string | null;
-  interval: [number, number] | null;
+  cells: Record<string, Cell>;
 }
 
 export interface ResultView {
   picture: { blob: string; width: number; height: number };
   colours: string;
+  /** The mask's edge: x1, y1, x2 and y2 of each segment, as shares of the picture. */
+  outline: string | null;
   size: [number, number];
   device: string;
   layer: string | null;
@@ -41,27 +83,51 @@ export interface ResultView {
   target: number;
   classes: { index: number; label: string; share: string }[];
   methods: MethodView[];
-  controls: number | null;
-  ceiling: number | null;
-  key: { controls: string; ceiling: string };
-  verdict: { best: string | null; text: string };
-  notes: string[];
+  bars: Record<string, Bar>;
+  verdicts: Record<string, Verdict>;
+  disagreement: string | null;
+  notes: Note[];
   finished: boolean;
-  settingsLine: string;
   call: string;
 }
 
 export interface Settings {
+  [name: string]: unknown;
   noise_std: number;
   radius: number;
-  n_samples: number;
   perturbation: "gaussian" | "square";
   square_size: number;
-  target: number | null;
   seed: number;
   methods: string[];
   layer: string | null;
 }
+
+interface FieldBase {
+  name: string;
+  label: string;
+  help: string;
+  /** Always on screen, and not under "More settings". */
+  main: boolean;
+  /** False while the other settings give it no effect. */
+  used: boolean;
+}
+
+export interface SliderField extends FieldBase {
+  kind: "slider";
+  boxLabel: string;
+  min: number;
+  max: number;
+  step: number;
+  log: boolean;
+}
+
+export interface OptionsField extends FieldBase {
+  kind: "one" | "several";
+  options: Named[];
+}
+
+/** The control of one setting. */
+export type Field = SliderField | OptionsField;
 
 export interface Display {
   overlay: number;
@@ -100,18 +166,34 @@ export interface SanityPanel extends Panel<{ stage: string; method: string; simi
   threshold?: number;
 }
 
+/** A map's `order` holds, for each pixel, the index of the first of `shares` at which it is gone. */
+export interface RemovalPanel
+  extends Panel<{ method: string; share: number; removed: number | null; kept: number | null }> {
+  shares?: number[];
+  maps?: (Named & { order: string })[];
+  controls?: Named[];
+  /** The baseline, as a picture. */
+  fill?: string;
+}
+
 export interface ExplorerView extends Envelope {
   state: "working" | "done" | "error";
   settings: Settings;
+  fields: Field[];
+  columns: Column[];
+  questions: Question[];
   error?: string | null;
-  stale?: boolean;
+  /** What has changed since `result` was computed: settings, or "image". */
+  changed?: string[];
   progress?: number;
   result?: ResultView;
   labels?: string;
   layers?: string[];
+  /** The method on whose card the layer is chosen. */
+  layerOwner?: string | null;
   offered?: Named[];
   open?: string[];
-  panels?: { draws?: DrawsPanel; sweep?: SweepPanel; sanity?: SanityPanel };
+  panels?: { removal?: RemovalPanel; draws?: DrawsPanel; sweep?: SweepPanel; sanity?: SanityPanel };
   /** Only in an exported file. */
   display?: Display;
 }

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.browser.hosts import ROOT
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, run
+from xai_widgets.columns import shown_columns
 
 PATIENCE_MS = 90_000
 LABELS = ["ant", NASTY, "cat", "dog"]
@@ -65,7 +66,7 @@ def assert_shows_evaluates_numbers(view, **settings):
     shown = {name: float(box(settled(view), name).input_value()) for name in BOXES}
     result = run(**shown, **settings)
     for name, score in result.scores.items():
-        for metric in ("explained", "infidelity", "sensitivity"):
+        for metric in (column.key for column in shown_columns(result._metrics)):
             text = view.locator(f'[data-method="{name}"] [data-metric="{metric}"] .xai-value').inner_text()
             wanted = getattr(score, metric)
             if text.endswith("%"):
@@ -77,7 +78,8 @@ def assert_shows_evaluates_numbers(view, **settings):
                     name,
                     metric,
                 )
-    assert view.locator(".xai-verdict").inner_text() == result.verdict.text
+    assert view.locator(".xai-verdict").all_inner_texts() == [verdict.text for verdict in result.verdicts.values()]
+    assert view.locator(".xai-disagreement").text_content() == (result.disagreement or "")
     return shown
 
 

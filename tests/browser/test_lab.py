@@ -13,7 +13,7 @@ from tests.browser import screen
 from tests.browser.hosts import command, kernel_says, open_notebook, run_cell, set_theme
 from tests.browser.screen import assert_shows_evaluates_numbers, drag, settled, type_in
 from tests.support import NASTY, cnn, image, pixels, run
-from xai_widgets import evaluate
+from xai_widgets import evaluate, inspect_removal
 
 pytestmark = pytest.mark.slow
 CELLS = [
@@ -60,6 +60,8 @@ def test_each_slider_a_burst_and_a_reload(page, view):
         drag(view, name, 0.4, 0.7 if setting != "n_samples" else 0.15)
         assert assert_shows_evaluates_numbers(view)[setting] != before[setting]
     assert view.bounding_box()["height"] == height
+    last_score = view.locator(".xai-score").last.bounding_box()
+    assert last_score["y"] + last_score["height"] - view.bounding_box()["y"] <= 600
     for name in ("Noise std", "Radius", "Samples") * 2:
         drag(view, name, 0.9, 0.1, 0.8, 0.3)
     after = assert_shows_evaluates_numbers(view)
@@ -83,7 +85,10 @@ def test_the_other_controls_and_the_keyboard(page, view):
     view.get_by_role("combobox", name="Find a class").fill("script")
     page.keyboard.press("Enter")
     expect(view.locator(".xai-chip[aria-pressed=true]")).to_contain_text(NASTY)
+    view.get_by_role("button", name="More settings").click()
     view.get_by_role("radio", name="Square").check()
+    view.get_by_role("radio", name="Blur").check()
+    view.get_by_role("checkbox", name="Sparseness").check()
     view.get_by_role("button", name="New draws").click()
     view.get_by_role("combobox", name="Grad-CAM layer").select_option("features.2")
     settled(view).get_by_role("combobox", name="Add a method").select_option("gradient")
@@ -92,6 +97,8 @@ def test_the_other_controls_and_the_keyboard(page, view):
     settings = {
         "target": 1,
         "perturbation": "square",
+        "baseline": "blur",
+        "metrics": ["infidelity", "sensitivity", "removal", "sparseness"],
         "seed": 1,
         "layer": "features.2",
         "methods": ["ig", "gradcam", "gradient"],
@@ -112,7 +119,7 @@ def test_a_busy_kernel_is_waited_for(page, view, server, cell):
         drag(view, "Noise std", 0.3, 0.8)
         if cell == 2:
             expect(view.locator(".xai-status")).to_have_text("Waiting for the kernel…")
-            expect(view.locator(".xai-score.xai-stale")).to_have_count(9)
+            expect(view.locator(".xai-score.xai-stale")).to_have_count(6)  # not removal, nor sensitivity
     finally:
         (server.folder / "go").touch()
     drag(view, "Radius", 0.3, 0.8)
@@ -173,9 +180,9 @@ def test_display_controls_stay_in_the_browser_and_reach_exports(page, view, tmp_
 
 
 def test_panels_themes_and_accessibility(page, view):
-    for name in ("Draws", "Sweep", "Sanity check"):
+    for name in ("Removal", "Draws", "Sweep", "Sanity check"):
         view.get_by_role("button", name=name, exact=True).click()
-    for name in ("draws", "sweep", "sanity"):
+    for name in ("removal", "draws", "sweep", "sanity"):
         settled(view.locator(f"[data-panel={name}]"))
     expect(view.locator("[data-panel=sweep] svg.xai-chart")).to_have_count(2)
     expect(view.locator("[data-panel=sanity] tbody tr")).to_have_count(3)
@@ -185,7 +192,13 @@ def test_panels_themes_and_accessibility(page, view):
     expect(view.get_by_role("combobox", name="Perturbation shown")).to_have_value("3")
     assert screen.pixels_of(perturbed) != first
     view.get_by_role("button", name="Explained").focus()
-    expect(view.get_by_role("tooltip")).to_contain_text("methods are ranked by this")
+    expect(view.get_by_role("tooltip")).to_contain_text("that the map predicts")
+    kernel_says(page, "heard = []; explorer.on_msg(lambda _, message, __: heard.append(message['type']))")
+    view.get_by_role("slider", name="Share removed").press("ArrowRight")
+    scrubbed = screen.pixels_of(view.get_by_role("img", name="Grad-CAM, with 25% removed"))
+    wanted = inspect_removal(cnn(), image(), ig_steps=6).figure(share=0.25).axes[3].images[0].get_array()
+    np.testing.assert_array_equal(np.reshape(scrubbed, (16, 16, 4))[..., :3], wanted)
+    assert kernel_says(page, "print(heard)") == "[]"
     for dark in (True, False):
         set_theme(page, dark)
         screen.assert_accessible(view)
@@ -260,6 +273,6 @@ def test_the_study_explorer_opens_an_image(page):
     thumbnail = overview.locator(".xai-thumbnail").first
     thumbnail.click()
     opened = settled(page.locator(".jp-Cell").nth(6).locator(".xai-explorer"))
-    expect(opened.locator("[data-method=integrated_gradients] .xai-explained .xai-value")).to_have_text(
+    expect(opened.locator("[data-method=integrated_gradients] [data-metric=explained] .xai-value")).to_have_text(
         thumbnail.locator("b").inner_text()
     )

@@ -1,4 +1,4 @@
-"""Figures of the analyses: draws, sweep and sanity check."""
+"""Figures of the analyses: removal, draws, sweep and sanity check."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from xai_widgets.export import wording
 from xai_widgets.export.display import SERIES, Display, paint, pixels_of, plane_of
 from xai_widgets.export.figure import GAP, MARGIN, tile_size
 from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
-from xai_widgets.records import Record
+from xai_widgets.export.wording import number
+from xai_widgets.records import Record, percent
 
 WIDTH = 7.0
 INNER = WIDTH - 2 * MARGIN
@@ -35,13 +36,17 @@ def series_style(index: int) -> dict[str, Any]:
     }
 
 
-def legend(page: Page, y: float, titles: Sequence[str]) -> float:
+def _control_style(index: int) -> dict[str, Any]:
+    return {"color": BAND, "linewidth": 0.9, "linestyle": ("--", ":", "-")[index % 3]}
+
+
+def legend(page: Page, y: float, titles: Sequence[str], controls: Sequence[str] = ()) -> float:
     x = MARGIN
-    for index, title in enumerate(titles):
+    styles = [*map(series_style, range(len(titles))), *map(_control_style, range(len(controls)))]
+    for title, style in zip([*titles, *controls], styles, strict=True):
         (label,) = wrap(title, 3, 7, most=1)
         if x + 0.22 + text_width(label, 7) > page.width - MARGIN:
             x, y = MARGIN, y + 0.15
-        style = series_style(index)
         page.line(
             [x, x + 0.09, x + 0.18], [y + 0.065] * 3, style.pop("color"), style.pop("linewidth"), markevery=[1], **style
         )
@@ -58,6 +63,43 @@ def titled_page(title: str, text: str) -> tuple[Page, float]:
 
 def _finish(page: Page, y: float, record: Record) -> ReportFigure:
     return page.finish(page.paragraph(MARGIN, y, INNER, wording.settings_line(record) + ".", 6.3, MUTED) + MARGIN)
+
+
+def removal_figure(
+    record: Record,
+    frame: pd.DataFrame,
+    text: str,
+    pictures: Mapping[str, Tensor],
+    controls: Mapping[str, str],
+    share: float,
+) -> ReportFigure:
+    """`pictures` are the methods' at `share`, and `controls` has the titles of the frame's other rows."""
+    page, y = titled_page(wording.headline(record), text)
+    at_share = frame[frame.share == share].set_index("method").removed
+    whole = number(frame.removed[frame.share == 0].max())
+    tiles = [("Input", f"logit {whole}", record._picture)]
+    for name, picture in pictures.items():
+        tiles.append((record._titles[name], f"{percent(share)} removed: logit {number(at_share.get(name))}", picture))
+    cell = (INNER - 3 * GAP) / 4
+    width, height = tile_size(record, cell)
+    for place, (title, caption, picture) in enumerate(tiles):
+        x, top = MARGIN + place % 4 * (cell + GAP), y + place // 4 * (height + 0.4)
+        page.paragraph(x, top, cell, title, 7.5, bold=True, most=1)
+        page.image(x, top + 0.16, width, height, pixels_of(picture))
+        page.paragraph(x, top + height + 0.19, cell, caption, 7, MUTED, most=1)
+    y += math.ceil(len(tiles) / 4) * (height + 0.4) + 0.04
+    y = legend(page, y, [record._titles[name] for name in pictures], list(controls.values()))
+    for left, side, better in ((0.55, "removed", "lower"), (4.05, "kept", "higher")):
+        axes = page.chart(left, y, 2.8, 1.6, f"share of the picture {side} ({better} is better)", "the class's logit")
+        for names, style in ((controls, _control_style), (pictures, series_style)):
+            for index, name in enumerate(names):
+                rows = frame[frame.method == name]
+                axes.plot(rows.share, rows[side], markevery=list(rows.share == share) or None, **style(index))
+        axes.axvline(share, color=MUTED, linewidth=0.7, linestyle="--")
+        axes.set_xlim(0, 1)
+        axes.xaxis.set_major_formatter(PERCENTS)
+        axes.yaxis.set(major_locator=MaxNLocator(5), major_formatter=SHORT_NUMBERS)
+    return _finish(page, y + 1.98, record)
 
 
 def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor]) -> ReportFigure:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from xai_widgets.checks import choice
 from xai_widgets.errors import InputError
-from xai_widgets.settings import choice
 
 MODES = ("signed", "positive", "absolute")
 DIVERGING, SEQUENTIAL = "RdBu_r", "inferno"
@@ -76,6 +76,23 @@ def plane_of(attribution: Tensor) -> NDArray[np.float32]:
 
 def pixels_of(picture: Tensor) -> NDArray[np.uint8]:
     return _screen_sized(picture.permute(2, 0, 1).float()).round().byte().permute(1, 2, 0).contiguous().numpy()
+
+
+def steps_of(plane: Tensor, levels: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """For each pixel on screen, the index of the first of the rising `levels` that is at least its value."""
+    return np.searchsorted(levels, _screen_sized(plane[None])[0].numpy()).astype(np.uint8)
+
+
+def outline_of(mask: Tensor) -> NDArray[np.float32]:
+    """(n, 4): x1, y1, x2 and y2 of each straight piece of the mask's edge, as shares of the picture."""
+    inside = (_screen_sized(mask[None].float())[0] > 0).numpy()
+
+    def along_rows(plane: NDArray[np.bool_]) -> NDArray[np.float64]:
+        on_edge = np.diff(np.pad(plane, 1), axis=0)
+        rows, ends = np.nonzero(np.diff(on_edge, axis=1))  # the runs' starts and ends alternate
+        return np.stack([ends / plane.shape[1], rows / plane.shape[0]], 1).reshape(-1, 4)
+
+    return np.concatenate([along_rows(inside), along_rows(inside.T)[:, [1, 0, 3, 2]]]).astype(np.float32)
 
 
 def colour_table(name: str) -> NDArray[np.uint8]:

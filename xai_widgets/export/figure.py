@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+from xai_widgets.columns import Column, rankings_of, shown_columns
 from xai_widgets.errors import InputError
 from xai_widgets.export import wording
-from xai_widgets.export.display import Display, paint, pixels_of, plane_of
+from xai_widgets.export.bars import Bar, Mark, bars_of
+from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
 from xai_widgets.export.page import ACCENT, BAND, INK, LINE_HEIGHT, MUTED, WARNING, Page, ReportFigure, text_width, wrap
-from xai_widgets.export.wording import number, number_range, percent_range
-from xai_widgets.records import Record, Score, control_level, percent, target_of
+from xai_widgets.export.wording import number
+from xai_widgets.records import Cell, Record, percent, target_of
 
 MARGIN, GAP = 0.08, 0.12
-_ROW = 0.17
+_ROW, _ROW_WITH_BAR = 0.17, 0.33
+_SMALLEST_DETAIL = 4.5  # points
+_MARKERS: dict[str, dict[str, Any]] = {
+    "triangle": {"marker": "^", "markersize": 3.6, "markeredgewidth": 0},
+    "ring": {"marker": "o", "markersize": 3, "markeredgewidth": 0.7, "markerfacecolor": "white"},
+    "tick": {"marker": "|", "markersize": 4, "markeredgewidth": 1.1},
+}
 
 
 def checked_width(width: float) -> float:
@@ -27,15 +36,16 @@ def tile_size(record: Record, cell: float) -> tuple[float, float]:
     return (cell, cell * aspect) if aspect <= 1.5 else (cell * 1.5 / aspect, cell * 1.5)
 
 
-def _title(record: Record, name: str) -> str:
-    return record._titles[name] + (" ★" if record.verdict.best == name else "")
+def _draw_tile(page: Page, record: Record, pixels: Any, x: float, y: float, cell: float, display: Display) -> None:
+    outline = None if record._mask is None else outline_of(record._mask)
+    page.image(x, y, *tile_size(record, cell), pixels, display.zoom, outline)
 
 
 def _draw_map(
     page: Page, record: Record, name: str, x: float, y: float, cell: float, display: Display, size: float
 ) -> None:
     """A map with its colour bar, or the reason why there is none."""
-    width, height = tile_size(record, cell)
+    _, height = tile_size(record, cell)
     if name not in record.attributions:
         reason = record.scores[name].unavailable if name in record.scores else None
         page.box(x, y, cell, height, "#f2f4f6")
@@ -44,7 +54,7 @@ def _draw_map(
         page.paragraph(x + 0.04, y + 0.04, cell - 0.08, text, size, MUTED, most=lines)
         return
     painted = paint(plane_of(record.attributions[name]), pixels_of(record._picture), display)
-    page.image(x, y, width, height, painted.pixels, display.zoom)
+    _draw_tile(page, record, painted.pixels, x, y, cell, display)
     page.image(x, y + height + 0.04, cell, 0.045, painted.bar[None])
     low, high = number(painted.low, 2), number(painted.high, 2)
     if text_width(f"{low}  {high}", size) <= cell:
@@ -54,114 +64,177 @@ def _draw_map(
     page.text(x + cell, y + height + 0.095, wrap(high, cell, size, most=1)[0], size, MUTED, align="right")
 
 
-def _draw_value(page: Page, x: float, y: float, cell: float, value: str, detail: str) -> None:
+def _draw_value(page: Page, x: float, y: float, width: float, column: Column, cell: Cell) -> None:
+    if cell.failure:
+        page.paragraph(x, y + 1 / 72, width, f"– {cell.failure}", 6.5, WARNING, most=1)
+        return
+    value, detail = wording.value_text(column, cell.value), wording.detail_text(column, cell)
     page.text(x, y, value, 7.5)
-    size = min(6.5, 6.5 * (cell - text_width(value, 7.5) - 0.05) / (text_width(detail, 6.5) or 1))
     if detail:
-        page.text(x + cell, y + (7.5 - size) / 72, detail, size, MUTED, align="right")
+        room = width - text_width(value, 7.5) - 0.05
+        size = min(6.5, max(_SMALLEST_DETAIL, 0.98 * 6.5 * room / text_width(detail, 6.5)))
+        page.text(x + width, y + (7.5 - size) / 72, wrap(detail, room, size, most=1)[0], size, MUTED, align="right")
 
 
-def _draw_scores(page: Page, record: Record, score: Score, x: float, y: float, cell: float) -> None:
-    _draw_value(page, x, y, cell, percent(score.explained), percent_range(score.explained_interval))
-    if score.explained is not None:
-        page.box(x, y + 0.15, cell, 0.1, "#eef0f3")
-        page.box(x, y + 0.15, cell * (control_level(record) or 0), 0.1, BAND)
-        page.box(x, y + 0.17, cell * score.explained, 0.06, ACCENT)
-        if (interval := score.explained_interval) and interval[1] > 0.002:
-            page.line(
-                [x + cell * end for end in interval],
-                [y + 0.2] * 2,
-                INK,
-                0.7,
-                marker="|",
-                markersize=4,
-                markeredgewidth=0.7,
-            )
-        if record.ceiling is not None:
-            page.line([x + cell * record.ceiling] * 2, [y + 0.14, y + 0.26], MUTED, 0.7, linestyle=(0, (1, 1)))
-    _draw_value(page, x, y + 0.31, cell, number(score.infidelity), number_range(score.infidelity_interval))
-    draws = f"max of {score.sensitivity_draws:,}" if score.sensitivity is not None else ""
-    _draw_value(page, x, y + 0.31 + _ROW, cell, number(score.sensitivity), draws)
+def _draw_whisker(page: Page, left: float, right: float, y: float) -> None:
+    page.line([left, right], [y, y], INK, 0.7, marker="|", markersize=4, markeredgewidth=0.7)
 
 
-def _display_line(display: Display) -> str:
-    return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%."
+def _draw_mark(page: Page, mark: Mark, start: float, at: float, top: float) -> None:
+    """On a bar that is 0.1 high. Only a band uses `start`."""
+    if mark.shape == "band":
+        page.box(start, top, at - start, 0.1, BAND)
+    elif mark.shape == "dotted":
+        page.line([at, at], [top - 0.01, top + 0.11], MUTED, 0.7, linestyle=(0, (1, 1)))
+    else:
+        page.line([at], [top + 0.095], INK, zorder=3, **_MARKERS[mark.shape])
+
+
+def _draw_bar(page: Page, x: float, top: float, width: float, bar: Bar, cell: Cell) -> None:
+    if cell.value is None:
+        return
+    zero, end = (x + width * bar.place(value) for value in (0, cell.value))
+    page.box(x, top, width, 0.1, "#eef0f3")
+    for mark in bar.marks:
+        _draw_mark(page, mark, zero, x + width * bar.place(mark.value), top)
+    page.box(min(zero, end), top + 0.02, abs(end - zero), 0.06, ACCENT if cell.value >= 0 else SERIES[1][0])
+    if bar.low < 0:
+        page.line([zero, zero], [top, top + 0.1], BAND)
+    low, high = map(bar.place, cell.interval or (0, 0))
+    if high - low > 0.004:
+        _draw_whisker(page, x + width * low, x + width * high, top + 0.05)
+
+
+def _draw_key(page: Page, y: float, marks: Sequence[Mark]) -> float:
+    """Returns the y below it."""
+    _draw_whisker(page, MARGIN + 0.01, MARGIN + 0.12, y + 0.055)
+    page.text(MARGIN + 0.17, y, "95% interval", 6.3, MUTED)
+    x = MARGIN + 0.29 + text_width("95% interval", 6.3)
+    for mark in marks:
+        if x + 0.12 + text_width(mark.text, 6.3) > page.width - MARGIN:
+            x, y = MARGIN, y + 0.14
+        is_point = mark.shape in _MARKERS
+        _draw_mark(page, mark, x, x + (0.09 if mark.shape == "band" else 0.05), y - 0.04 * is_point + 0.005)
+        page.text(x + 0.12, y, mark.text, 6.3, MUTED)
+        x += 0.24 + text_width(mark.text, 6.3)
+    return y + 0.16
+
+
+def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> float:
+    """Side by side where there is room. Returns the y below them."""
+    rankings = list(rankings_of(record._metrics).items())
+    abreast = max(1, min(len(rankings), int(inner / 2.2)))
+    width, ends = (inner + 2 * GAP) / abreast - 2 * GAP, [top]
+    for place, (metric, ranking) in enumerate(rankings):
+        top = top if place % abreast else max(ends)
+        x = MARGIN + (place % abreast) * (width + 2 * GAP)
+        y = page.paragraph(x, top, width, f"{ranking.mark} {ranking.question}", 7.5, ACCENT, bold=True)
+        ends.append(page.paragraph(x, y, width, record.verdicts[metric].text, 7.5) + 0.04)
+    return page.paragraph(MARGIN, max(ends), inner, record.disagreement or "", 6.8, MUTED)
+
+
+def _display_line(records: Sequence[Record], display: Display) -> str:
+    outline = " Outline: the mask." * any(record._mask is not None for record in records)
+    return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%.{outline}"
 
 
 def result_figure(record: Record, display: Display, width: float = 7.0) -> ReportFigure:
+    """The verdicts, then the input and each map above its scores."""
     page, inner = Page(checked_width(width)), width - 2 * MARGIN
-    names = list(record.scores)
+    names, bars = list(record.scores), bars_of(record)
     room = max(1, int(inner / 1.3) - 1)
     per_row = math.ceil(len(names) / math.ceil(len(names) / room))
     cell = min(2.4, (inner - per_row * GAP) / (per_row + 1))
-    tile_width, tile_height = tile_size(record, cell)
     inner = min(inner, max(3, (per_row + 1) * cell + per_row * GAP))
     page.width = inner + 2 * MARGIN
+    lefts = [MARGIN + place * (cell + GAP) for place in range(1, per_row + 1)]
 
     y = page.paragraph(MARGIN, MARGIN, inner, wording.headline(record), 9, bold=True, most=3)
     if not record.finished:
         y = page.paragraph(MARGIN, y, inner, wording.UNFINISHED, 8, WARNING, bold=True)
-    y = page.paragraph(MARGIN, y + 0.02, inner, record.verdict.text, 8) + 0.1
+    y = _draw_verdicts(page, record, y + 0.05, inner) + 0.08
     for first in range(0, len(names), per_row):
-        row = names[first : first + per_row]
-        titles = [wrap(_title(record, name), cell, 7.5, True, 3) for name in row]
-        top = y + max(map(len, titles)) * 7.5 * LINE_HEIGHT + 0.02
-        scores_top = top + tile_height + 0.27
+        row = dict(zip(names[first : first + per_row], lefts, strict=False))
+        titles = {n: wrap(f"{record._titles[n]} {wording.marks_of(record, n)}", cell, 7.5, True, 3) for n in row}
+        top = y + max(map(len, titles.values())) * 7.5 * LINE_HEIGHT + 0.02
         if first == 0:
             page.text(MARGIN, top - 0.02 - 7.5 * LINE_HEIGHT, "Input", 7.5, bold=True)
-            page.image(MARGIN, top, tile_width, tile_height, pixels_of(record._picture), display.zoom)
-        for label, offset in (("Explained ↑", 0), ("Infidelity ↓", 0.31), ("Max-sensitivity ↓", 0.31 + _ROW)):
-            page.text(MARGIN, scores_top + offset, label, 7.5, MUTED)
-            page.line([MARGIN, MARGIN + inner], [scores_top + offset - 0.02] * 2)
-        for column, (name, lines) in enumerate(zip(row, titles, strict=True), start=1):
-            x = MARGIN + column * (cell + GAP)
-            for up, line in enumerate(reversed(lines), start=1):
+            _draw_tile(page, record, pixels_of(record._picture), MARGIN, top, cell, display)
+        for name, x in row.items():
+            for up, line in enumerate(reversed(titles[name]), start=1):
                 page.text(x, top - 0.02 - up * 7.5 * LINE_HEIGHT, line, 7.5, bold=True)
             _draw_map(page, record, name, x, top, cell, display, 6)
-            _draw_scores(page, record, record.scores[name], x, scores_top, cell)
-        y = scores_top + 0.31 + 2 * _ROW + 0.08
-    legend = f"Brackets and whiskers: 95% intervals. Grey band: the controls ({percent(control_level(record))})."
-    if record.ceiling is not None:
-        legend += f" Dotted line: the most that any map could explain ({percent(record.ceiling)})."
-    footer = f"{wording.settings_line(record)}. {legend} {_display_line(display)}"
+        y = top + tile_size(record, cell)[1] + 0.27
+        for column in shown_columns(record._metrics):
+            page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED, most=1)
+            page.line([MARGIN, MARGIN + inner], [y - 0.02] * 2)
+            for name, x in row.items():
+                _draw_value(page, x, y, cell, column, record.scores[name].cell(column.key))
+                if column.key in bars:
+                    _draw_bar(page, x, y + 0.15, cell, bars[column.key], record.scores[name].cell(column.key))
+            y += _ROW_WITH_BAR if column.key in bars else _ROW
+        y += 0.06
+    if marks := [mark for bar in bars.values() for mark in bar.marks]:
+        y = _draw_key(page, y, marks)
+    footer = f"{wording.settings_line(record)}. {_display_line([record], display)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, 6.3, MUTED) + MARGIN)
 
 
+def _grid_columns(record: Record) -> list[Column]:
+    """Of a metric that ranks, only the column that it ranks by."""
+    lesser = {c.key for m in record._metrics for c in m.columns if m.ranking and c.key != m.ranking.column}
+    return [column for column in shown_columns(record._metrics) if column.key not in lesser]
+
+
+def _draw_grid_cell(
+    page: Page, x: float, y: float, width: float, size: float, record: Record, name: str, column: Column
+) -> float:
+    """Returns the y below it."""
+    cell = record.scores[name].cell(column.key)
+    if cell.failure:
+        return page.paragraph(x, y, width, f"– {cell.failure}", size, WARNING, most=2)
+    rankings = rankings_of(record._metrics).items()
+    mark = "".join(r.mark for metric, r in rankings if r.column == column.key and record.verdicts[metric].best == name)
+    value, interval = f"{wording.value_text(column, cell.value)} {mark}", wording.interval_text(column, cell.interval)
+    below = page.paragraph(x, y, width, value, size, bold=bool(mark))
+    if text_width(value, size, bool(mark)) + text_width(interval, 0.9 * size) + 0.03 > width:
+        return page.paragraph(x, below, width, interval, 0.9 * size, MUTED)
+    page.text(x + width, y + 0.1 * size / 72, interval, 0.9 * size, MUTED, align="right")
+    return below
+
+
 def grid_figure(records: Sequence[Record], display: Display, width: float) -> ReportFigure:
+    """A row for each result, and a column for each method."""
     page, inner = Page(checked_width(width)), width - 2 * MARGIN
     titles = {name: title for record in records for name, title in record._titles.items()}
     gap = min(0.08, 0.06 * inner / len(titles))
     cell = (inner - len(titles) * gap) / (len(titles) + 1)
     size = min(7.0, max(4.0, cell * 8.5))
-    step = size * LINE_HEIGHT
     lefts = [MARGIN + column * (cell + gap) for column in range(len(titles) + 1)]
     heads = zip(lefts, ["Input", *titles.values()], strict=True)
     y = max(page.paragraph(x, MARGIN, cell, title, size, bold=True, most=4) for x, title in heads) + 0.03
     for record in records:
-        tile_width, height = tile_size(record, cell)
-        page.image(MARGIN, y, tile_width, height, pixels_of(record._picture), display.zoom)
-        target = target_of(record)
-        ends = [
-            page.paragraph(
-                MARGIN, y + height + 0.04, cell, f"{target.label} {percent(target.probability)}", size, most=3
-            )
-        ]
-        if any(other._model_name != record._model_name for other in records):
-            ends[0] = page.paragraph(MARGIN, ends[0], cell, record._model_name, size, MUTED, most=2)
-        if not record.finished:
-            ends[0] = page.paragraph(MARGIN, ends[0], cell, "Unfinished", size, WARNING, bold=True)
+        below, target = y + tile_size(record, cell)[1], target_of(record)
+        _draw_tile(page, record, pixels_of(record._picture), MARGIN, y, cell, display)
         for x, name in zip(lefts[1:], titles, strict=True):
             _draw_map(page, record, name, x, y, cell, display, size - 1)
-            score, best = record.scores.get(name, Score()), record.verdict.best == name
-            explained = f"E {percent(score.explained)} {percent_range(score.explained_interval)}{' ★' * best}"
-            below = page.paragraph(x, y + height + 0.11 + step, cell, explained, size, bold=best)
-            ends.append(page.paragraph(x, below, cell, f"S {number(score.sensitivity)}", size))
-        y = max(ends) + 0.08
+        caption = f"{target.label} {percent(target.probability)}"
+        y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
+        if any(other._model_name != record._model_name for other in records):
+            y = page.paragraph(MARGIN, y, cell, record._model_name, size, MUTED, most=2)
+        if not record.finished:
+            y = page.paragraph(MARGIN, y, cell, "Unfinished", size, WARNING, bold=True)
+        y = max(y, below + 0.11 + size * LINE_HEIGHT)
+        for column in _grid_columns(record):
+            ends = [page.paragraph(MARGIN, y, cell, column.heading, size, MUTED, most=3)]
+            for x, name in zip(lefts[1:], titles, strict=True):
+                if name in record.scores:
+                    ends.append(_draw_grid_cell(page, x, y, cell, size, record, name, column))
+            y = max(ends)
+        y += 0.1
     lines = [wording.settings_line(record) for record in records]
     settings = lines[0] if len(set(lines)) == 1 else ". ".join(f"Row {n}: {line}" for n, line in enumerate(lines, 1))
-    legend = (
-        "E: explained, with its 95% interval (higher is better). S: max-sensitivity (lower is better). ★: "
-        "the verdict's winner."
-    )
-    footer = f"{legend} {settings}. {_display_line(display)}"
+    rankings = rankings_of(metric for record in records for metric in record._metrics).values()
+    winners = "".join(f" {ranking.mark}: the winner on {ranking.question.lower()}." for ranking in rankings)
+    footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(records, display)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, min(size, 6.3), MUTED, most=1000) + MARGIN)

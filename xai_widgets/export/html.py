@@ -11,10 +11,11 @@ from importlib import resources
 
 from xai_widgets.export import wording
 from xai_widgets.export.display import Display
+from xai_widgets.export.fields import fields_view, settings_view
 from xai_widgets.export.figure import result_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.tables import paragraphs
-from xai_widgets.export.view import Blobs, result_view, settings_view
+from xai_widgets.export.view import Blobs, metrics_view, result_view
 from xai_widgets.records import Record
 
 _SCREEN_DPI = 130
@@ -49,6 +50,8 @@ def standalone(record: Record, display: Display) -> bytes:
     view = {
         "state": "done",
         "settings": settings_view(record.settings),
+        "fields": fields_view(record.settings, {metric.name: metric.title for metric in record._metrics}),
+        **metrics_view(record._metrics),
         "result": result_view(record, blobs),
         "display": asdict(display),
     }
@@ -71,7 +74,7 @@ def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -
 
 def snapshot(record: Record, css_class: str = "xai-result") -> dict[str, str]:
     """A notebook output that shows the result with no kernel and no script."""
-    summary = f"{wording.headline(record)}. {record.verdict.text} {wording.settings_line(record)}."
+    summary = f"{wording.headline(record)}. {wording.verdicts_text(record)} {wording.settings_line(record)}."
     image, png = figure_tag(result_figure(record, Display()), summary)
     items = "".join(f"<li>{escape(note)}</li>" for note in record.notes)
     notes = f"<details><summary>Notes ({len(record.notes)})</summary><ul>{items}</ul></details>" if items else ""

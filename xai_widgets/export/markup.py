@@ -48,6 +48,7 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
     **{'"': r"\texttt{\char34}", "–": "--", "−": "$-$", "σ": r"$\sigma$", "τ": r"$\tau$", "·": r"$\cdot$"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "×": r"$\times$", "…": r"\dots{}"},
+    **{"★": r"$\star$", "◆": r"$\diamond$"},
 }
 _NOT_IN_EVERY_FONT = "ÐÞðþ"
 # The file compiles by itself, and can also be read with \input into a document that loads booktabs.
@@ -74,7 +75,7 @@ def latex(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
     for table in tables:
         header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
         columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-        size = r"\small" if len(table.header) < 6 else r"\footnotesize\setlength{\tabcolsep}{3pt}"
+        size = r"\small" if len(table.header) < 5 else r"\footnotesize\setlength{\tabcolsep}{3pt}"
         lines = [r"\begin{table}[ht]", rf"\centering{size}", rf"\caption{{{_latex_text(table.caption)}}}\smallskip"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         blocks.append("\n".join([*lines, r"\end{tabular}", r"\end{table}"]))

@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
@@ -22,6 +23,7 @@ from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
 INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#0072B2", "#b4bac2", "#a33a00"
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_OUTLINE = (("white", 1.5), ("#00694d", 0.7))  # dark on light shows on any colour
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
 _saving = threading.RLock()  # rcParams are global, and an explorer's worker saves too
 _measure = TextToPath()
@@ -162,10 +164,21 @@ class Page:
         return axes
 
     def image(
-        self, x: float, y: float, width: float, height: float, pixels: Any, zoom: tuple[float, float, float] = (0, 0, 1)
+        self,
+        x: float,
+        y: float,
+        width: float,
+        height: float,
+        pixels: Any,
+        zoom: tuple[float, float, float] = (0, 0, 1),
+        outline: Any = None,
     ) -> None:
+        """`outline` holds x1, y1, x2 and y2 of each segment, as shares of the picture."""
         axes = self.axes(x, y, width, height)
         axes.imshow(pixels, extent=(0, 1, 1, 0), aspect="auto", origin="upper", interpolation="none")
+        for colour, thickness in () if outline is None else _OUTLINE:
+            segments = list(outline.reshape(-1, 2, 2))
+            axes.add_collection(LineCollection(segments, colors=colour, linewidths=thickness, capstyle="projecting"))
         left, top, size = zoom
         axes.set(xticks=[], yticks=[], xlim=(left, left + size), ylim=(top + size, top))
 

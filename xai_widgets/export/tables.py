@@ -6,18 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from xai_widgets.columns import Column, rankings_of, shown_columns
 from xai_widgets.export import wording
 from xai_widgets.export.markup import Table
-from xai_widgets.export.wording import number, number_range, percent_range
-from xai_widgets.records import Record, Score, percent, target_of
+from xai_widgets.records import Cell, Record, Score, target_of
+from xai_widgets.settings import DECLARED
 
 METRICS = ("infidelity", "scaled_infidelity", "explained", "sensitivity", "sensitivity_abs")
 BOUNDS = ("infidelity_low", "infidelity_high", "explained_low", "explained_high")
-_CONTROL_TITLES = {
-    "uniform": "Control: uniform",
-    "centre": "Control: centre blob",
-    "random": "Control: best of 100 random",
-}
 
 
 def score_columns(score: Score) -> dict[str, Any]:
@@ -26,56 +22,74 @@ def score_columns(score: Score) -> dict[str, Any]:
 
 
 def score_frame(record: Record) -> pd.DataFrame:
-    rows = [
-        {
-            "method": name,
-            **score_columns(score),
-            "infidelity_draws": score.infidelity_draws,
-            "sensitivity_draws": score.sensitivity_draws,
-            "unavailable": score.unavailable,
-        }
-        for name, score in record.scores.items()
-    ]
-    return pd.DataFrame(rows).astype(dict.fromkeys((*METRICS, *BOUNDS), float))
+    """Each column, then the ends of the intervals, the counts of draws, and the reasons for what is missing."""
+    scores, columns = record.scores.values(), [column for metric in record._metrics for column in metric.columns]
+    numbers = {column.key: [score.cell(column.key).value for score in scores] for column in columns}
+    for key in (column.key for column in columns if column.has_interval):
+        for place, end in enumerate(("low", "high")):
+            numbers[f"{key}_{end}"] = [(score.cell(key).interval or (None, None))[place] for score in scores]
+    firsts = {metric.columns[0].key: metric for metric in record._metrics}
+    failures = {f"{key}_error": [score.cell(key).failure for score in scores] for key in firsts}
+    table: dict[str, Any] = {
+        "method": list(record.scores),
+        **numbers,
+        **{f"{key}_draws": [s.cell(key).draws for s in scores] for key, metric in firsts.items() if metric.counted_by},
+        "unavailable": [score.unavailable for score in scores],
+        **{name: reasons for name, reasons in failures.items() if any(reasons)},
+    }
+    return pd.DataFrame(table).astype(dict.fromkeys(numbers, float))
 
 
 def frame_with_settings(record: Record) -> pd.DataFrame:
     """Each row says how it was made, so that files can be stacked."""
-    settings = {
-        name: record.settings[name]
-        for name in ("perturbation", "noise_std", "square_size", "radius", "ig_steps", "layer", "seed")
+    plain = record.settings.plain()
+    made = {
+        **{
+            f"{ranking.prefix}best": [name == record.verdicts[metric].best for name in record.scores]
+            for metric, ranking in rankings_of(record._metrics).items()
+        },
+        "model": record._model_name,
+        "image": record._image_name,
+        "target": record.target,
+        "label": target_of(record).label,
+        **{name: plain[name] for name, setting in DECLARED.items() if setting.scope == "run"},
+        "baseline": plain["baseline"] or "tensor",
+        "layer": plain["layer"],
+        **record._facts,  # such as the estimator that was really used
+        "finished": record.finished,
     }
-    baseline = record.settings.baseline
-    return score_frame(record).assign(
-        best=[name == record.verdict.best for name in record.scores],
-        model=record._model_name,
-        image=record._image_name,
-        target=record.target,
-        label=target_of(record).label,
-        **settings,
-        baseline=baseline if isinstance(baseline, str) else "tensor",
-        estimator=record.estimator,
-        finished=record.finished,
-    )
+    return pd.concat([score_frame(record), pd.DataFrame(made, index=range(len(record.scores)))], axis=1)
+
+
+def _cell_text(column: Column, cell: Cell, unavailable: str | None = None) -> str:
+    if cell.failure or (cell.value is None and unavailable):
+        return "unavailable"
+    return f"{wording.value_text(column, cell.value)} {wording.interval_text(column, cell.interval)}".strip()
 
 
 def score_table(record: Record) -> Table:
-    def row(title: str, score: Score) -> list[str]:
-        if score.unavailable:
-            return [title, "unavailable", "–", "–"]
-        explained = f"{percent(score.explained)} {percent_range(score.explained_interval)}"
-        infidelity = f"{number(score.infidelity)} {number_range(score.infidelity_interval)}"
-        return [title, explained.strip(), infidelity.strip(), number(score.sensitivity)]
-
-    rows = [row(record._titles[name], score) for name, score in record.scores.items()]
-    rows += [row(_CONTROL_TITLES[name], score) for name, score in record.controls.items()]
-    caption = f"{wording.headline(record)}. {'' if record.finished else wording.UNFINISHED} {record.verdict.text}"
-    return Table(caption, ["Method", "Explained ↑", "Infidelity ↓", "Max-sensitivity ↓"], rows)
+    """A row for each method, then one for each control, which has only its own metric's numbers."""
+    columns = shown_columns(record._metrics)
+    rows = [
+        [
+            f"{record._titles[name]} {wording.marks_of(record, name)}".strip(),
+            *(_cell_text(column, score.cell(column.key), score.unavailable) for column in columns),
+        ]
+        for name, score in record.scores.items()
+    ]
+    controls: dict[str, dict[str, Cell]] = {}  # two metrics may have the same one
+    for metric, ranking in rankings_of(record._metrics).items():
+        for control in ranking.controls:
+            if control.name in record._controls[metric]:
+                controls.setdefault(control.title, {}).update(record._controls[metric][control.name].cells)
+    for title, cells in controls.items():
+        rows.append([f"Control: {title}", *(_cell_text(c, cells[c.key]) if c.key in cells else "" for c in columns)])
+    warning = "" if record.finished else wording.UNFINISHED
+    caption = f"{wording.headline(record)}. {warning} {wording.verdicts_text(record)}"
+    return Table(caption, ["Method", *(column.heading for column in columns)], rows)
 
 
 def paragraphs(record: Record) -> list[str]:
     subject = f"the logit of the class {target_of(record).label} in {record._model_name}"
-    methods = wording.methods_paragraph(
-        subject, dict(record._titles), record.settings, stein=record.estimator == "stein"
-    )
+    methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed)
     return [methods, *(["Notes: " + " ".join(record.notes)] if record.notes else [])]

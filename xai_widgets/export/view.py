@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xai_widgets.columns import Column, MetricInfo, rankings_of, shown_columns
 from xai_widgets.export import wording
-from xai_widgets.export.display import DIVERGING, SEQUENTIAL, colour_table, pixels_of, plane_of
-from xai_widgets.export.wording import number, number_range, percent_range
-from xai_widgets.records import Record, Score, control_level, percent
-from xai_widgets.settings import Settings
-
-LIVE_SETTINGS = (
-    "noise_std",
-    "radius",
-    "n_samples",
-    "perturbation",
-    "square_size",
-    "target",
-    "seed",
-    "methods",
-    "layer",
-)
+from xai_widgets.export.bars import bars_of
+from xai_widgets.export.display import DIVERGING, SEQUENTIAL, colour_table, outline_of, pixels_of, plane_of
+from xai_widgets.records import Cell, Record, Score, Verdict, percent
 
 
 class Blobs(dict[str, bytes]):
@@ -37,43 +28,61 @@ class Blobs(dict[str, bytes]):
         return name
 
 
-def settings_view(settings: Settings) -> dict[str, Any]:
-    view = {name: settings[name] for name in LIVE_SETTINGS}
-    return view | {"methods": [getattr(method, "name", method) for method in settings.methods]}
+def metrics_view(metrics: Sequence[MetricInfo], ignores: Mapping[str, Sequence[str]] | None = None) -> dict[str, Any]:
+    """The score rows and the verdicts' headings. `ignores` has, by metric, the settings that cannot change it."""
+    rankings = rankings_of(metrics)
+    ranked = {ranking.column for ranking in rankings.values()}
+    ignored = {column.key: list((ignores or {}).get(m.name, ())) for m in metrics for column in m.columns}
+    return {
+        "columns": [
+            {"key": c.key, "label": c.heading, "help": c.help, "hasBar": c.key in ranked, "ignores": ignored[c.key]}
+            for c in shown_columns(metrics)
+        ],
+        "questions": [
+            {"name": name, "question": ranking.question, "symbol": ranking.mark, "ignores": ignored[ranking.column]}
+            for name, ranking in rankings.items()
+        ],
+    }
 
 
-def _cell(value: float | None, text: str, detail: str, done: int, wanted: int) -> dict[str, Any]:
-    return {"value": value, "text": text, "detail": detail, "done": done, "wanted": wanted}
+def verdicts_view(verdicts: Mapping[str, Verdict]) -> dict[str, Any]:
+    return {name: {"state": one.state, "best": one.best, "text": one.text} for name, one in verdicts.items()}
+
+
+def _cell_view(column: Column, cell: Cell) -> dict[str, Any]:
+    return {
+        "value": cell.value,
+        "text": wording.value_text(column, cell.value),
+        "detail": wording.detail_text(column, cell),
+        "interval": cell.interval,
+        "reason": cell.failure,
+        "done": cell.draws,
+        "wanted": cell.wanted,
+    }
 
 
 def _method_view(record: Record, name: str, score: Score, blobs: Blobs) -> dict[str, Any]:
-    drawn = score.infidelity_draws, record.settings.n_samples
-    count = f"max of {score.sensitivity_draws:,}" if score.sensitivity is not None else ""
+    has_map = name in record.attributions
     return {
         "name": name,
         "title": record._titles[name],
-        "map": blobs.add(plane_of(record.attributions[name])) if name in record.attributions else None,
-        "unavailable": score.unavailable,
-        "interval": score.explained_interval,
-        "explained": _cell(score.explained, percent(score.explained), percent_range(score.explained_interval), *drawn),
-        "infidelity": _cell(
-            score.infidelity, number(score.infidelity), number_range(score.infidelity_interval), *drawn
-        ),
-        "sensitivity": _cell(
-            score.sensitivity,
-            number(score.sensitivity),
-            count,
-            score.sensitivity_draws,
-            record.settings.sensitivity_draws,
-        ),
+        "map": blobs.add(plane_of(record.attributions[name])) if has_map else None,
+        "unavailable": None if has_map else score.unavailable,
+        "cells": {column.key: _cell_view(column, score.cell(column.key)) for column in shown_columns(record._metrics)},
     }
+
+
+@functools.cache
+def _colours() -> bytes:
+    return np.concatenate([colour_table(DIVERGING), colour_table(SEQUENTIAL)]).tobytes()
 
 
 def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
     pixels = pixels_of(record._picture)
     return {
         "picture": {"blob": blobs.add(pixels), "width": pixels.shape[1], "height": pixels.shape[0]},
-        "colours": blobs.add(np.concatenate([colour_table(DIVERGING), colour_table(SEQUENTIAL)])),
+        "colours": blobs.add(_colours()),
+        "outline": None if record._mask is None else blobs.add(outline_of(record._mask)),
         "size": [record.input.shape[2], record.input.shape[1]],
         "device": record.settings.device,
         "layer": record.settings.layer,
@@ -82,12 +91,10 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "target": record.target,
         "classes": [{"index": p.index, "label": p.label, "share": percent(p.probability)} for p in record.predictions],
         "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
-        "controls": control_level(record),
-        "ceiling": record.ceiling,
-        "key": {"controls": percent(control_level(record)), "ceiling": percent(record.ceiling)},
-        "verdict": {"best": record.verdict.best, "text": record.verdict.text},
-        "notes": list(record.notes),
+        "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
+        "verdicts": verdicts_view(record.verdicts),
+        "disagreement": record.disagreement,
+        "notes": [{"text": n, "severity": "caution" if n in record._cautions else "note"} for n in record.notes],
         "finished": record.finished,
-        "settingsLine": wording.settings_line(record),
         "call": wording.python_call(record),
     }

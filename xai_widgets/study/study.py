@@ -12,12 +12,14 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
+from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.errors import InputError
 from xai_widgets.export import html, markup, wording
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.study_report import study_figure
+from xai_widgets.methods.names import method_info
 from xai_widgets.settings import Settings
 from xai_widgets.study.images import Collection
 from xai_widgets.study.store import Store
@@ -86,8 +88,13 @@ class Study:
         )
         subject = f"one logit for each of {frame.image.nunique():,} images in {', '.join(self._manifest()['models'])}"
         sampled = (frame.estimator == "sampling").sum()
+        settings = self._settings().changed(metrics=["infidelity", "sensitivity"])
+        facts = {"estimator": "stein" if sampled < frame.estimator.count() else "sampling"}
         methods = wording.methods_paragraph(
-            subject, dict(summary._titles), self._settings(), stein=sampled < frame.estimator.count()
+            subject,
+            [method_info(name, title, settings) for name, title in summary._titles.items()],
+            [scorer.info(settings, facts) for scorer in scorers_for(settings)],
+            settings.seed,
         )
         over_images = (
             "Means are over images, with percentile bootstrap intervals. "

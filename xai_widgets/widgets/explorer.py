@@ -13,39 +13,38 @@ from typing import Any
 import torch
 import traitlets
 
+from xai_widgets.checks import choice, whole_number
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export import formats
 from xai_widgets.export.display import Display
+from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.html import snapshot
-from xai_widgets.export.view import LIVE_SETTINGS, Blobs, settings_view
+from xai_widgets.export.view import Blobs
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.result import Result
-from xai_widgets.settings import MAX_SAMPLES, Settings, checked, choice, whole_number
+from xai_widgets.settings import DECLARED, MAX_SAMPLES, Settings, checked
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked, ViewWidget
+from xai_widgets.widgets.choices import Choices
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.session import Request, Session, Upload
 from xai_widgets.widgets.snapshot import Snapshot
 from xai_widgets.widgets.uploads import Uploads
 from xai_widgets.widgets.worker import Worker
 
+_WithSettings: Any = traitlets.MetaHasTraits(
+    "_WithSettings", (ViewWidget,), {name: Checked() for name in LIVE_SETTINGS}
+)
 
-class MetricExplorer(ViewWidget):
-    """Saliency maps side by side, with their infidelity and max-sensitivity under live sliders.
+
+class MetricExplorer(_WithSettings):
+    """Saliency maps side by side, with their scores and verdicts under live sliders.
 
     Takes the keywords of `evaluate`. Setting a trait recomputes, in the background, only what it changes.
     """
 
-    noise_std = Checked()
-    radius = Checked()
-    n_samples = Checked()
-    perturbation = Checked()
-    square_size = Checked()
-    target = Checked()
-    seed = Checked()
-    methods = Checked()
-    layer = Checked()
+    target: Any
 
     def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         checked_settings, image = Settings.of(settings), read_image(img)
@@ -60,7 +59,7 @@ class MetricExplorer(ViewWidget):
         self._changed = threading.Condition()
         self._snapshot = Snapshot()
         self._pictured: Request | None = None
-        self._uploads = Uploads()
+        self._uploads, self._choices = Uploads(), Choices()
         self._worker = Worker(self._work)
         # Only a named class or layer makes the constructor run the model, so that a wrong name fails right here.
         start = {name: self._resolved(name, bench.settings[name]) for name in LIVE_SETTINGS}
@@ -127,11 +126,15 @@ class MetricExplorer(ViewWidget):
             raise InputError("The explorer is closed. Make a new one.")
         if name == "methods":
             return session.bench.catalogue.adopt(value)
+        if name == "metrics":
+            return self._choices.adopt_metrics(self._request.settings, value)
+        if name == "baseline" and not isinstance(value, str):
+            session.prepared(self._request.upload).baseline(value)  # a wrong shape fails here
         if name == "target" and value is not None:
             return session.prepared(self._request.upload).target_index(value)
         if name == "layer" and value is not None:
             return session.layer_name(self._request.upload, value)
-        return value
+        return self._choices.remember(name, value)
 
     @traitlets.validate(*LIVE_SETTINGS)
     def _check(self, proposal: Any) -> Any:
@@ -208,8 +211,8 @@ class MetricExplorer(ViewWidget):
             **main.view,
             "state": "working" if not settled else "done" if error is None else "error",
             "error": describe(error) if settled and error is not None else None,
-            "stale": not request.same_run(main.request),
-            "settings": settings_view(request.settings),
+            "changed": sorted(request.changed_since(main.request)),
+            **self._choices.view(session.bench, request.settings),
             "offered": [{"name": method.name, "title": method.title} for method in session.bench.catalogue.offered()],
             "open": sorted(request.panels),
             "panels": {
@@ -224,7 +227,7 @@ class MetricExplorer(ViewWidget):
         refusals = []
         for name, value in changes.items():  # one bad value does not cost the others
             try:
-                setattr(self, name, value)
+                setattr(self, name, self._choices.meant(name, value))
             except InputError as error:
                 refusals.append(str(error))
         if refusals:
@@ -238,8 +241,9 @@ class MetricExplorer(ViewWidget):
 
     def _on_upload(self, message: Mapping[str, Any]) -> None:
         if (upload := self._uploads.receive(message)) is not None:
+            of_the_old_image = ["target", *(name for name, setting in DECLARED.items() if setting.scope == "image")]
             with self._lock:
-                self._ask(upload=upload, settings=self._request.settings.changed(target=None))
+                self._ask(upload=upload, settings=self._request.settings.changed(**dict.fromkeys(of_the_old_image)))
             self.target = None
 
     def _on_export(self, message: Mapping[str, Any]) -> None:

@@ -8,10 +8,12 @@ from typing import Any
 
 from xai_widgets.analysis.base import Analysis
 from xai_widgets.analysis.draws import Draws, draws_steps
+from xai_widgets.analysis.removal import SHARES, Removal, removal_steps
 from xai_widgets.analysis.sanity import UNCHANGED, SanityCheck, sanity_steps
 from xai_widgets.analysis.sweep import sweep_steps
 from xai_widgets.engine.job import Job
-from xai_widgets.export.display import pixels_of, plane_of
+from xai_widgets.engine.scorers.removal import REMOVAL
+from xai_widgets.export.display import pixels_of, plane_of, steps_of
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.colours import to_screen
 
@@ -19,9 +21,12 @@ _MOST_POINTS = 300
 # The cheapest first, as the open ones are computed in this order.
 STEPS: dict[str, Callable[[Job], Iterator[Analysis | None]]] = {
     "draws": draws_steps,
+    "removal": removal_steps,
     "sanity": sanity_steps,
     "sweep": sweep_steps,
 }
+# These stay current while anything else changes. The others follow every setting.
+FOLLOWS_MAPS_AND = {"sanity": {"seed"}, "removal": set(REMOVAL.depends_on)}
 
 
 def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> dict[str, Any]:
@@ -33,6 +38,14 @@ def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> 
         view["worst"] = {name: blobs.add(plane_of(worst)) for name, worst in analysis.worst.items()}
         view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.prepared.source.colours)))
         view["draw"] = draw
+    if isinstance(analysis, Removal):
+        titles = analysis.result._titles
+        view["maps"] = [
+            {"name": name, "title": titles[name], "order": blobs.add(steps_of(middles, SHARES))}
+            for name, middles in analysis._middles.items()
+        ]
+        view["controls"] = [{"name": name, "title": title} for name, title in analysis._controls.items()]
+        view |= {"shares": SHARES.tolist(), "fill": blobs.add(pixels_of(analysis._fill))}
     if isinstance(analysis, SanityCheck):
         view |= {"flagged": list(analysis.flagged), "threshold": UNCHANGED}
     # Through pandas, which writes NaN as null.

@@ -14,14 +14,17 @@ from torch import Tensor
 
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import advance, maps_only, progress_of
+from xai_widgets.engine.run import maps_only, progress_of
+from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
+from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.view import Blobs, result_view
 from xai_widgets.images.picture import Picture
 from xai_widgets.result import Result, result_of
 from xai_widgets.settings import Settings
-from xai_widgets.widgets.panels import STEPS, panel_view
+from xai_widgets.widgets.choices import map_settings, settings_of
+from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
 
 _REPORT_SECONDS = 0.1
 _GRACE_SECONDS = 2
@@ -45,9 +48,15 @@ class Request:
     def same_run(self, other: Request | None) -> bool:
         return other is not None and self.upload is other.upload and self.settings is other.settings
 
-    def same_maps(self, other: Request) -> bool:
-        names = ("target", "methods", "layer")
-        return self.upload is other.upload and all(self.settings[name] == other.settings[name] for name in names)
+    def changed_since(self, other: Request | None) -> set[str]:
+        """The names of the settings that differ, and "image" if that does."""
+        if other is None:
+            return {"image"}
+        pairs = ((name, self.settings[name], other.settings[name]) for name in LIVE_SETTINGS)
+        changed = {
+            name for name, a, b in pairs if a is not b and (type(a) is not type(b) or isinstance(a, Tensor) or a != b)
+        }
+        return changed | ({"image"} if self.upload is not other.upload else set())
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +75,7 @@ class Session:
         self.bench = bench
         self._latest, self._report = latest, report
         self._prepared: tuple[Upload, PreparedImage] | None = None
+        self._labels = b""  # the names of its classes, as JSON
         self._examining = threading.Lock()
         self.result: Result | None = None
         self.main = Part()
@@ -75,6 +85,8 @@ class Session:
         with self._examining:
             if self._prepared is None or self._prepared[0] is not upload:
                 self._prepared = upload, PreparedImage(self.bench, self.bench.intake.prepare(upload.image, upload.name))
+                prepared = self._prepared[1]
+                self._labels = json.dumps([*map(prepared.label, range(prepared.classifier.classes))]).encode()
             return self._prepared[1]
 
     def layer_name(self, upload: Upload, layer: Any) -> str:
@@ -88,46 +100,69 @@ class Session:
             prepared.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
         job = Job(prepared, request.settings)
 
-        def while_mapping() -> None:  # a slider does not outdate the maps, which may be slow
-            if stopped() or not request.same_maps(self._latest()):
+        self._map(request, job, stopped)
+        self._score(request, job, checkpoint, stopped)
+        return job
+
+    def _same_maps(self, one: Request, other: Request | None) -> bool:
+        return not one.changed_since(other) & map_settings(self.bench, one.settings)
+
+    def _map(self, request: Request, job: Job, stopped: Callable[[], bool]) -> None:
+        def check() -> None:  # a slider does not outdate the maps, which may be slow
+            if stopped() or not self._same_maps(request, self._latest()):
                 raise Cancelled
 
-        def while_scoring() -> None:  # a drag would outdate every run before it had shown a number
-            while_mapping()
-            if has_advanced or time.monotonic() > grace_ends:
+        job.prepared.classifier.checkpoint = check
+        # On the same maps the earlier numbers stay up, as an empty result would replace them before they were sent.
+        is_new = not self._same_maps(request, self.main.request)
+        for _ in itertools.chain([None] * is_new, maps_only([job])):
+            check()
+            self._show_unfinished(request, job)
+
+    def _score(self, request: Request, job: Job, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> None:
+        """The metrics that a slider has just changed go first, and are not cancelled before they show a number."""
+        changed = request.changed_since(self.main.request)
+        scorers = sorted(scorers_for(job.settings), key=lambda scorer: scorer.cost)
+        moved = [scorer for scorer in scorers if changed & settings_of(scorer)]
+        grace_ends = time.monotonic() + _GRACE_SECONDS * bool(moved)
+
+        def check() -> None:
+            if stopped() or time.monotonic() >= grace_ends:
                 checkpoint()
 
-        next_report = 0.0
-        prepared.classifier.checkpoint = while_mapping
-        # On the same maps the earlier numbers stay up, as an empty result would replace them before they were sent.
-        is_new = self.main.request is None or not request.same_maps(self.main.request)
-        for _ in itertools.chain([None] * is_new, maps_only([job])):
-            while_mapping()
-            if (progress := progress_of(job))[0] < progress[1]:
-                self._show(request, job)
-        done_before, has_advanced, grace_ends = progress_of(job)[0], False, time.monotonic() + _GRACE_SECONDS
-        prepared.classifier.checkpoint = while_scoring
-        for _ in advance([job]):
-            done, total = progress_of(job)
-            if done_before < done < total and (start := time.monotonic()) >= next_report:
-                self._show(request, job)
-                # Scoring takes longer as draws pile up; keep it to a tenth of the time.
-                has_advanced, next_report = True, start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
-            if done < total:
-                while_scoring()
+        job.prepared.classifier.checkpoint = check
+        shown = progress_of(job)[0]
+        for scorer in dict.fromkeys([*moved, *scorers]):
+            next_report = 0.0
+            for is_last in itertools.chain((False for _ in scorer.steps([job])), [True]):
+                start = time.monotonic()
+                if (is_last or start >= next_report) and (done := progress_of(job)[0]) != shown:
+                    self._show_unfinished(request, job)
+                    # Scoring takes longer as draws pile up; keep it to a tenth of the time.
+                    shown, grace_ends, next_report = (
+                        done,
+                        0,
+                        start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start)),
+                    )
+                if not _is_finished(job):
+                    check()
         self._show(request, job)
-        prepared.classifier.checkpoint = checkpoint
-        return job
+        job.prepared.classifier.checkpoint = checkpoint
+
+    def _show_unfinished(self, request: Request, job: Job) -> None:
+        """A finished job is shown once, at the end."""
+        if not _is_finished(job):
+            self._show(request, job)
 
     def _show(self, request: Request, job: Job) -> None:
         result, blobs, prepared = result_of(job), Blobs(), job.prepared
         done, total = progress_of(job)
-        labels = [prepared.label(index) for index in range(prepared.classifier.classes)]
         view = {
             "result": result_view(result, blobs),
             "progress": done / total if total else 1,
-            "labels": blobs.add(json.dumps(labels).encode()),
+            "labels": blobs.add(self._labels),
             "layers": list(prepared.classifier.layers) if job.layer else [],
+            "layerOwner": next((method.name for method in job.methods if method.algorithm.uses_layer), None),
         }
         self.result, self.main = result, Part(request, view, blobs)
         self._report()
@@ -156,6 +191,11 @@ class Session:
         answered = self.panels.get(panel, Part()).request
         if answered is None:
             return False
-        if panel == "sanity":
-            return request.same_maps(answered) and request.settings.seed == answered.settings.seed
+        if panel in FOLLOWS_MAPS_AND:
+            return self._same_maps(request, answered) and not request.changed_since(answered) & FOLLOWS_MAPS_AND[panel]
         return request.same_run(answered) and (panel != "draws" or request.chosen_draw == answered.chosen_draw)
+
+
+def _is_finished(job: Job) -> bool:
+    done, total = progress_of(job)
+    return done == total

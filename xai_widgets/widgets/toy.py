@@ -9,9 +9,9 @@ import torch
 import traitlets
 
 from xai_widgets.analysis.toy import CLASSES, PRESETS, TARGET, Grid, Toy, checked_noise
+from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.export.view import Blobs
-from xai_widgets.settings import choice, whole_number
 from xai_widgets.widgets.base import Checked, ViewWidget
 from xai_widgets.widgets.snapshot import Snapshot
 

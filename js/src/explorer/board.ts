@@ -1,4 +1,4 @@
-/** Lays the cards out in even rows, each led by the metrics' labels. */
+/** Lays the cards out in even rows, each led by the scores' labels. */
 
 import { h } from "../dom";
 import { inputCard } from "./inputCard";
@@ -24,15 +24,17 @@ export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
   const arrange = () => {
     const names = stage.source.view.settings.methods;
     const perRow = cardsPerRow(names.length, element.clientWidth || 900);
-    if (arranged === JSON.stringify([perRow, names])) return;
-    arranged = JSON.stringify([perRow, names]);
+    const { columns } = stage.source.view;
+    const wanted = JSON.stringify([perRow, names, columns]);
+    if (arranged === wanted) return;
+    arranged = wanted;
     for (const name of cards.keys()) if (!names.includes(name)) cards.delete(name);
-    element.style.setProperty("--columns", String(perRow + 1));
+    root.style.setProperty("--columns", String(perRow + 1));
     element.replaceChildren(input.element);
     names.forEach((name, place) => {
       const card = cards.get(name) ?? methodCard(stage, name);
       cards.set(name, card);
-      if (place && place % perRow === 0) element.append(h("div", { class: "xai-card xai-lead" }, scoreLabels()));
+      if (place && place % perRow === 0) element.append(h("div", { class: "xai-card xai-lead" }, scoreLabels(columns)));
       element.append(card.element);
     });
   };
@@ -42,12 +44,12 @@ export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
 
   return {
     element,
-    show(stale: boolean) {
+    show() {
       arrange();
       const [width, height] = stage.source.view.result?.size ?? [1, 1];
       root.style.setProperty("--aspect", String(width / height));
       input.show();
-      for (const card of cards.values()) card.show(stale);
+      for (const card of cards.values()) card.show();
     },
   };
 }

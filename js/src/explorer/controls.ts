@@ -1,83 +1,81 @@
 /** The settings, which go to the kernel, and the display options, which never do. */
 
-import { button, h } from "../dom";
-import { dropdown, segments, slider } from "../fields";
+import type { Source } from "../connection";
+import { button, h, setAttributes, uniqueId } from "../dom";
+import { segments, slider } from "../fields";
+import type { Display, ExplorerView, Field } from "../types";
 import { clamp, type Stage } from "./stage";
 
-export function settingControls({ source }: Stage) {
-  const noise = slider({
-    label: "Noise std",
-    boxLabel: "Exact σ",
-    help: "σ of infidelity's Gaussian noise, in the units of the model's input",
-    ...{ min: 0.001, max: 1, step: 0.05, log: true },
-    onInput: (noise_std) => source.set({ noise_std }),
-  });
-  const radius = slider({
-    label: "Radius",
-    boxLabel: "Exact r",
-    help: "The most that sensitivity moves each value of the model's input",
-    ...{ min: 0.001, max: 1, step: 0.05, log: true },
-    onInput: (radius) => source.set({ radius }),
-  });
-  const samples = slider({
-    label: "Samples",
-    boxLabel: "Exact number of draws",
-    help: "Draws for each metric",
-    ...{ min: 1, max: 100, step: 1 },
-    onInput: (n_samples) => source.set({ n_samples }),
-  });
-  const square = slider({
-    label: "Square size",
-    boxLabel: "Exact side of the square",
-    help: "The removed square's side, as a share of the shorter side of the image",
-    ...{ min: 0.05, max: 1, step: 0.05 },
-    onInput: (square_size) => source.set({ square_size }),
-  });
-  const perturbation = segments("Perturbation", { gaussian: "Gaussian", square: "Square" }, (perturbation) => {
-    source.set({ perturbation });
-    markUsed(perturbation);
-  });
-  const markUsed = (kind: string) => {
-    noise.element.classList.toggle("xai-unused", kind !== "gaussian");
-    square.element.classList.toggle("xai-unused", kind !== "square");
+const MODES = [
+  { name: "signed", title: "Signed" },
+  { name: "positive", title: "Positive" },
+  { name: "absolute", title: "Absolute" },
+];
+
+function control(source: Source<ExplorerView>, field: Field) {
+  const set = (value: unknown) => source.set({ [field.name]: value });
+  if (field.kind === "slider") {
+    const { element, show } = slider({ ...field, onInput: set });
+    return { element, show: (_: Field, value: unknown) => show(value as number) };
+  }
+  const several = field.kind === "several";
+  const choices = segments(field.label, (chosen) => set(several ? chosen : chosen[0]), several);
+  const attributes = { class: several ? "xai-choice xai-wide" : "xai-choice", title: field.help };
+  return {
+    element: h("div", attributes, h("span", {}, field.label), choices.element),
+    show: (now: Field, value: unknown) => choices.show("options" in now ? now.options : [], [value].flat()),
   };
-  let seed = 0;
-  const redraw = button("New draws", () => source.set({ seed: ++seed }));
-  const adder = dropdown(
-    "Add a method",
-    (name) => name && source.set({ methods: [...source.view.settings.methods, name] }),
+}
+
+/** A control for each of the kernel's fields: the main ones in a row, and the rest under "More settings". */
+export function settingControls(stage: Stage) {
+  const { source } = stage;
+  const controls = new Map(source.view.fields.map((field) => [field.name, control(source, field)]));
+  const elements = (main: boolean) =>
+    source.view.fields.filter((field) => field.main === main).map(({ name }) => controls.get(name)?.element);
+  const redraw = button("New draws", () => {
+    source.set({ seed: Number(source.edits.seed ?? source.view.settings.seed) + 1 });
+  });
+  const clip = slider({
+    label: "Clip %",
+    boxLabel: "Exact percentile",
+    help: "The percentile at which the colours saturate",
+    ...{ min: 90, max: 100, step: 0.1 },
+    onInput: (value) => stage.change({ clip: clamp(value, 50, 100) }),
+  });
+  const group = (label: string, ...children: (HTMLElement | undefined)[]) =>
+    h("fieldset", { class: "xai-contents", disabled: !source.live, "aria-label": label }, ...children);
+  const fixed = h("span", { class: "xai-detail" }, "The settings are fixed in this file.");
+  const more = h(
+    "div",
+    { id: uniqueId(), class: "xai-controls xai-more", hidden: true },
+    group("Further settings", ...elements(false), h("div", {}, source.live ? redraw : fixed)),
+    clip.element,
   );
-  const element = h(
-    "fieldset",
-    { class: "xai-controls", disabled: !source.live, "aria-label": "Settings" },
-    noise.element,
-    radius.element,
-    samples.element,
-    square.element,
-    h(
-      "div",
-      { class: "xai-row xai-wide" },
-      perturbation.element,
-      source.live && redraw,
-      source.live && adder.element,
-      !source.live && h("span", { class: "xai-detail" }, "These settings are fixed in this file."),
-    ),
+  const toggle = button(
+    "More settings",
+    () => {
+      more.hidden = !more.hidden;
+      setAttributes(toggle, { "aria-expanded": String(!more.hidden) });
+    },
+    { class: "xai-disclosure", "aria-expanded": "false", "aria-controls": more.id },
   );
   return {
-    element,
+    element: h(
+      "div",
+      {},
+      h("div", { class: "xai-controls xai-main" }, group("Settings", ...elements(true)), toggle),
+      more,
+    ),
     show() {
+      clip.show(stage.display.clip);
       if (source.pending) return; // the kernel's values are older than the user's
-      const { settings, offered = [] } = source.view;
-      noise.show(settings.noise_std);
-      radius.show(settings.radius);
-      samples.show(settings.n_samples);
-      square.show(settings.square_size);
-      perturbation.show(settings.perturbation);
-      markUsed(settings.perturbation);
-      seed = settings.seed;
-      redraw.title = `Seed ${seed}`;
-      const more = offered.filter(({ name }) => !settings.methods.includes(name));
-      adder.show([{ name: "", title: "Add a method…" }, ...more], "");
+      const { settings, fields } = source.view;
+      for (const field of fields) {
+        controls.get(field.name)?.show(field, settings[field.name]);
+        controls.get(field.name)?.element.classList.toggle("xai-unused", !field.used);
+      }
+      redraw.title = `Seed ${settings.seed}`;
     },
   };
 }
@@ -90,27 +88,18 @@ export function displayControls(stage: Stage) {
     ...{ min: 0, max: 1, step: 0.05 },
     onInput: (value) => stage.change({ overlay: clamp(value, 0, 1) }),
   });
-  const clip = slider({
-    label: "Clip %",
-    boxLabel: "Exact percentile",
-    help: "The percentile at which the colours saturate",
-    ...{ min: 90, max: 100, step: 0.1 },
-    onInput: (value) => stage.change({ clip: clamp(value, 50, 100) }),
-  });
-  const modes = { signed: "Signed", positive: "Positive", absolute: "Absolute" };
-  const mode = segments("Values shown", modes, (mode) => stage.change({ mode }));
+  const mode = segments("Values shown", ([mode]) => stage.change({ mode: mode as Display["mode"] }));
   const help = "Or click a map and scroll; drag to pan, and double-click to reset";
   const zoom = [
     button("−", () => stage.zoomBy(1 / 2), { "aria-label": "Zoom out", title: `Zoom out. ${help}` }),
     button("+", () => stage.zoomBy(2), { "aria-label": "Zoom in", title: `Zoom in. ${help}` }),
   ];
-  const row = h("div", { class: "xai-row xai-tight" }, mode.element, ...zoom);
+  const attributes = { class: "xai-row xai-display", role: "group", "aria-label": "Display" };
   return {
-    element: h("fieldset", { class: "xai-controls", "aria-label": "Display" }, overlay.element, clip.element, row),
+    element: h("div", attributes, overlay.element, mode.element, ...zoom),
     show() {
       overlay.show(stage.display.overlay);
-      clip.show(stage.display.clip);
-      mode.show(stage.display.mode);
+      mode.show(MODES, [stage.display.mode]);
     },
   };
 }

@@ -1,26 +1,27 @@
-/** The top classes, where the model runs, Grad-CAM's layer, and the export menu. */
+/** The top classes, where the model runs, further methods, and the export menu. */
 
 import { button, h, rebuild, setText } from "../dom";
 import { dropdown } from "../fields";
 import { classPicker } from "./classPicker";
 import { exportMenu } from "./exportMenu";
 import type { Stage } from "./stage";
+import { methodsOf } from "./states";
 
 export function header(stage: Stage, say: (text: string) => void) {
   const { source } = stage;
   const classes = h("div", { class: "xai-classes", role: "group", "aria-label": "Class to explain" });
   const facts = h("span", { class: "xai-facts" });
-  const layer = dropdown("Grad-CAM layer", (name) => source.set({ layer: name }));
+  const adder = dropdown("Add a method", (name) => name && source.set({ methods: [...methodsOf(source), name] }));
   const element = h(
     "div",
     { class: "xai-header" },
     h("div", { class: "xai-row" }, classes, source.live && classPicker(source)),
-    h("div", { class: "xai-row" }, facts, layer.element, source.live && exportMenu(stage, say)),
+    h("div", { class: "xai-row" }, facts, source.live && adder.element, source.live && exportMenu(stage, say)),
   );
   return {
     element,
     show() {
-      const { result, layers = [], settings } = source.view;
+      const { result, offered = [] } = source.view;
       rebuild(classes, [result?.classes, result?.target], () =>
         (result?.classes ?? []).map(({ index, label, share }) => {
           const chip = button(h("span", {}, label), () => source.set({ target: index }), {
@@ -37,11 +38,8 @@ export function header(stage: Stage, say: (text: string) => void) {
       const parts = result ? [result.device, result.size.join("×"), !source.live && result.layer] : [];
       setText(facts, parts.filter(Boolean).join(" · "));
       facts.title = result?.model ?? "";
-      layer.element.hidden = !layers.length;
-      if (!source.pending) {
-        const options = layers.toReversed().map((name) => ({ name, title: name }));
-        layer.show(options, settings.layer ?? result?.layer ?? "");
-      }
+      const more = offered.filter(({ name }) => !methodsOf(source).includes(name));
+      adder.show([{ name: "", title: "Add a method…" }, ...more], "");
     },
   };
 }

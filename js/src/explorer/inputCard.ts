@@ -1,7 +1,7 @@
 /** The model's input, which a dropped or chosen file replaces. */
 
 import type { Source } from "../connection";
-import { button, h, setText } from "../dom";
+import { button, h, rebuild, setText } from "../dom";
 import { paintPicture } from "../paint";
 import type { ExplorerView } from "../types";
 import { scoreLabels } from "./scores";
@@ -52,20 +52,22 @@ export function inputCard(stage: Stage, dropZone: HTMLElement) {
   });
   const picture = tile(stage);
   const caption = h("div", { class: "xai-under xai-caption" });
+  const labels = h("div");
   const element = h(
     "div",
     { class: "xai-card xai-lead" },
     h("div", { class: "xai-title" }, h("span", { class: "xai-title-text" }, "Input"), source.live && change, chooser),
     picture.element,
     caption,
-    scoreLabels(),
+    labels,
   );
   let painted = "";
 
   return {
     element,
     show() {
-      const { result, state } = source.view;
+      const { result, state, columns } = source.view;
+      rebuild(labels, columns, () => [scoreLabels(columns)]);
       const backdrop = stage.backdrop();
       if (result && backdrop && painted !== result.picture.blob) {
         paintPicture(picture.canvas, backdrop);

@@ -1,28 +1,27 @@
 /** One method: its map, colour bar and scores. */
 
-import { button, h, setAttributes, setText, short } from "../dom";
+import { button, h, rebuild, setAttributes, setText, short } from "../dom";
+import { dropdown } from "../fields";
 import { paintMap } from "../paint";
 import { scores } from "./scores";
 import type { Stage } from "./stage";
+import { isOutdated, methodsOf } from "./states";
 import { tile } from "./tile";
 
 export function methodCard(stage: Stage, name: string) {
   const { source } = stage;
   const title = h("span", { class: "xai-title-text" });
-  const badge = h(
-    "span",
-    { class: "xai-badge", role: "img", "aria-label": "best", title: "The verdict's winner" },
-    "★",
-  );
-  const others = () => source.view.settings.methods.filter((other) => other !== name);
+  const badges = h("span", { class: "xai-badges" });
+  const layer = dropdown("Grad-CAM layer", (layer) => source.set({ layer }));
+  const others = () => methodsOf(source).filter((other) => other !== name);
   const remove = button("×", () => source.set({ methods: others() }), { class: "xai-icon" });
   const picture = tile(stage);
   const [bar, low, high] = [h("div", { class: "xai-colours" }), h("span"), h("span")];
-  const numbers = scores();
+  const numbers = scores(source);
   const element = h(
     "div",
     { class: "xai-card", role: "group", "data-method": name },
-    h("div", { class: "xai-title" }, title, badge, remove),
+    h("div", { class: "xai-title" }, title, badges, layer.element, remove),
     picture.element,
     h("div", { class: "xai-under" }, bar, h("div", { class: "xai-ends" }, low, high)),
     numbers.element,
@@ -32,14 +31,27 @@ export function methodCard(stage: Stage, name: string) {
 
   return {
     element,
-    show(stale: boolean) {
-      const { result, offered, state } = source.view;
+    show() {
+      const { result, offered, state, questions, layers = [], layerOwner, settings } = source.view;
       const method = result?.methods.find((candidate) => candidate.name === name);
       const label = method?.title ?? offered?.find((candidate) => candidate.name === name)?.title ?? name;
       setText(title, label);
       title.title = label;
       element.setAttribute("aria-label", label);
-      badge.hidden = stale || result?.verdict.best !== name;
+      const won = questions.filter(
+        (metric) => result?.verdicts[metric.name]?.best === name && !isOutdated(metric, source),
+      );
+      rebuild(badges, won, () =>
+        won.map(({ symbol, question }) => {
+          const text = `Best: ${question}`;
+          return h("span", { class: "xai-badge", role: "img", "aria-label": text, title: text }, symbol);
+        }),
+      );
+      layer.element.hidden = layerOwner !== name || !layers.length;
+      if (!source.pending && !layer.element.hidden) {
+        const options = layers.toReversed().map((name) => ({ name, title: name }));
+        layer.show(options, settings.layer ?? result?.layer ?? "");
+      }
       setAttributes(remove, { "aria-label": `Remove ${label}`, hidden: !source.live || !others().length });
 
       const [plane, backdrop] = [stage.plane(method?.map), stage.backdrop()];
@@ -59,7 +71,7 @@ export function methodCard(stage: Stage, name: string) {
       picture.show(`${label} map`, text, value === undefined ? "" : short(value, 3));
       element.classList.toggle("xai-old-map", !plane);
       element.classList.toggle("xai-no-map", Boolean(text));
-      numbers.show(method, result, stale);
+      numbers.show(method);
     },
   };
 }

@@ -1,87 +1,93 @@
-/** The metric rows under a map, and their labels. */
+/** A row under each map for each of the metrics' columns, the rows' labels, and the key to their bars. */
 
-import { h, setAttributes, setText, share, uniqueId } from "../dom";
-import { METRICS, type MethodView, type Metric, type ResultView } from "../types";
+import type { Source } from "../connection";
+import { h, rebuild, setAttributes, setText, share, uniqueId } from "../dom";
+import type { Bar, Cell, Column, ExplorerView, Mark, MethodView } from "../types";
+import { isOutdated, stateOf, stretchOn } from "./states";
 
-const LABELS: Record<Metric, [string, string]> = {
-  explained: [
-    "Explained ↑",
-    "The share of the model's response to the perturbations that the map predicts, at its best scale; methods are ranked by this.",
-  ],
-  infidelity: [
-    "Infidelity ↓",
-    "The mean squared gap between the predicted and the actual drop of the logit; it mostly reflects a map's scale, so do not rank by it.",
-  ],
-  sensitivity: [
-    "Max-sensitivity ↓",
-    "The largest relative change of the map when each input value moves by up to the radius; it can only grow with more draws.",
-  ],
-};
+const SHORTEST_WHISKER = 0.004;
 
-export function scoreLabels(): HTMLElement {
-  const rows = METRICS.map((metric) => {
-    const id = uniqueId();
-    const [label, help] = LABELS[metric];
-    const term = h("button", { type: "button", class: "xai-term", "aria-describedby": id }, label);
-    term.addEventListener("keydown", (event) => event.key === "Escape" && term.blur());
-    return h(
-      "div",
-      { class: `xai-score xai-${metric}` },
-      term,
-      h("span", { id, role: "tooltip", class: "xai-tip" }, help),
-    );
-  });
+const rowClass = (column: Column) => (column.hasBar ? "xai-score xai-with-bar" : "xai-score");
+
+/** A word that explains itself on hover and on focus. */
+function term(text: string, help: string): [HTMLElement, HTMLElement] {
+  const id = uniqueId();
+  const word = h("button", { type: "button", class: "xai-term", "aria-describedby": id }, text);
+  word.addEventListener("keydown", (event) => event.key === "Escape" && word.blur());
+  return [word, h("span", { id, role: "tooltip", class: "xai-tip" }, help)];
+}
+
+export function scoreLabels(columns: Column[]): HTMLElement {
+  const rows = columns.map((column) => h("div", { class: rowClass(column) }, ...term(column.label, column.help)));
   return h("div", { class: "xai-scores" }, ...rows);
 }
 
-function span(element: HTMLElement, from: number, to: number | null): void {
-  element.hidden = to === null;
-  element.style.left = share(from);
-  element.style.width = share((to ?? from) - from);
+export function barKey(marks: Mark[]): HTMLElement[] {
+  const entry = (shape: string, text: string) => h("span", {}, h("i", { class: `xai-${shape}` }), text);
+  return marks.length ? [entry("whisker", "95% interval"), ...marks.map(({ shape, text }) => entry(shape, text))] : [];
 }
 
-export function scores() {
-  const [band, fill, whisker, ceiling] = [
-    h("i", { class: "xai-band" }),
-    h("i", { class: "xai-fill" }),
-    h("i", { class: "xai-whisker", hidden: true }),
-    h("i", { class: "xai-ceiling", hidden: true }),
+function barParts(bar: Bar, { value, interval }: Cell): HTMLElement[] {
+  if (value === null) return [];
+  const part = (shape: string, from: number, to: number, title?: string) => {
+    const [left, width] = stretchOn(bar, from, to);
+    const style = `left: ${share(left)};${from === to ? "" : ` width: ${share(width)}`}`;
+    return h("i", { class: `xai-${shape}`, style, title });
+  };
+  const [bands, points] = [true, false].map((wide) => bar.marks.filter(({ shape }) => (shape === "band") === wide));
+  return [
+    ...(bands ?? []).map((mark) => part(mark.shape, 0, mark.value, mark.text)),
+    ...(bar.low < 0 ? [part("zero", 0, 0)] : []),
+    part(value < 0 ? "fill xai-negative" : "fill", 0, value),
+    ...(interval && stretchOn(bar, ...interval)[1] > SHORTEST_WHISKER ? [part("whisker", ...interval)] : []),
+    ...(points ?? []).map((mark) => part(mark.shape, mark.value, mark.value, mark.text)),
   ];
-  const bar = h("div", { class: "xai-bar" }, band, fill, whisker, ceiling);
-  const rows = METRICS.map((metric) => {
-    const value = h("span", { class: "xai-value" }, "–");
-    const detail = h("span", { class: "xai-detail" });
-    const name = h("span", { class: "xai-unseen" }, `${metric} `);
-    const row = h(
-      "div",
-      { class: `xai-score xai-${metric}`, "data-metric": metric },
-      name,
-      value,
-      detail,
-      metric === "explained" && bar,
-    );
-    return { metric, row, value, detail };
-  });
+}
+
+function scoreRow(column: Column) {
+  const value = h("span", { class: "xai-value" }, "–");
+  const [detail, bar] = [h("span", { class: "xai-detail" }), h("div", { class: "xai-bar" })];
+  const [why, tip] = term("", "");
+  const name = h("span", { class: "xai-unseen" }, `${column.label} `);
+  const attributes = { class: rowClass(column), "data-metric": column.key };
+  const element = h("div", attributes, name, value, detail, why, tip, column.hasBar && bar);
+  why.classList.add("xai-reason");
   return {
-    element: h("div", { class: "xai-scores" }, ...rows.map(({ row }) => row)),
-    show(method: MethodView | undefined, result: ResultView | undefined, stale: boolean) {
-      for (const { metric, row, value, detail } of rows) {
-        const cell = method?.[metric];
-        const coming = !cell || (!result?.finished && !method.unavailable && cell.done < cell.wanted);
-        const keepOld = !cell || (coming && cell.done === 0);
-        row.classList.toggle("xai-stale", stale || keepOld);
-        row.style.setProperty("--progress", share(cell && coming && !stale ? cell.done / cell.wanted : 0));
-        if (cell) setText(detail, coming ? `${cell.done}/${cell.wanted}` : cell.detail);
-        if (keepOld) continue;
-        setText(value, cell.text);
-        setAttributes(row, { "data-value": cell.value });
-        if (metric === "explained" && result) {
-          const interval = method.interval && method.interval[1] > 0.002 ? method.interval : null;
-          span(band, 0, cell.value === null ? null : result.controls);
-          span(fill, 0, cell.value);
-          span(whisker, interval?.[0] ?? 0, interval?.[1] ?? null);
-          span(ceiling, result.ceiling ?? 0, cell.value === null ? null : result.ceiling);
-        }
+    element,
+    show(cell: Cell | undefined, scale: Bar | undefined, finished: boolean, outdated: boolean) {
+      const state = stateOf(cell, finished);
+      const coming = cell && (state === "awaited" || state === "partial");
+      element.dataset.cell = state;
+      element.classList.toggle("xai-stale", outdated || state === "awaited");
+      element.style.setProperty("--progress", share(coming && !outdated ? cell.done / cell.wanted : 0));
+      why.hidden = state !== "failed";
+      detail.hidden = !why.hidden;
+      if (!cell) return;
+      for (const place of [why, tip]) setText(place, cell.reason ?? "");
+      setText(detail, coming ? `${cell.done}/${cell.wanted}` : cell.detail);
+      detail.title = cell.detail; // a narrow card cuts it short
+      if (state === "awaited") return; // the earlier number stays, dimmed
+      setText(value, cell.text);
+      setAttributes(element, { "data-value": cell.value });
+      rebuild(bar, [scale, cell.value, cell.interval], () => (scale ? barParts(scale, cell) : []));
+    },
+  };
+}
+
+export function scores(source: Source<ExplorerView>) {
+  const element = h("div", { class: "xai-scores" });
+  const rows = new Map<string, ReturnType<typeof scoreRow>>();
+  return {
+    element,
+    show(method: MethodView | undefined) {
+      const { columns, result } = source.view;
+      for (const column of columns) if (!rows.has(column.key)) rows.set(column.key, scoreRow(column));
+      rebuild(element, columns, () => columns.map(({ key }) => rows.get(key)?.element));
+      for (const column of columns) {
+        const { key } = column;
+        rows
+          .get(key)
+          ?.show(method?.cells[key], result?.bars[key], Boolean(result?.finished), isOutdated(column, source));
       }
     },
   };

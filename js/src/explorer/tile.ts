@@ -1,6 +1,7 @@
 /** A picture or map that zooms, pans and points together with the others. */
 
-import { h, setText, share } from "../dom";
+import { h, rebuild, setText, share } from "../dom";
+import { outlineOf } from "./outline";
 import { clamp, type Stage } from "./stage";
 
 const ARROWS: Record<string, [number, number]> = {
@@ -12,10 +13,19 @@ const ARROWS: Record<string, [number, number]> = {
 
 export function tile(stage: Stage) {
   const canvas = h("canvas");
+  const outline = h("div", { class: "xai-outline" });
   const crosshair = h("div", { class: "xai-crosshair" });
   const readout = h("div", { class: "xai-readout" });
   const message = h("div", { class: "xai-tile-message" });
-  const element = h("div", { class: "xai-tile", tabindex: 0, role: "img" }, canvas, crosshair, readout, message);
+  const element = h(
+    "div",
+    { class: "xai-tile", tabindex: 0, role: "img" },
+    canvas,
+    outline,
+    crosshair,
+    readout,
+    message,
+  );
 
   const follow = (event: MouseEvent) => {
     const box = element.getBoundingClientRect();
@@ -73,6 +83,9 @@ export function tile(stage: Stage) {
       canvas.style.transform = `scale(${1 / size}) translate(${share(-left)}, ${share(-top)})`;
       canvas.classList.toggle("xai-pixels", canvas.width * size < 100);
       canvas.hidden = Boolean(text);
+      const edge = text ? undefined : stage.plane(stage.source.view.result?.outline);
+      rebuild(outline, edge && stage.source.view.result?.outline, () => [edge && outlineOf(edge)]);
+      outline.firstElementChild?.setAttribute("viewBox", `${left} ${top} ${size} ${size}`);
       setText(message, text);
       setText(readout, text ? "" : value);
       crosshair.hidden = !stage.cursor || Boolean(text);

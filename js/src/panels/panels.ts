@@ -2,11 +2,13 @@
 
 import { button, h, rebuild, setAttributes, setText, uniqueId } from "../dom";
 import type { Stage } from "../explorer/stage";
+import type { Note } from "../types";
 import { drawsPanel } from "./draws";
+import { removalPanel } from "./removal";
 import { sanityPanel } from "./sanity";
 import { sweepPanel } from "./sweep";
 
-const COMPUTED = { draws: "Draws", sweep: "Sweep", sanity: "Sanity check" };
+const COMPUTED = { removal: "Removal", draws: "Draws", sweep: "Sweep", sanity: "Sanity check" };
 type Name = keyof typeof COMPUTED;
 
 function disclosure(title: string, onToggle: () => void) {
@@ -23,7 +25,8 @@ function disclosure(title: string, onToggle: () => void) {
   return { body, toggle, setOpen };
 }
 
-export function panels(stage: Stage) {
+/** `beside` shares the row of the toggles. */
+export function panels(stage: Stage, beside: HTMLElement) {
   const { source } = stage;
   let open = new Set(source.view.open);
   const computed = (source.live ? (Object.keys(COMPUTED) as Name[]) : []).map((name) => {
@@ -40,24 +43,26 @@ export function panels(stage: Stage) {
   notes.setOpen(!source.live);
   const all = [...computed, notes];
   const toggles = h("div", { class: "xai-row xai-toggles" }, ...all.map(({ toggle }) => toggle));
-  let warned = false;
+  const removal = removalPanel(stage);
+  let cautionsSeen = 0;
 
   return {
-    element: h("div", {}, toggles, ...all.map(({ body }) => body)),
+    element: h("div", {}, h("div", { class: "xai-header xai-foot" }, toggles, beside), ...all.map(({ body }) => body)),
     show() {
       const { result, panels = {}, settings, state } = source.view;
       if (!source.pending) open = new Set(source.view.open);
       const sentences = result?.notes ?? [];
       setText(notes.toggle, `Notes (${sentences.length})`);
-      rebuild(notes.body, sentences, () => [h("ul", {}, ...sentences.map((note) => h("li", {}, note)))]);
-      // A wrong guess here makes every number wrong, so it must not wait behind a click.
-      if (!warned && sentences.some((note) => /numbers are wrong|unnormalised|is tiny against/.test(note))) {
-        warned = true;
-        notes.setOpen(true);
-      }
+      const item = ({ text, severity }: Note) => h("li", { "data-severity": severity }, text);
+      rebuild(notes.body, sentences, () => [h("ul", {}, ...sentences.map(item))]);
+      // A caution can make every number wrong, so it must not wait behind a click.
+      const cautions = sentences.filter(({ severity }) => severity === "caution");
+      notes.toggle.classList.toggle("xai-flagged", cautions.length > 0);
+      if (cautions.length > cautionsSeen) notes.setOpen(true);
+      cautionsSeen = Math.max(cautionsSeen, cautions.length);
       for (const { name, body, text, content, setOpen } of computed) {
         setOpen(open.has(name));
-        if (!open.has(name)) continue;
+        if (body.hidden) continue;
         const panel = panels[name];
         const due = !panel?.done || panel.stale;
         body.dataset.state = due ? "working" : "done";
@@ -66,6 +71,7 @@ export function panels(stage: Stage) {
         content.classList.toggle("xai-stale", Boolean(panel?.stale));
         if (!result || !panel?.rows || panel.stale) continue;
         const methods = result.methods.filter(({ map }) => map).map(({ name, title }) => ({ name, title }));
+        if (name === "removal" && panels.removal) removal(content, panels.removal);
         if (name === "draws" && panels.draws) drawsPanel(content, panels.draws, result, stage);
         if (name === "sweep")
           rebuild(content, [panel, methods], () => sweepPanel(panels.sweep?.rows ?? [], methods, settings));

@@ -1,0 +1,112 @@
+/** Each map's picture with its top cells gone, beside the model's score. Scrubbing needs no kernel. */
+
+import { asPercent, axisFor, Chart, legend, seriesColour } from "../chart";
+import { h, rebuild, setText, short, uniqueId } from "../dom";
+import type { Stage } from "../explorer/stage";
+import { segments } from "../fields";
+import { paintPicture } from "../paint";
+import type { RemovalPanel } from "../types";
+
+const FIRST_STEP = 4;
+const DASHES = ["5 2", "1.5 2", "none"];
+const SIDES = [
+  { name: "removed", title: "Top cells removed" },
+  { name: "kept", title: "Only top cells kept" },
+];
+type Side = "removed" | "kept";
+
+/** The picture, with `fill` where the cells up to `step` are; or for "kept", everywhere else. */
+export function cutOut(picture: Uint8Array, fill: Uint8Array, order: Uint8Array, step: number, side: Side): Uint8Array {
+  const isFilled = (pixel: number) => (order[pixel] ?? 0) <= step === (side === "removed");
+  return picture.map((value, at) => (isFilled(Math.floor(at / 3)) ? (fill[at] ?? 0) : value));
+}
+
+function curves(panel: RemovalPanel, side: Side, share: number): SVGElement {
+  const { rows = [], maps = [], controls = [] } = panel;
+  const across = { label: `share of the picture ${side}`, low: 0, high: 1, format: asPercent };
+  const up = axisFor(
+    "the class's logit",
+    rows.flatMap((row) => [row.removed, row.kept]),
+    undefined,
+    false,
+  );
+  const chart = new Chart(`The class's logit against the ${across.label}`, across, up, 340, 200);
+  chart.guide([share, up.low], [share, up.high]);
+  const pointsOf = (name: string) =>
+    rows.flatMap((row): [number, number][] => {
+      const logit = row[side];
+      return row.method === name && logit !== null ? [[row.share, logit]] : [];
+    });
+  controls.forEach(({ name }, place) => {
+    chart.line("var(--xai-band)", pointsOf(name), 1.2).setAttribute("stroke-dasharray", DASHES[place] ?? "none");
+  });
+  maps.forEach(({ name, title }, series) => {
+    chart.line(seriesColour(series), pointsOf(name), 1.8);
+    const here = pointsOf(name).find(([at]) => at === share);
+    if (here) chart.point(series, ...here, `${title}: ${short(here[1], 3)}`);
+  });
+  return chart.element;
+}
+
+export function removalPanel(stage: Stage) {
+  const id = uniqueId();
+  const range = h("input", { id, type: "range", min: 0, max: FIRST_STEP, value: FIRST_STEP });
+  const [label, amount, drawn] = [
+    h("label", { for: id }),
+    h("output", { for: id }),
+    h("div", { class: "xai-removal" }),
+  ];
+  let side: Side = "removed";
+  const sides = segments("Cells shown", ([chosen]) => {
+    side = chosen as Side;
+    stage.onChange();
+  });
+  range.addEventListener("input", () => stage.onChange());
+  const scrubber = h(
+    "div",
+    { class: "xai-row" },
+    h("div", { class: "xai-slider" }, label, range, amount),
+    sides.element,
+  );
+
+  return (content: HTMLElement, panel: RemovalPanel) => {
+    const { shares = [], maps: methods = [], controls = [], rows = [] } = panel;
+    if (!content.contains(drawn)) content.append(scrubber, drawn);
+    range.max = String(shares.length - 1);
+    const step = range.valueAsNumber;
+    const share = shares[step] ?? 0;
+    setText(label, `Share ${side}`);
+    setText(amount, asPercent(share));
+    range.setAttribute("aria-valuetext", asPercent(share));
+    sides.show(SIDES, [side]);
+    const [picture, fill] = [stage.backdrop(), stage.backdrop(panel.fill)];
+    const orders = methods.map(({ order }) => stage.source.blob(order));
+    if (!picture || !fill) return;
+    rebuild(drawn, [panel, step, side, orders.map(Boolean)], () => {
+      const figures = methods.map(({ name, title }, place) => {
+        const canvas = h("canvas", { role: "img", "aria-label": `${title}, with ${asPercent(share)} ${side}` });
+        const order = orders[place];
+        if (order) {
+          paintPicture(canvas, {
+            ...picture,
+            pixels: cutOut(picture.pixels, fill.pixels, new Uint8Array(order), step, side),
+          });
+        }
+        const logit = rows.find((row) => row.method === name && row.share === share)?.[side];
+        const score = h(
+          "span",
+          {},
+          logit === undefined ? "…" : logit === null ? "no finite logit" : `logit ${short(logit, 3)}`,
+        );
+        return h("figure", {}, canvas, h("figcaption", {}, h("b", {}, title), score));
+      });
+      const key = controls.map(({ title }, place) =>
+        h("span", { class: "xai-detail" }, h("i", { class: `xai-dash-${place % 3}` }), title),
+      );
+      return [
+        h("div", { class: "xai-cut-outs" }, ...figures),
+        h("div", {}, curves(panel, side, share), legend(methods, ...key)),
+      ];
+    });
+  };
+}

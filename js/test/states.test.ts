@@ -1,0 +1,70 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { pathOf } from "../src/explorer/outline";
+import { isBusy, isOutdated, methodsOf, stateOf, stretchOn } from "../src/explorer/states";
+import { cutOut } from "../src/panels/removal";
+import type { Cell, ExplorerView } from "../src/types";
+import { verdictLook } from "../src/verdicts";
+
+const viewWith = (parts: object) => ({ state: "done", settings: { methods: ["a", "b"] }, ...parts }) as ExplorerView;
+const cellWith = (parts: Partial<Cell>) => ({ value: null, reason: null, done: 0, wanted: 10, ...parts }) as Cell;
+
+test("only a setting that a metric depends on dims it, acknowledged or not", () => {
+  const removal = { ignores: ["noise_std", "radius"] };
+  assert.equal(isOutdated(removal, { view: viewWith({ changed: ["radius"] }), edits: { noise_std: 1 } }), false);
+  assert.equal(isOutdated(removal, { view: viewWith({ changed: ["image"] }), edits: {} }), true);
+  assert.equal(isOutdated(removal, { view: viewWith({ changed: [] }), edits: { baseline: "blur" } }), true);
+});
+
+test("a second edit of the methods builds on the first", () => {
+  assert.deepEqual(methodsOf({ view: viewWith({}), edits: {} }), ["a", "b"]);
+  assert.deepEqual(methodsOf({ view: viewWith({}), edits: { methods: ["b"] } }), ["b"]);
+});
+
+test("a cell's state follows from its fields", () => {
+  const cells = [
+    undefined,
+    cellWith({}),
+    cellWith({ value: 0, done: 3 }),
+    cellWith({ done: 10 }),
+    cellWith({ reason: "x" }),
+  ];
+  assert.deepEqual(
+    cells.map((cell) => stateOf(cell, false)),
+    ["awaited", "awaited", "partial", "done", "failed"],
+  );
+  assert.equal(stateOf(cellWith({}), true), "done");
+});
+
+test("a pending verdict is known by its state, whatever its words", () => {
+  const pending = { state: "pending" as const, best: null, text: "Anything." };
+  assert.deepEqual(verdictLook(pending, "Before.", false, true), { text: "Before.", dimmed: true });
+  assert.deepEqual(verdictLook(pending, "", false, false), { text: "Anything.", dimmed: false });
+  const open = { state: "open" as const, best: null, text: "No verdict yet" };
+  assert.deepEqual(verdictLook(open, "Before.", false, true), { text: open.text, dimmed: false });
+});
+
+test("a negative value's bar runs left from zero, and an interval is cut at the ends", () => {
+  const bar = { low: -1, high: 3, marks: [] };
+  assert.deepEqual(stretchOn(bar, 0, 2), [0.25, 0.5]);
+  assert.deepEqual(stretchOn(bar, 0, -0.5), [0.125, 0.125]);
+  assert.deepEqual(stretchOn(bar, -9, 9), [0, 1]);
+});
+
+test("the kernel is busy while an open panel is due", () => {
+  const panels = { sweep: { done: true, stale: false }, draws: { done: true, stale: true } };
+  assert.equal(isBusy(viewWith({ panels, open: ["sweep"] })), false);
+  assert.equal(isBusy(viewWith({ panels, open: ["draws"] })), true);
+  assert.equal(isBusy(viewWith({ panels, open: ["removal"] })), true);
+});
+
+test("scrubbing fills the cells up to the step, or all the others", () => {
+  const [picture, fill, order] = [Uint8Array.of(1, 2, 3, 4, 5, 6), new Uint8Array(6).fill(9), Uint8Array.of(2, 1)];
+  assert.deepEqual([...cutOut(picture, fill, order, 0, "removed")], [1, 2, 3, 4, 5, 6]);
+  assert.deepEqual([...cutOut(picture, fill, order, 1, "removed")], [1, 2, 3, 9, 9, 9]);
+  assert.deepEqual([...cutOut(picture, fill, order, 1, "kept")], [9, 9, 9, 4, 5, 6]);
+});
+
+test("an outline's segments become one path", () => {
+  assert.equal(pathOf(Float32Array.of(0, 0.5, 1, 0.5, 0.1, 0, 0.1, 1)), "M0 0.5L1 0.5M0.1 0L0.1 1");
+});

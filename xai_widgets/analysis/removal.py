@@ -1,0 +1,111 @@
+"""One draw of the removal test, laid open: the picture without its top cells, and the model's score at each share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from xai_widgets.analysis.base import Analysis, analyse
+from xai_widgets.checks import real_number
+from xai_widgets.engine.batching import Piece, in_batches
+from xai_widgets.engine.cache import Series
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.run import advance
+from xai_widgets.engine.scorers.removal import REMOVAL, scores_with_kept
+from xai_widgets.errors import InputError, suggest
+from xai_widgets.export.charts import removal_figure
+from xai_widgets.export.page import ReportFigure
+from xai_widgets.images.colours import to_screen
+from xai_widgets.metrics.dots import Array
+from xai_widgets.metrics.removal import RemovalDraw
+from xai_widgets.records import Frozen
+from xai_widgets.result import result_of
+
+SHARES = np.arange(21) / 20
+_TEXT = (
+    "Each map's highest cells are replaced by the {}. A map that finds what the model needs makes the logit fall "
+    "quickly as they are removed, and rise quickly when only they are kept. This is the test's first draw."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Removal(Analysis):
+    """The frame has a row for each `method` or control and `share`: the logit with the top `kept` or `removed`."""
+
+    _middles: Mapping[str, Tensor]  # (H, W), by method: the share from which a pixel is among the top
+    _controls: Mapping[str, str]  # their titles, by their names in the frame
+    _fill: Tensor  # the baseline, as a picture
+
+    def top(self, method: str, share: float) -> Tensor:
+        """(H, W) bool: the method's highest cells, up to this share of the area."""
+        if method not in self._middles:
+            raise InputError(f"There is no map called {method!r}. {suggest(str(method), self._middles)}")
+        return self._middles[method] <= real_number("share", share, 1.0)
+
+    def figure(self, *, share: float = 0.2) -> ReportFigure:
+        """The pictures at `share`, which is rounded to the nearest 0.05, above the curves."""
+        share = float(SHARES[np.abs(SHARES - real_number("share", share, 1.0)).argmin()])
+        pictures = {
+            name: torch.where(self.top(name, share)[..., None], self._fill, self.result._picture)
+            for name in self._middles
+        }
+        return removal_figure(self.result, self._frame, self.text, pictures, self._controls, share)
+
+
+def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series) -> Iterator[None]:
+    """Fills `scores` with a row for each share: f with the top kept, and with it removed."""
+
+    def work(pieces: list[Piece]) -> None:
+        for _, steps, _ in pieces:
+            kept = draw.to_pixels(draw.kept_cells(importance, SHARES[list(steps)]), job.prepared.x.device)
+            scores.extend(steps.start, scores_with_kept([(job, kept)]).reshape(2, -1).T)
+
+    return in_batches([job], lambda _: range(len(scores), len(SHARES)), work, 2)
+
+
+def removal_steps(job: Job) -> Iterator[Removal | None]:
+    yield from advance([job])
+    result, draw = result_of(job), RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
+    # A method of the user's may be called "edges" too.
+    controls = {f"control: {control.name}": control for control in REMOVAL.ranking.controls}
+    blind = REMOVAL.controls(job) if job.mapped else {}
+    planes = {method.name: (method.key, method.importance) for method in job.mapped}
+    planes |= {name: (name, blind[one.name].importance(draw)) for name, one in controls.items() if blind}
+    rows: list[tuple[str, float, float, float]] = []
+    analysis = functools.partial(
+        Removal,
+        result,
+        _TEXT.format(job.settings.baseline_in_words),
+        _middles=Frozen({method.name: draw.to_pixels(draw.middles(method.importance)) for method in job.mapped}),
+        _controls=Frozen({name: control.title for name, control in controls.items()}),
+        _fill=_as_picture(job),
+    )
+    yield analysis(_frame(rows))
+    for name, (key, importance) in planes.items():
+        scores = REMOVAL.memory(job, Series, "curve", key)
+        yield from _curve_steps(job, draw, importance, scores)
+        rows += [(name, share, *both) for share, both in zip(SHARES, scores.head(len(SHARES)), strict=True)]
+        yield analysis(_frame(rows))
+
+
+def _frame(rows: list[tuple[str, float, float, float]]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=["method", "share", "kept", "removed"])
+
+
+def _as_picture(job: Job) -> Tensor:
+    """The baseline in the input's colours. Where those are not known, both are stretched together."""
+    source = job.prepared.source
+    fill = job.baseline.on_cpu if source.colours else job.baseline.on_cpu.clamp(source.x.min(), source.x.max())
+    return to_screen(torch.cat([source.x, fill], 1), source.colours)[source.x.shape[1] :]
+
+
+def inspect_removal(model: Any, img: Any, **settings: Any) -> Removal:
+    """Each method's picture without its top cells, and the logit against the share. Keywords as for `evaluate`."""
+    return analyse(removal_steps, model, img, settings | {"metrics": settings.get("metrics") or REMOVAL.name})

@@ -1,0 +1,43 @@
+"""The settings as the view takes them: their values, and a control for each, from its declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from xai_widgets.settings import DECLARED, Settings
+
+LIVE_SETTINGS = tuple(name for name, setting in DECLARED.items() if setting.live)
+OWN = "own"  # the option that stands for an object of the user's, such as a tensor
+_ALWAYS_SHOWN = ("noise_std", "radius", "n_samples")
+_SIZE_OF = {"gaussian": "noise_std", "square": "square_size"}
+
+
+def settings_view(settings: Settings) -> dict[str, Any]:
+    plain = settings.plain()
+    return {name: OWN if plain[name] is None and settings[name] is not None else plain[name] for name in LIVE_SETTINGS}
+
+
+def fields_view(
+    settings: Settings, metrics: Mapping[str, str], own: Collection[str] = (), used: Collection[str] = LIVE_SETTINGS
+) -> list[dict[str, Any]]:
+    """`metrics` has the titles of those on offer, `own` the settings that offer OWN, and `used` those that matter."""
+    values, fields = settings_view(settings), []
+    idle = {size for kind, size in _SIZE_OF.items() if kind != settings.perturbation}
+    for name in LIVE_SETTINGS:
+        setting = DECLARED[name]
+        field = {"name": name, "label": name.replace("_", " ").capitalize(), "help": setting.help}
+        state = {"main": name in _ALWAYS_SHOWN, "used": name in used and name not in idle}
+        if slider := setting.slider:
+            ends = {"min": slider.low, "max": slider.high, "step": slider.step, "log": slider.log}
+            fields.append(
+                field | state | ends | {"kind": "slider", "label": slider.label, "boxLabel": slider.box_label}
+            )
+        elif setting.options:
+            words = [*setting.options, *[OWN] * (name in own or values[name] == OWN)]
+            options = [{"name": word, "title": word.capitalize()} for word in words]
+            fields.append(field | state | {"kind": "one", "options": options})
+        elif name == "metrics":
+            options = [{"name": metric, "title": title} for metric, title in metrics.items()]
+            fields.append(field | state | {"kind": "several", "options": options, "used": True})
+    return fields
