@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,22 +14,33 @@ from captum import attr, metrics
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xai_widgets import MetricExplorer, evaluate, examples
+from xai_widgets import MetricExplorer, Result, evaluate, examples
 from xai_widgets.engine.run import prepare_image
+
+METRICS = ("infidelity", "sensitivity")  # those that Captum has
 
 
 @dataclass(frozen=True)
 class Case:
+    """A model, and the size of its job."""
+
     build: Callable[[], nn.Module]
     layer: str | None  # for Captum; None leaves it to ours
     steps: int = 50
     samples: int = 10
+    image: Callable[[], Any] = examples.photo
+    batch_size: int | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"metrics": METRICS, "ig_steps": self.steps, "n_samples": self.samples, "batch_size": self.batch_size}
 
 
-def _resnet50() -> nn.Module:
+def _timm(name: str, **options: Any) -> nn.Module:
     import timm
 
-    return timm.create_model("resnet50.a1_in1k", pretrained=True)
+    torch.manual_seed(0)
+    return timm.create_model(name, **options)
 
 
 class _Logits(nn.Module):
@@ -40,10 +52,13 @@ class _Logits(nn.Module):
         return self.model(x).logits
 
 
-def _vit() -> nn.Module:
-    from transformers import AutoModelForImageClassification
+def _vit(*, pretrained: bool) -> nn.Module:
+    from transformers import ViTConfig, ViTForImageClassification
 
-    return _Logits(AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+    if pretrained:
+        return _Logits(ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+    torch.manual_seed(0)
+    return _Logits(ViTForImageClassification(ViTConfig(num_labels=1000)))
 
 
 def mnist_cnn() -> nn.Module:
@@ -52,20 +67,28 @@ def mnist_cnn() -> nn.Module:
     return nn.Sequential(*features, nn.Flatten(), nn.Linear(512, 10))
 
 
-# Captum holds samples × steps images at once, so the larger models get fewer steps, on all sides.
+def _tiny_input() -> Tensor:
+    return torch.randn(3, 16, 16, generator=torch.Generator().manual_seed(0))
+
+
+# On a CPU the larger models get fewer steps, on all sides, since Captum holds samples × steps images at once.
 CASES = {
     "resnet18": Case(examples.resnet18, "layer4"),
-    "resnet50": Case(_resnet50, "layer4", steps=10),
-    "vit": Case(_vit, None, steps=5),
-    "mnist": Case(mnist_cnn, "5", samples=1000),
+    "resnet50": Case(partial(_timm, "resnet50.a1_in1k", pretrained=True), "layer4", steps=10),
+    "vit": Case(partial(_vit, pretrained=True), None, steps=5),
+    "mnist": Case(mnist_cnn, "5", samples=1000, image=examples.digit),
+    # So little arithmetic that only the host's work is left, as on a fast GPU.
+    "host": Case(partial(_timm, "resnet18", channels=(8, 8, 8, 8)), "layer4", 2, image=_tiny_input, batch_size=512),
 }
+OUR_SIDES: dict[str, dict[str, Any]] = {"ours": {}, "full": {"precision": "full"}, "default": {"metrics": None}}
+GPU_STEPS = {"resnet50": 50, "vit": 20}
+RANDOM_WEIGHTS = {"resnet50": partial(_timm, "resnet50"), "vit": partial(_vit, pretrained=False)}
 
 
-def prepare(case: Case, device: str) -> tuple[nn.Module, Tensor, str]:
+def prepare(case: Case, device: str) -> tuple[nn.Module, Tensor, str | None]:
+    """The model and its input on the device, and Grad-CAM's layer."""
     model = case.build().eval()
-    prepared = prepare_image(
-        model, examples.digit() if case.build is mnist_cnn else examples.photo(), {"device": "cpu"}
-    )
+    prepared = prepare_image(model, case.image(), {"device": device, "metrics": "sparseness", "methods": "gradient"})
     layer = case.layer or prepared.classifier.layer(None).name
     return model.to(device), prepared.source.x[None].to(device), layer
 
@@ -76,12 +99,16 @@ def clock(device: str) -> float:
     return time.perf_counter()
 
 
+def tuned_for_captum(model: nn.Module) -> nn.Module:
+    return model.requires_grad_(False).to(memory_format=torch.channels_last)
+
+
 def captum_job(model: nn.Module, x: Tensor, layer: str, case: Case, *, tuned: bool) -> None:
+    """The three maps and both metrics. For a `tuned` run, pass the model through `tuned_for_captum` first."""
     extra: dict[str, Any] = {"n_steps": case.steps}
     if tuned:
-        model.requires_grad_(False).to(memory_format=torch.channels_last)
         x = x.contiguous(memory_format=torch.channels_last)
-        extra["internal_batch_size"] = 10
+        extra["internal_batch_size"] = None if x.is_cuda else 10
     with torch.no_grad():
         target = int(model(x).argmax())
 
@@ -115,14 +142,14 @@ def captum_job(model: nn.Module, x: Tensor, layer: str, case: Case, *, tuned: bo
         metrics.sensitivity_max(explain, x, n_perturb_samples=case.samples)
 
 
-def our_job(model: nn.Module, x: Tensor, case: Case) -> None:
-    evaluate(model, x, ig_steps=case.steps, n_samples=case.samples, device=x.device, progress=False)
+def our_job(model: nn.Module, x: Tensor, case: Case, **changes: Any) -> Result:
+    return evaluate(model, x, device=x.device, progress=False, **case.settings | changes)
 
 
 def explorer_latencies(model: nn.Module, x: Tensor) -> dict[str, float]:
     """Seconds until all maps and their infidelity are in, until the verdict, and for a new σ afterwards."""
     start = time.perf_counter()
-    explorer = MetricExplorer(model, x, device=x.device, sensitivity_samples=0)
+    explorer = MetricExplorer(model, x, device=x.device, metrics="infidelity")
     while explorer.result is None or any(score.infidelity_draws < 10 for score in explorer.result.scores.values()):
         time.sleep(0.01)
     seconds = {"on screen": time.perf_counter() - start}
@@ -152,7 +179,7 @@ def grad_cam_times(model: nn.Module, x: Tensor, layer: str) -> dict[str, float]:
     alone: Any = {
         "methods": "grad_cam",
         "n_samples": 1,
-        "sensitivity_samples": 0,
+        "metrics": "infidelity",
         "estimator": "sampling",
         "device": x.device,
     }

@@ -1,6 +1,9 @@
-"""xai-widgets against Captum, side by side. Each timing is a cold run in a process of its own.
+"""xai-widgets against Captum, side by side.
 
-python -m benchmarks.speed [--device cuda] [--cases resnet18 mnist] [--repeats 2]
+python -m benchmarks.speed [--device cuda] [--cases resnet18 host] [--repeats 2]
+
+On a CPU each timing is a cold run in a process of its own. On a GPU, and for the host case, a cold run would mostly time
+the loading of libraries, so `benchmarks.warm` takes those.
 """
 
 from __future__ import annotations
@@ -12,15 +15,30 @@ import resource
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.jobs import CASES, captum_job, clock, explorer_latencies, grad_cam_times, our_job, prepare
-from xai_widgets.models.devices import exact_autograd
+from benchmarks import warm
+from benchmarks.jobs import (
+    CASES,
+    GPU_STEPS,
+    OUR_SIDES,
+    RANDOM_WEIGHTS,
+    Case,
+    captum_job,
+    clock,
+    explorer_latencies,
+    grad_cam_times,
+    our_job,
+    prepare,
+    tuned_for_captum,
+)
 
-SIDES = ("documented", "tuned", "ours")
+SIDES = ("documented", "tuned", *OUR_SIDES)
 
 
 def peak_bytes(device: str) -> int:
@@ -29,9 +47,9 @@ def peak_bytes(device: str) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def peak_rate(device: str) -> float:
-    """Float32 operations a second: the faster of a large matrix product and a large 3×3 convolution."""
-    side, count = (2048, 16) if device == "cpu" else (8192, 256)
+def peak_rate() -> float:
+    """The CPU's float32 operations a second: the faster of a large matrix product and a large 3×3 convolution."""
+    device, side, count = "cpu", 2048, 16
     matrix = torch.randn(side, side, device=device)
     images, kernels = (
         torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
@@ -49,57 +67,49 @@ def peak_rate(device: str) -> float:
     return max(rates)
 
 
-def measure(name: str, side: str, device: str) -> dict[str, float]:
+def measure(case: Case, side: str) -> dict[str, Any]:
     warnings.simplefilter("ignore")
-    case = CASES[name]
-    model, x, layer = prepare(case, device)
-    with exact_autograd(x.device):  # no TF32 for any side
-        if side == "explorer":
-            return explorer_latencies(model, x)
-        if side == "grad_cam":
-            return grad_cam_times(model, x, layer)
-        if side == "peak":
-            with FlopCounterMode(display=False) as counter:
-                model.requires_grad_(False)(x.requires_grad_()).max().backward()
-            gradients = (case.samples + 1) * (case.steps + 1) + case.samples
-            return {"rate": peak_rate(device), "operations": gradients * counter.get_total_flops()}
-        start = clock(device)
-        if side == "ours":
-            our_job(model, x, case)
-        else:
-            captum_job(model, x, layer, case, tuned=side == "tuned")
-        return {"seconds": clock(device) - start, "bytes": peak_bytes(device)}
+    model, x, layer = prepare(case, "cpu")
+    if side == "explorer":
+        return explorer_latencies(model, x)
+    if side == "grad_cam":
+        return grad_cam_times(model, x, layer)
+    if side == "peak":
+        with FlopCounterMode(display=False) as counter:
+            model.requires_grad_(False)(x.requires_grad_()).max().backward()
+        gradients = (case.samples + 1) * (case.steps + 1) + case.samples
+        return {"rate": peak_rate(), "operations": gradients * counter.get_total_flops()}
+    start, precision = clock("cpu"), "float32"
+    if side in OUR_SIDES:
+        precision = our_job(model, x, case, **OUR_SIDES[side]).precision
+    else:
+        captum_job(tuned_for_captum(model) if side == "tuned" else model, x, layer, case, tuned=side == "tuned")
+    return {"seconds": clock("cpu") - start, "bytes": peak_bytes("cpu"), "precision": precision}
 
 
-def apart(name: str, side: str, device: str) -> dict[str, float]:
+def apart(case: Case, side: str) -> dict[str, Any]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, name, side, device).result()
+        return pool.submit(measure, case, side).result()
 
 
-def report(name: str, device: str, repeats: int) -> None:
-    rounds = [{side: apart(name, side, device) for side in SIDES} for _ in range(repeats)]
-    seconds = {side: min(one[side]["seconds"] for one in rounds) for side in SIDES}
-    memory = {side: max(one[side]["bytes"] for one in rounds) for side in SIDES}
-    print(f"\n{name}: {CASES[name].steps} steps, {CASES[name].samples} samples")
-    for side in SIDES:
+def report(case: Case, sides: list[str], repeats: int) -> float:
+    """Prints each side's time and memory, and returns our time."""
+    rounds = [{side: apart(case, side) for side in sides} for _ in range(repeats)]
+    seconds = {side: min(one[side]["seconds"] for one in rounds) for side in sides}
+    for side in sides:
         times = ", ".join(f"{one[side]['seconds']:.2f}" for one in rounds)
-        ratios = f"{seconds[side] / seconds['ours']:.2f}× our time, {memory[side] / memory['ours']:.1f}× our memory"
-        print(f"  {side:<11} {times} s, {memory[side] / 1e9:.2f} GB: {ratios}", flush=True)
-    if name != "resnet18":
-        return
-    peak = apart(name, "peak", device)
-    print(
-        f"  share of the peak rate ({peak['rate'] / 1e9:.0f} GFLOP/s): "
-        f"{peak['operations'] / seconds['ours'] / peak['rate']:.0%}"
-    )
-    latencies = [apart(name, "explorer", device) for _ in range(repeats)]
-    for event in latencies[0]:
-        wait = min(one[event] for one in latencies)
-        print(f"  {event}: {wait:.2f} s, 1/{seconds['documented'] / wait:.1f} of Captum's whole job")
-    print(
-        "  Grad-CAM alone: "
-        + ", ".join(f"{who} {1e3 * t:.0f} ms" for who, t in apart(name, "grad_cam", device).items())
-    )
+        memory, precision = max(one[side]["bytes"] for one in rounds), rounds[0][side]["precision"]
+        ratio = seconds[side] / seconds["ours"]
+        print(f"  {side:<11} {times} s, {memory / 1e9:.2f} GB, {precision}: {ratio:.2f}× our time", flush=True)
+    return seconds["ours"]
+
+
+def report_details(case: Case, seconds: float) -> None:
+    peak = apart(case, "peak")
+    share = peak["operations"] / seconds / peak["rate"]
+    print(f"  share of the peak float32 rate ({peak['rate'] / 1e9:.0f} GFLOP/s): {share:.0%}")
+    print("  explorer: " + ", ".join(f"{event} {wait:.2f} s" for event, wait in apart(case, "explorer").items()))
+    print("  Grad-CAM alone: " + ", ".join(f"{who} {1e3 * t:.0f} ms" for who, t in apart(case, "grad_cam").items()))
 
 
 def main() -> None:
@@ -107,6 +117,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
+    parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES, help="on a CPU, those to time beside ours")
+    parser.add_argument("--no-details", action="store_true", help="on a CPU, leave out ResNet-18's further figures")
+    parser.add_argument("--random-weights", nargs="+", choices=RANDOM_WEIGHTS, default=[], help="to need no download")
     arguments = parser.parse_args()
     cpu = f"{platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
     print(
@@ -114,7 +127,18 @@ def main() -> None:
         f"{torch.cuda.get_device_name() if 'cuda' in arguments.device else arguments.device}; {cpu}"
     )
     for name in arguments.cases:
-        report(name, arguments.device, arguments.repeats)
+        case, untrained = CASES[name], name in arguments.random_weights
+        case = replace(case, build=RANDOM_WEIGHTS[name]) if untrained else case
+        case = case if arguments.device == "cpu" else replace(case, steps=GPU_STEPS.get(name, case.steps))
+        print(f"\n{name}: {case.steps} steps, {case.samples} samples{', random weights' * untrained}", flush=True)
+        if name == "host":
+            warm.report_host(case, 10 * arguments.repeats)
+        elif arguments.device != "cpu":
+            warm.report(case, arguments.device, 2 * arguments.repeats)
+        else:
+            seconds = report(case, list(dict.fromkeys([*arguments.sides, "ours"])), arguments.repeats)
+            if name == "resnet18" and not arguments.no_details:
+                report_details(case, seconds)
 
 
 if __name__ == "__main__":

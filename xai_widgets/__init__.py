@@ -7,7 +7,7 @@ from xai_widgets.analysis.sanity import sanity_check
 from xai_widgets.analysis.sweep import sweep
 from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError
-from xai_widgets.evaluation import evaluate
+from xai_widgets.evaluation import Evaluator, evaluate
 from xai_widgets.images.box import Box
 from xai_widgets.methods.method import Method
 from xai_widgets.result import Result, figure_grid
@@ -19,6 +19,7 @@ from xai_widgets.widgets.toy import ToyExplorer
 
 __all__ = [
     "Box",
+    "Evaluator",
     "InputError",
     "Method",
     "Metric",

@@ -1,30 +1,91 @@
-"""Scores one image."""
+"""Scores one image, or one after another on the same model."""
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, prepare_image, progress_of
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.run import advance, prepare_image, prepare_on, progress_of
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.engine.workbench import Workbench
+from xai_widgets.errors import Caution, InputError
+from xai_widgets.images.read import name_of, read_image
+from xai_widgets.models.devices import choose_device
 from xai_widgets.result import Result, result_of
+from xai_widgets.settings import DECLARED, Settings
 
 _BAR_AFTER_SECONDS = 2
+# The settings of a model that do not shape its copy.
+_FREE_TO_OVERRIDE = ("preprocess", "labels", "layer")
+_OUTDATED = Caution(
+    "The model's weights have changed since the Evaluator copied them, and this result is for the earlier ones. "
+    "Call refresh() to take the current weights."
+)
 
 
 def evaluate(model: Any, img: Any, *, progress: bool | None = None, **settings: Any) -> Result:
-    """Compute saliency maps of one image, with their infidelity and max-sensitivity.
+    """Compute saliency maps of one image, and score them.
 
     `model` is a torch classifier or a SPEC such as "timm:resnet18.a1_in1k". `img` is a picture, or a float tensor that
-    is the model's input as it stands. The main settings are `methods`, `target`, `noise_std`, `radius`, `n_samples`,
-    `perturbation` and `seed`; docs/api.md lists them all. `progress` shows a bar; by default only long runs get one.
+    is the model's input as it stands. The main settings are `methods`, `metrics`, `target`, `noise_std`, `radius`,
+    `n_samples` and `seed`; docs/api.md lists them all. `progress` shows a bar; by default only long runs get one.
     """
-    prepared = prepare_image(model, img, settings)
+    return _finished(prepare_image(model, img, settings), progress)
+
+
+class Evaluator:
+    """Copies and examines a model once, for a loop over images. It takes the keywords of `evaluate`.
+
+    It holds the weights as they are now. After more training, call `refresh`.
+    """
+
+    def __init__(self, model: Any, *, progress: bool | None = None, **settings: Any) -> None:
+        self._model, self._progress, self._settings = model, progress, Settings.of(settings)
+        self._lock = threading.RLock()
+        scorers_for(self._settings)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take the model's current weights. A SPEC is loaded again."""
+        self._bench = Workbench(self._model, self._settings)
+
+    def evaluate(self, img: Any, *, progress: bool | None = None, **overrides: Any) -> Result:
+        """What `evaluate(model, img, **settings, **overrides)` gives, whatever was evaluated before."""
+        settings, image = self._settings.changed(**overrides), read_image(img)
+        scorers_for(settings)
+        with self._lock:  # the copy serves one run at a time
+            self._refuse_another_model(settings)
+            prepared = prepare_on(self._bench.afresh(settings), image, name_of(img))
+            if prepared.bench.network.is_outdated():
+                prepared.notes.append(_OUTDATED)
+            return _finished(prepared, self._progress if progress is None else progress)
+
+    def _refuse_another_model(self, settings: Settings) -> None:
+        fixed = [name for name, one in DECLARED.items() if one.scope == "model" and name not in _FREE_TO_OVERRIDE]
+        changed = [name for name in fixed if settings[name] != self._settings[name]]
+        asked = settings.device
+        if (
+            asked != self._settings.device
+            and choose_device(asked, None, threaded=False)[0] != self._bench.network.device
+        ):
+            changed.append("device")
+        if changed:
+            name = changed[0]
+            raise InputError(
+                f"{name} is fixed when an Evaluator copies the model. Make another with {name}={settings[name]!r}."
+            )
+
+
+def _finished(prepared: PreparedImage, progress: bool | None) -> Result:
     job = Job(prepared, prepared.bench.settings)
     delay = 0 if progress else _BAR_AFTER_SECONDS
-    with tqdm(total=progress_of(job)[1], disable=progress is False, delay=delay, leave=False, unit="pass") as bar:
+    with tqdm(total=1, disable=progress is False, delay=delay, leave=False, unit="pass") as bar:
         for _ in advance([job]):
-            done, bar.total = progress_of(job)
-            bar.update(done - bar.n)
+            if not bar.disable:
+                done, bar.total = progress_of(job)
+                bar.update(done - bar.n)
     return result_of(job)

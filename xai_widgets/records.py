@@ -186,6 +186,11 @@ class Record:
         return None if found is None else str(found)
 
     @property
+    def precision(self) -> str:
+        """The arithmetic of sensitivity's path gradients: "float32", as for all else, or a checked faster one."""
+        return str(self._facts.get("precision") or "float32")
+
+    @property
     def _titles(self) -> Mapping[str, str]:
         return {name: method.title for name, method in self._methods.items()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +12,7 @@ from xai_widgets.engine.batching import Piece, in_batches, method_batch, per_row
 from xai_widgets.engine.job import Job, MethodState
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Batch, Maps
+from xai_widgets.models.arithmetic import FULL, Arithmetic
 
 NOT_FINITE = "its map has NaN or infinite values"
 
@@ -24,11 +26,11 @@ def groups(job: Job) -> list[tuple[list[int], int]]:
 
 
 def run_methods(
-    places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool
+    places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool, arithmetic: Arithmetic = FULL
 ) -> Iterator[tuple[Piece, MethodState, Maps | str]]:
     """Each of these methods' maps of each piece's inputs, or why it has none."""
     with_layer = any(pieces[0].job.methods[place].algorithm.uses_layer for place in places)
-    batch = method_batch(pieces, inputs, scoring=scoring, with_layer=with_layer)
+    batch = replace(method_batch(pieces, inputs, scoring=scoring, with_layer=with_layer), arithmetic=arithmetic)
     for place in places:
         yield from _run(place, pieces, batch)
 

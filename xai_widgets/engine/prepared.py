@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import torch
 from torch import Tensor
@@ -23,9 +24,11 @@ _TOP_CLASSES = 3
 class PreparedImage:
     """An input on the model's device, the model's prediction for it, and the cache of all work done on it."""
 
-    def __init__(self, bench: Workbench, source: Input) -> None:
+    def __init__(self, bench: Workbench, source: Input, passes: float = math.inf) -> None:
+        """`passes` is the work to come, if it is known. A short run would not repay the check of a speed-up."""
         self.bench, self.source = bench, source
-        self.classifier = classifier = bench.network.classifier(source.x)
+        classifier, logits = bench.network.examine(source.x, passes)
+        self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)
         self.cache = Cache()
         self._laid: tuple[Mask, Mask] | None = None  # the last mask, as given and as laid
@@ -33,7 +36,7 @@ class PreparedImage:
         with exact_autograd(classifier.device), torch.no_grad():
             self.x = source.x.to(classifier.device)
             self.range = self.x.max() - self.x.min()
-            logits = classifier.plain.logits(self.x[None])[0].cpu()
+            logits = logits.cpu()
         if not bool(logits.isfinite().all()):
             raise InputError(
                 "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."

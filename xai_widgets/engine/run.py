@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from torch import Tensor
 
 from xai_widgets.engine import maps
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.scorers.base import Cost
 from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
+from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.settings import Settings
 
@@ -21,7 +26,12 @@ def maps_only(jobs: Sequence[Job]) -> Iterator[None]:
 
 
 def advance(jobs: Sequence[Job]) -> Iterator[None]:
-    """Computes whatever the jobs lack, yielding after each batch. They share a classifier, methods, layer and steps."""
+    """Computes whatever the jobs lack, yielding after each batch. They share a model, methods, layer and steps."""
+    for classifier in dict.fromkeys(job.prepared.classifier for job in jobs):
+        yield from _advance_together([job for job in jobs if job.prepared.classifier is classifier])
+
+
+def _advance_together(jobs: Sequence[Job]) -> Iterator[None]:
     yield from maps_only(jobs)
     chosen = {job: scorers_for(job.settings) for job in jobs}
     everyone = dict.fromkeys(scorer for scorers in chosen.values() for scorer in scorers)
@@ -46,5 +56,21 @@ def prepare_image(model: Any, img: Any, keywords: Mapping[str, Any]) -> Prepared
     """Copies the model and puts one image on it. The settings and the image are checked first, as that is quick."""
     settings, image = Settings.of(keywords), read_image(img)
     scorers_for(settings)
-    bench = Workbench(model, settings)
-    return PreparedImage(bench, bench.intake.prepare(image, name_of(img)))
+    return prepare_on(Workbench(model, settings), image, name_of(img))
+
+
+def prepare_on(bench: Workbench, image: Picture | Tensor, name: str) -> PreparedImage:
+    """Puts an image on the model, for a run with the workbench's settings."""
+    return PreparedImage(bench, bench.intake.prepare(image, name), planned_passes(bench))
+
+
+def planned_passes(bench: Workbench) -> float:
+    """Roughly the work on one image, from the settings alone, so that a run's course never depends on earlier ones."""
+    settings = bench.settings
+    one_map_each = sum(algorithm.passes(settings.ig_steps) for algorithm in bench.catalogue.chosen(settings.methods))
+    passes = {
+        Cost.SHARED_PASSES: settings.n_samples,
+        Cost.PASSES_FOR_EACH_MAP: math.inf,
+        Cost.NEW_MAPS: one_map_each * settings.sensitivity_draws,
+    }
+    return one_map_each + sum(passes.get(scorer.cost, 0) for scorer in scorers_for(settings))

@@ -43,6 +43,16 @@ class Workbench:
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
+    def afresh(self, settings: Settings) -> Workbench:
+        """Other settings on the same copy of the model, with nothing left of what earlier runs met."""
+        other = copy.copy(self)
+        self.network.start_afresh(settings.batch_size)
+        if settings.preprocess is not self.settings.preprocess:
+            other.intake = Intake(self.network, settings.preprocess)
+        other.catalogue, other.guests = Catalogue(settings.methods, self.network.module_name), {}
+        other.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
+        return other
+
     def labels(self, classes: int) -> tuple[tuple[str, ...] | None, str]:
         """The class names, if any are known, and a note."""
         if (given := self.settings.labels) is not None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from xai_widgets.columns import MethodInfo
+from xai_widgets.models.arithmetic import FULL, Arithmetic
 from xai_widgets.models.classifier import Classifier, Trace
 from xai_widgets.models.layers import Layer
 from xai_widgets.settings import Settings
@@ -29,6 +30,7 @@ class Batch:
     layer: Layer | None
     ig_steps: int
     scoring: bool  # False for sensitivity draws, which need no `Maps.scored`
+    arithmetic: Arithmetic = FULL  # of path gradients
 
     @functools.cached_property
     def trace(self) -> Trace:
@@ -66,6 +68,7 @@ class Algorithm(ABC):
     includes_input = False  # whether a gradient-kind attribution has the factor x − b, so that its sign has meaning
     depends_on: tuple[str, ...] = ()  # the settings in its maps' cache key
     repeatable = True
+    follows_paths = False  # whether its work is path gradients in `Batch.arithmetic`
 
     @property
     def uses_layer(self) -> bool:

@@ -26,11 +26,12 @@ class IntegratedGradients(Algorithm):
     title = "Integrated Gradients"
     references = ("Sundararajan et al. (2017), Axiomatic Attribution for Deep Networks, ICML",)
     includes_input = True
+    follows_paths = True
     depends_on = ("ig_steps", "baseline")
 
     def maps(self, batch: Batch) -> Maps:
-        alphas, weights = quadrature(batch.ig_steps, batch.inputs.device, batch.inputs.dtype)
-        mean = batch.classifier.path_gradients(batch.baselines, batch.inputs, batch.targets, alphas, weights)
+        path = quadrature(batch.ig_steps, batch.inputs.device, batch.inputs.dtype)
+        mean = batch.classifier.path_gradients(batch.baselines, batch.inputs, batch.targets, *path, batch.arithmetic)
         return Maps(attribution=(batch.inputs - batch.baselines) * mean, scored=mean)
 
     def passes(self, ig_steps: int) -> int:

@@ -37,7 +37,7 @@ def unit_noise(copies: range, shape: torch.Size) -> torch.Tensor:
 
 class Smooth(Algorithm):
     def __init__(self, inner: Algorithm) -> None:
-        self.inner = inner
+        self.inner, self.follows_paths = inner, inner.follows_paths
         self.name = f"smooth_{inner.name}"
         self.title = f"Smooth {inner.title}"
         self.references = (*inner.references, _REFERENCE)

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from xai_widgets.settings import Settings
 
 _GAUSSIAN, _SQUARE, _UNIFORM, _REMOVAL = 0, 1, 2, 4
 _THREADS_FROM = 2**20  # elements; numpy draws without the GIL, and a GPU should not wait for one core
+_MOST_THREADS = 5
+_REMEMBERED_DRAWS, _REMEMBERED_ELEMENTS = 16, 2**19  # at most 64 MB
 
 
 def _generator(seed: int, stream: int, index: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, index)))
 
 
+def _generate(seed: int, stream: int, index: int, shape: torch.Size) -> NDArray[np.float32]:
+    generator = _generator(seed, stream, index)
+    return (generator.random if stream == _UNIFORM else generator.standard_normal)(shape, dtype=np.float32)
+
+
+# A new σ or r scales the same noise, and drawing it would take a GPU's host longer than the model's passes.
+_remembered = functools.lru_cache(maxsize=2 * _REMEMBERED_DRAWS)(_generate)
+
+
 def _unit_noise(seed: int, stream: int, indices: range, like: Tensor) -> Tensor:
     noise = np.empty((len(indices), *like.shape), np.float32)
 
     def fill(row: int) -> None:
-        generator = _generator(seed, stream, indices[row])
-        (generator.random if stream == _UNIFORM else generator.standard_normal)(dtype=np.float32, out=noise[row])
+        is_kept = indices[row] < _REMEMBERED_DRAWS and like.numel() <= _REMEMBERED_ELEMENTS
+        noise[row] = (_remembered if is_kept else _generate)(seed, stream, indices[row], like.shape)
 
     if noise.size >= _THREADS_FROM:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
             list(pool.map(fill, range(len(indices))))
     else:
         for row in range(len(indices)):

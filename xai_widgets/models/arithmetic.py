@@ -48,7 +48,7 @@ class _Bfloat16Products(OperatorMode):
 FULL = Arithmetic("float32")
 FLOAT16 = Arithmetic("float16", functools.partial(torch.autocast, "cuda", torch.float16), gradient_scale=2.0**10)
 TF32 = Arithmetic("tf32", allowing_tf32, allowing_tf32)
-BFLOAT16_BACKWARD = Arithmetic("bfloat16 backward", backward=_Bfloat16Products)
+BFLOAT16_BACKWARD = Arithmetic("bfloat16", backward=_Bfloat16Products)  # after a forward pass in float32
 
 
 def faster_arithmetics(x: Tensor) -> tuple[Arithmetic, ...]:

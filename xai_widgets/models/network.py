@@ -44,6 +44,8 @@ class Network:
             self.module = copier.model(model)
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
+        inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
+        self._copied = [(weakref.ref(old), _state(new)) for old, new in copier.pairs if id(new) not in inner]
         self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)
@@ -101,11 +103,21 @@ class Network:
         return self._anatomies[first.course]
 
     def classifier(self, x: Tensor) -> Classifier:
-        return self.examine(x)[0]
+        """For reading its limits, such as `batch`."""
+        return self.examine(x, passes=0)[0]
 
-    def forget_runs(self) -> None:
-        """Later images start afresh: with a full batch, though memory ran out before."""
+    def start_afresh(self, batch_size: int | None) -> None:
+        """Later images get new classifiers: with a full batch, though memory ran out before."""
+        self.batch_size = batch_size
         self._classifiers.clear()
+
+    def is_outdated(self) -> bool:
+        """Whether the user's model now has other weights or buffers than our copy."""
+        for reference, kept in self._copied:
+            now = kept if (original := reference()) is None else _state(original)
+            if len(now) != len(kept) or not all(map(_is_copy_of, kept, now)):
+                return True
+        return False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         """Whether the model gives class scores for a (C, H, W) input."""
@@ -144,6 +156,18 @@ def _failure_message(error: Exception, x: Tensor, channels: int | None) -> str:
             f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
         )
     return f"{message}. Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
+
+
+def _state(module: nn.Module) -> list[Tensor]:
+    # Not `parameters()`, which builds every name and takes five times as long.
+    own = [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
+    return own + [tensor for child in module._modules.values() if child is not None for tensor in _state(child)]
+
+
+def _is_copy_of(kept: Tensor, original: Tensor) -> bool:
+    # By value: a write through `.data`, as in many moving averages, leaves no other trace.
+    now = original.detach().to(kept.device, kept.dtype)
+    return torch.equal(now, kept) or (now.shape == kept.shape and torch.equal(now.nan_to_num(), kept.nan_to_num()))
 
 
 def _weights(model: Any) -> list[Tensor]:

@@ -82,6 +82,8 @@ class Route:
                 with arithmetic.backward():
                     (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), root)
                 total += _sum_over_steps(gradient, len(alpha))
+                if arithmetic.rounds_forward:  # an overflow there can leave finite, wrong gradients: make them NaN
+                    total += (0 * scores.detach()).view(-1, len(alpha), 1, 1).sum(1, keepdim=True)
             sums.append(pull_back(total) / arithmetic.gradient_scale)
         return torch.cat(sums)
 

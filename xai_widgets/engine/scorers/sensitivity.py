@@ -6,25 +6,34 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from xai_widgets.columns import Column
-from xai_widgets.engine.batching import Piece, in_batches
+from xai_widgets.engine.batching import Piece, in_batches, method_batch
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job, MethodState
 from xai_widgets.engine.maps import NOT_FINITE, groups, run_methods
 from xai_widgets.engine.scorers.base import Cells, Cost, Outcome, Scorer, draws_in_words, scale_notes
 from xai_widgets.engine.scorers.infidelity import YEH
+from xai_widgets.engine.scorers.precision import candidates, fastest_that_agrees
 from xai_widgets.methods.base import Maps
 from xai_widgets.metrics.dots import Array
 from xai_widgets.metrics.draws import sensitivity_draws
 from xai_widgets.metrics.sensitivity import distances, max_sensitivity
-from xai_widgets.records import Cell, Fact
+from xai_widgets.models.arithmetic import FULL, Arithmetic
+from xai_widgets.records import Cell, Fact, Frozen
 from xai_widgets.settings import Settings
 
 _HELP = (
     "The largest relative change of the map when each input value moves by up to the radius; it can only grow with "
     "more draws."
 )
+
+
+class _Distances(Series):
+    """‖Φ(y) − Φ(x)‖ for each draw."""
+
+    arithmetic: Arithmetic | None = None  # of the draws after the first, once it has been chosen
 
 
 class Sensitivity(Scorer):
@@ -44,15 +53,16 @@ class Sensitivity(Scorer):
         ),
     )
     cost = Cost.NEW_MAPS
-    depends_on = ("seed", "radius")
+    depends_on = ("seed", "radius", "precision")
+    facts = Frozen({"precision": str})
     counted_by = ("sensitivity_samples", "n_samples")
     failure_marks_method = True
 
     def is_default(self, settings: Settings) -> bool:
         return True
 
-    def _series(self, job: Job, method: MethodState) -> Series:
-        return self.memory(job, Series, method.key)
+    def _series(self, job: Job, method: MethodState) -> _Distances:
+        return self.memory(job, _Distances, method.key)
 
     def _wanted(self, job: Job, method: MethodState) -> int:
         return job.settings.sensitivity_draws if method.algorithm.repeatable else 0
@@ -71,9 +81,33 @@ class Sensitivity(Scorer):
                 for method in job.mapped:
                     self._series(job, method).extend(0, np.zeros(job.settings.sensitivity_draws))
         for places, cost in groups(jobs[0]):
-            yield from self._group_steps(jobs, places, cost)
+            yield from self._trials(jobs, places[0])  # a method that has a choice is alone in its group
+            chosen = {job: self._series(job, job.methods[places[0]]).arithmetic or FULL for job in jobs}
+            for arithmetic in dict.fromkeys(chosen.values()):
+                yield from self._group_steps([j for j in jobs if chosen[j] is arithmetic], places, cost, arithmetic)
 
-    def _group_steps(self, jobs: Sequence[Job], places: list[int], cost: int) -> Iterator[None]:
+    def _trials(self, jobs: Sequence[Job], place: int) -> Iterator[None]:
+        """Computes the first draw in float32, and finds from it the arithmetic of the others."""
+
+        def missing(job: Job) -> range:
+            method = job.methods[place]
+            series = self._series(job, method)
+            is_open = method.map.ready and series.arithmetic is None and not series.failure
+            return range(is_open and max(1, len(series)) < self._wanted(job, method) and bool(candidates(job, method)))
+
+        def work(pieces: list[Piece]) -> None:
+            for piece in (piece._replace(rows=slice(1)) for piece in pieces):
+                moved = _moved([piece])
+                for _, method, maps in run_methods([place], [piece], moved, scoring=False):
+                    self._record(piece, method, maps)
+                    if isinstance(maps, Maps):
+                        draw = method_batch([piece], moved, scoring=False, with_layer=False)
+                        arithmetic = fastest_that_agrees(piece.job, method, draw, maps.attribution)
+                        self._series(piece.job, method).arithmetic = arithmetic
+
+        return in_batches(jobs, missing, work, jobs[0].settings.ig_steps)
+
+    def _group_steps(self, jobs: Sequence[Job], places: list[int], cost: int, arithmetic: Arithmetic) -> Iterator[None]:
         def counts(job: Job) -> dict[int, int]:
             """The draws of each method that needs more, by its place."""
             methods = {place: job.methods[place] for place in places if job.methods[place].map.ready}
@@ -91,11 +125,10 @@ class Sensitivity(Scorer):
 
         def work(pieces: list[Piece]) -> None:
             due = {job: [p for p, count in counts(job).items() if count == draws.start] for job, draws, _ in pieces}
-            moved = [
-                job.prepared.x + sensitivity_draws(job.settings, draws, job.prepared.x) for job, draws, _ in pieces
-            ]
             everyone = sorted({place for own in due.values() for place in own})
-            for piece, method, maps in run_methods(everyone, pieces, torch.cat(moved), scoring=False):
+            for piece, method, maps in run_methods(
+                everyone, pieces, _moved(pieces), scoring=False, arithmetic=arithmetic
+            ):
                 if piece.job.methods.index(method) in due[piece.job]:
                     self._record(piece, method, maps)
 
@@ -129,7 +162,11 @@ class Sensitivity(Scorer):
             if not method.algorithm.repeatable
         ]
         notes += scale_notes(job, "radius") if job.settings.sensitivity_draws else []
-        return Outcome({method.name: self._cells(job, method) for method in job.live}, notes=notes)
+        used = (
+            self._series(job, method).arithmetic or FULL for method in job.live if len(self.per_draw(job, method)) > 1
+        )
+        facts = {"precision": " and ".join(sorted({one.name for one in used} - {FULL.name})) or FULL.name}
+        return Outcome({method.name: self._cells(job, method) for method in job.live}, notes=notes, facts=facts)
 
     def _cells(self, job: Job, method: MethodState) -> dict[str, Cell]:
         if failure := self._failure(job, method):
@@ -149,10 +186,19 @@ class Sensitivity(Scorer):
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         if not settings.sensitivity_draws:
             return ""
+        rounding = ""
+        if (precision := facts.get("precision") or FULL.name) != FULL.name:
+            rounding = f" Its path gradients used {precision}, which agreed with float32 within 1% on the first draw."
         return (
             "Max-sensitivity (Yeh et al., 2019) is the largest relative L2 change of the map over "
-            f"{draws_in_words(settings.sensitivity_draws)} of uniform noise with radius {settings.radius:g}."
+            f"{draws_in_words(settings.sensitivity_draws)} of uniform noise with radius {settings.radius:g}.{rounding}"
         )
+
+
+def _moved(pieces: list[Piece]) -> Tensor:
+    return torch.cat(
+        [job.prepared.x + sensitivity_draws(job.settings, draws, job.prepared.x) for job, draws, _ in pieces]
+    )
 
 
 SENSITIVITY = Sensitivity()
