@@ -2,8 +2,8 @@
 
 python -m benchmarks.speed [--device cuda] [--cases resnet18 host] [--repeats 2]
 
-On a CPU each timing is a cold run in a process of its own. On a GPU, and for the host case, a cold run would mostly time
-the loading of libraries, so `benchmarks.warm` takes those.
+On a CPU each timing is a cold run in a process of its own. On a GPU, and for the host case, a cold run would mostly
+time the loading of libraries, so `benchmarks.warm` takes those.
 """
 
 from __future__ import annotations

@@ -43,8 +43,9 @@ class FirstPass:
                 vectors.append((name, tensor))
 
         def pack(tensor: Tensor) -> Tensor:
-            if tensor.requires_grad or not tensor.is_floating_point():  # the weights are frozen
-                saved[id(tensor)] = tensor
+            if tensor.is_floating_point() and not tensor.requires_grad:  # a weight
+                return tensor
+            saved[id(tensor)] = tensor
             return tensor.detach()
 
         inputs = self.x.clone()  # some models normalise their input in place
