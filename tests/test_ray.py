@@ -11,6 +11,7 @@ from tests.test_study import assert_no_duplicates, assert_same_rows, fill, study
 from xai_widgets import Study
 from xai_widgets.study.ray_cluster import loopback_environment
 
+pytestmark = pytest.mark.slow
 MODEL_FILE = """
 import os, pathlib, signal, sys
 import torch

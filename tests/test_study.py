@@ -17,7 +17,7 @@ from tests.browser.hosts import ROOT
 from tests.support import METRICS, Wired, cnn, image, own_gradient, pixels, run, spied
 from tests.test_exports import FIXTURES
 from xai_widgets import InputError, Method, Study, StudyExplorer, compare
-from xai_widgets.study import compare as compare_module
+from xai_widgets.study import run as run_module
 from xai_widgets.study.store import Store
 
 QUICK = {"n_samples": 3, "ig_steps": 4}
@@ -56,13 +56,13 @@ def stored_bytes(out):
 @pytest.fixture
 def computed(monkeypatch):
     """The pairs of model and image that runs compute."""
-    pairs, compute = [], compare_module.compute
+    pairs, compute = [], run_module.compute
 
     def recording(bench, task, *tick):
-        pairs.extend((task.model, image.name) for image, _ in task.images)
+        pairs.extend((task.model, request.image.name) for request in task.requests)
         return compute(bench, task, *tick)
 
-    monkeypatch.setattr(compare_module, "compute", recording)
+    monkeypatch.setattr(run_module, "compute", recording)
     return pairs
 
 
@@ -212,12 +212,12 @@ def test_one_image_that_breaks_the_model_spares_its_batch(tmp_path):
 @pytest.mark.parametrize("fault", ["interrupt", "full disk"])
 def test_a_stopped_run_resumes(tmp_path, monkeypatch, computed, fault):
     photos, out, calls = fill(tmp_path / "photos", 90), tmp_path / "out", []
-    owner, name = (compare_module, "compute") if fault == "interrupt" else (os, "fsync")
+    owner, name = (run_module, "compute") if fault == "interrupt" else (os, "fsync")
     real = getattr(owner, name)
 
     def failing(*arguments):
         calls.append(1)
-        if len(calls) > 2:
+        if len(calls) > 3:
             raise KeyboardInterrupt if fault == "interrupt" else OSError(28, "No space left on device")
         return real(*arguments)
 
@@ -279,7 +279,7 @@ def test_the_version_1_study_opens_and_resumes(tmp_path, computed):
     assert computed == [("a", "image 2")]
     assert_same_rows(resumed, study(images, tmp_path / "new"), tolerance=1e-2)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         Study.open(out)
 

@@ -1,40 +1,44 @@
+import shutil
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from PIL import Image
 from scipy import stats
 
 from tests.support import NASTY, cnn, own_gradient
 from tests.test_exports import assert_nothing_overlaps, compiled
 from tests.test_study import fill, study
 from xai_widgets import Method
-from xai_widgets.study.summary import summarise
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.settings import Settings
+from xai_widgets.study.layout import StoredMetric, joined, schema_of
+from xai_widgets.study.manifest import plain
+from xai_widgets.study.summary import Summary
 
 
-def summary_of(means, images=200, planned=None):
+def summary_of(means, images=200, planned=None, edges=0.0, chance=0.0):
+    """Made-up rows of the methods x, y and z. A gain is ten times the explained, in each model's own unit."""
     generator, methods = np.random.default_rng(0), ["x", "y", "z"]
-    rows = [
-        (
-            model,
-            f"{image:04d}",
-            method,
-            mean + 0.05 * generator.standard_normal(),
-            generator.random(),
-            0.1,
-            image % 4 > 0,
-            None,
-        )
-        for model, own in means.items()
-        for image in range(images)
-        for method, mean in zip(methods, own, strict=True)
-    ]
-    frame = pd.DataFrame(
-        rows, columns=["model", "image", "method", "explained", "sensitivity", "controls", "correct", "error"]
-    )
+    metrics = {scorer.name: plain(StoredMetric.of(scorer, Settings())) for scorer in scorers_for(Settings())}
     manifest = {
         "methods": {m: {"title": m.upper()} for m in methods},
         "models": {m: {"images": planned or images} for m in means},
+        "metrics": metrics,
+        "details": {},
     }
-    return frame, summarise(frame, manifest)
+    rows = [
+        {"model": model, "image": f"{image:04d}", "digest": str(image), "method": method, "metrics": joined(metrics)}
+        | {"explained": (value := mean + 0.05 * generator.standard_normal()), "removal_gain": 10 * unit * value}
+        | {"sensitivity": generator.random(), "controls": 0.1, "correct": image % 4 > 0}
+        | {"removal_edges": edges * unit, "removal_centre": 0, "removal_chance": chance * unit, "removal_controls": 0}
+        for unit, (model, own) in zip((1, 1000), means.items(), strict=False)
+        for image in range(images)
+        for method, mean in zip(methods, own, strict=True)
+    ]
+    frame = pa.Table.from_pylist(rows, schema_of(manifest)).to_pandas()
+    return frame, Summary(frame, manifest)
 
 
 def test_the_table_equals_plain_formulas():
@@ -71,6 +75,44 @@ def test_the_verdict(means, images, best, agreement, words):
     summary = summary_of(means, images)[1]
     assert (summary.verdict.best, summary.agreement) == (best, agreement)
     assert words in summary.verdict.text
+
+
+@pytest.mark.parametrize(
+    ("means", "controls", "best", "near_tie", "words"),
+    [
+        ({"a": (0.5, 0.3, 0.2)}, {}, "x", False, "X best finds the regions that the model needs, ahead"),
+        ({"a": (0.5, 0.46, 0.2)}, {}, "x", True, "X and Y are in a near tie (5.00 against 4.60)"),
+        ({"a": (0.5, 0.5, 0.2)}, {}, None, True, "near tie"),
+        ({"a": (0.5, 0.3, 0.2)}, {"edges": 6}, None, False, "X leads, but an edge detector does as well"),
+        ({"a": (0.5, 0.3, 0.2)}, {"edges": 4.8}, "x", False, "an edge detector does about as well"),
+        ({"a": (0.5, 0.3, 0.2)}, {"chance": 4.99}, None, False, "no method clearly leads"),
+        # A mean over models would be all the second's.
+        ({"a": (0.5, 0.3, 0.2), "b": (0.3, 0.5, 0.2)}, {}, None, False, "X wins on 1, Y wins on 1"),
+        ({"a": (0.5, 0.3, 0.2), "b": (0.5, 0.46, 0.2)}, {}, "x", True, "near tie on b."),
+    ],
+)
+def test_the_removal_verdict(means, controls, best, near_tie, words):
+    summary = summary_of(means, **controls)[1]
+    verdict = summary.verdicts["removal"]
+    assert list(summary.verdicts) == ["removal", "infidelity"]
+    assert summary.verdict is summary.verdicts["infidelity"]
+    assert (verdict.best, verdict.near_tie) == (best, near_tie)
+    assert words in verdict.text
+    assert verdict.controls["edges"] == (pytest.approx(controls.get("edges", 0)) if len(means) == 1 else None)
+    assert set(summary.table.method[summary.table.removal_best]) >= {best} - {None}
+
+
+def test_copies_of_a_picture_count_once(tmp_path):
+    photos = fill(tmp_path / "photos", 1)
+    for index in range(4):
+        shutil.copy(photos / "cats/000.png", photos / f"copy {index}.png")
+    Image.open(photos / "cats/000.png").save(photos / "saved again.bmp")
+    done = study(photos, tmp_path / "out")
+    summary = done.summary()
+    assert done.to_frame().image.nunique() == 6
+    assert (summary.duplicates, set(summary.table.images)) == (5, {1})
+    assert "5 images are duplicates" in summary.status
+    assert [verdict.best for verdict in summary.verdicts.values()] == [None, None]
 
 
 def test_reports_keep_text_and_do_not_overlap(tmp_path):

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from xai_widgets import InputError
-from xai_widgets.study.images import Collection, Item
+from xai_widgets.engine.classes import ClassNames
+from xai_widgets.study.items import Collection, Item
 from xai_widgets.study.targets import Targets
 
 NAMES = ["cats/é 1.png", "dogs/2.png", "dogs/x.png"]
@@ -14,7 +15,7 @@ PLAIN = "file,class\ncats/é 1.png,cats\ndogs/2.png,dogs\ndogs/x.png,birds\n"
 
 def resolved(targets, labels=LABELS, classes=3, names=NAMES):
     images = Collection([Item(name, Path(name)) for name in names])
-    return Targets(targets, images, images.items).for_model("m", labels, classes, own_labels=False)
+    return Targets(targets, images, images.items).for_model("m", ClassNames(labels, classes), own_labels=False)
 
 
 FILES = {

@@ -2,104 +2,158 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from xai_widgets.columns import Column, Ranking
 from xai_widgets.export.charts import PERCENTS, SHORT_NUMBERS, series_style
 from xai_widgets.export.figure import MARGIN, checked_width
 from xai_widgets.export.markup import Table
-from xai_widgets.export.page import MUTED, Page, ReportFigure, wrap
-from xai_widgets.export.wording import number, number_range, percent_range
+from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
+from xai_widgets.export.wording import interval_text, number, value_text
 from xai_widgets.records import percent
 
-_ROW = 0.16
+_ROW = 0.16  # inches, as all lengths here
+_NARROWEST_PANEL = 1.25
+_COLUMNS_A_TABLE = 3  # more would run off a printed page
+Row = Mapping[str, Any]
 
 
-def share(value: Any) -> str:
+def _share(value: Any) -> str:
     return percent(None if pd.isna(value) else value)
 
 
-def explained_range(row: Any) -> str:
-    return "" if pd.isna(row.explained_low) else percent_range((row.explained_low, row.explained_high))
+@dataclass(frozen=True, eq=False)
+class Means:
+    """A summary's table, with what it takes to print it."""
 
+    table: pd.DataFrame
+    controls: pd.DataFrame
+    titles: Mapping[str, str]
+    columns: Sequence[Column]
+    rankings: Mapping[str, Ranking]
 
-def _cells(row: Any, titles: Mapping[str, str]) -> list[str]:
-    spread = "" if pd.isna(row.sensitivity_low) else number_range((row.sensitivity_low, row.sensitivity_high))
-    return [
-        titles[row.method] + " (best)" * row.best,
-        f"{share(row.explained)} {explained_range(row)}".strip(),
-        f"{number(row.sensitivity)} {spread}".strip(),
-        number(row.mean_rank, 2),
-        share(row.beats_controls),
-        f"{row.images:,}",
-        f"{row.errors:,}",
-    ]
+    def marks(self, row: Row) -> str:
+        return "".join(ranking.mark for ranking in self.rankings.values() if row[f"{ranking.prefix}best"])
 
+    def as_table(self, caption: str = "", columns: Sequence[Column] | None = None) -> Table:
+        columns = self.columns if columns is None else columns
 
-def summary_tables(
-    table: pd.DataFrame, wins: pd.DataFrame, split: pd.DataFrame | None, titles: Mapping[str, str]
-) -> list[Table]:
-    header = ["Model", "Method", "Explained ↑", "Max-sensitivity ↓", "Rank", "Beats controls", "Images", "Errors"]
-    tables = [
-        Table(
-            "Means over images, with 95% intervals",
-            header,
-            [[row.model, *_cells(row, titles)] for row in table.itertuples()],
-            2,
-        )
-    ]
-    for correct, part in () if split is None else split.groupby("correct", sort=False):
-        rows = [[row.model, *_cells(row, titles)] for row in part.itertuples()]
-        tables.append(Table(f"Images that the model gets {'right' if correct else 'wrong'}", header, rows, 2))
-    if len(wins):
-        rates = wins.set_index(["model", "method", "opponent"]).win_rate
+        def cell(row: Row, column: Column) -> str:
+            interval = interval_text(column, (row[f"{column.key}_low"], row[f"{column.key}_high"]))
+            count = row[f"{column.key}_images"]
+            text = f"{value_text(column, row[column.key])} {interval}".strip()
+            return text + f", n = {count:,}" * bool(count and count != row["images"])
+
         rows = [
-            [row.model, titles[row.method], *(share(rates.get((row.model, row.method, other))) for other in titles)]
-            for row in table.itertuples()
+            [
+                row["model"],
+                f"{self.titles[row['method']]} {self.marks(row)}".strip(),
+                *(cell(row, column) for column in columns),
+                f"{row['images']:,}",
+                f"{row['errors']:,}",
+            ]
+            for row in self.table.to_dict("records")
         ]
-        tables.append(
-            Table(
-                "Share of images on which the row's method explains more than the column's",
-                ["Model", "Method", *titles.values()],
-                rows,
-                2,
-            )
-        )
-    return tables
+        return Table(caption, ["Model", "Method", *(column.heading for column in columns), "Images", "Errors"], rows, 2)
+
+    def as_tables(self, caption: str) -> list[Table]:
+        count = math.ceil(len(self.columns) / _COLUMNS_A_TABLE) or 1
+        size = math.ceil(len(self.columns) / count)
+        return [
+            self.as_table(caption + " (continued)" * (part > 0), self.columns[part * size : (part + 1) * size])
+            for part in range(count)
+        ]
 
 
-def study_figure(
-    table: pd.DataFrame, titles: Mapping[str, str], verdict: str, footer: str, width: float
-) -> ReportFigure:
-    page, inner = Page(checked_width(width)), width - 2 * MARGIN
-    top = page.paragraph(MARGIN, MARGIN, inner, verdict, 8.5, bold=True) + 0.1
-    labels = min(1.7, 0.34 * inner)
-    places: list[tuple[float, Any]] = []
-    y = top
-    for model, rows in table.groupby("model", sort=False):
-        y = page.paragraph(MARGIN, y, labels - 0.05, str(model), 7.5, bold=True, most=3)
-        for row in rows.itertuples():
-            page.text(
-                MARGIN + 0.06, y + 0.015, wrap(titles[row.method], labels - 0.25, 7, most=1)[0] + " ★" * row.best, 7
-            )
-            places.append((y + _ROW / 2, row))
-            y += _ROW
-        y += 0.08
-    metrics = {"explained": "mean explained ↑", "sensitivity": "mean max-sensitivity ↓"}
-    shown = {metric: label for metric, label in metrics.items() if table[metric].notna().any()}
-    for column, (metric, label) in enumerate(shown.items()):
-        slot = (inner - labels) / len(shown)
-        axes = page.chart(MARGIN + labels + column * slot + 0.05, top, slot - 0.25, y - top, label, "")
-        for place, row in places:
-            style: Any = series_style(list(titles).index(row.method)) | {"clip_on": False, "linestyle": "-"}
-            axes.plot(
-                [getattr(row, f"{metric}{end}") for end in ("_low", "", "_high")], [place] * 3, markevery=[1], **style
-            )
-        axes.set(ylim=(y, top), yticks=[], xlim=(0, 1.05 * table[[metric, f"{metric}_high"]].max().max() or 1))
-        formatter = PERCENTS if metric == "explained" else SHORT_NUMBERS
-        axes.xaxis.set(major_locator=MaxNLocator(4 if slot > 1.6 else 2), major_formatter=formatter)
-    key = "Lines: 95% bootstrap intervals over images. ★: the model's clear winner."
-    return page.finish(page.paragraph(MARGIN, y + 0.38, inner, f"{key} {footer}", 6.3, MUTED) + MARGIN)
+def summary_tables(means: Means, wins: pd.DataFrame, split: pd.DataFrame | None) -> list[Table]:
+    tables = means.as_tables("Means over images, with 95% intervals")
+    for correct, part in () if split is None else split.groupby("correct", sort=False):
+        tables += replace(means, table=part).as_tables(f"Images that the model gets {'right' if correct else 'wrong'}")
+    return tables + [_contest_table(means, wins, ranking) for ranking in means.rankings.values()]
+
+
+def _contest_table(means: Means, wins: pd.DataFrame, ranking: Ranking) -> Table:
+    rates = wins.set_index(["model", "method", "opponent"])[f"{ranking.prefix}win_rate"].to_dict()
+    opponents = list(means.titles) if len(means.titles) > 1 else []
+    rows = [
+        [
+            row["model"],
+            means.titles[row["method"]],
+            number(row[f"{ranking.prefix}mean_rank"], 2),
+            _share(row[f"{ranking.prefix}beats_controls"]),
+            *(_share(rates.get((row["model"], row["method"], other))) for other in opponents),
+        ]
+        for row in means.table.to_dict("records")
+    ]
+    caption = f"{ranking.question}: mean rank, and the share of images on which the row's method beats the column's"
+    return Table(caption, ["Model", "Method", "Rank", "Controls", *(means.titles[name] for name in opponents)], rows, 2)
+
+
+def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: float) -> ReportFigure:
+    """A panel for each column, in as many bands as the width needs."""
+    page, inner, y = Page(checked_width(width)), width - 2 * MARGIN, MARGIN
+    for line in verdicts:
+        question, colon, text = line.partition(": ")
+        is_headed = any(question == f"{one.mark} {one.question}" for one in means.rankings.values())
+        y = page.paragraph(MARGIN, y, inner, question, 8.5, bold=True) if is_headed else y
+        y = page.paragraph(MARGIN, y, inner, text if is_headed and colon else line, 7.5) + 0.06
+    widest = max(text_width(title, 7) for title in means.titles.values()) + 0.12 * len(means.rankings) + 0.2
+    labels = min(max(widest, 1.0), 1.8, 0.42 * inner)
+    shown = [column for column in means.columns if means.table[column.key].notna().any()]
+    bands = math.ceil(len(shown) / max(1, int((inner - labels) / _NARROWEST_PANEL)))
+    across = math.ceil(len(shown) / bands) if bands else 1
+    for first in range(0, len(shown), across):
+        y = _band(page, means, shown[first : first + across], y + 0.08, labels, (inner - labels) / across)
+    key = ["Lines: 95% bootstrap intervals over images."]
+    key += ["Grey: up to the best control's mean."] * bool(means.controls["mean"].notna().any())
+    key += [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."] * bool(
+        means.rankings
+    )
+    return page.finish(page.paragraph(MARGIN, y + 0.06, inner, " ".join([*key, footer]), 6.3, MUTED, most=30) + MARGIN)
+
+
+def _band(page: Page, means: Means, columns: Sequence[Column], y: float, labels: float, slot: float) -> float:
+    lefts = [MARGIN + labels + place * slot + 0.05 for place in range(len(columns))]
+    headings = zip(lefts, columns, strict=True)
+    y = max(page.paragraph(left, y, slot - 0.1, column.heading, 7, bold=True, most=2) for left, column in headings)
+    for place, (model, part) in enumerate(groups := list(means.table.groupby("model", sort=False))):
+        top = page.paragraph(MARGIN, y - 0.13 * (place == 0), labels - 0.05, str(model), 7.5, bold=True, most=3) + 0.02
+        top, rows = max(top, y + 0.02), part.to_dict("records")
+        for line, row in enumerate(rows):
+            marks = means.marks(row)
+            title = wrap(means.titles[row["method"]], labels - 0.12 - text_width(f" {marks}", 7), 7, most=1)[0]
+            page.text(MARGIN + 0.06, top + line * _ROW + 0.015, f"{title} {marks}".strip(), 7)
+        for left, column in zip(lefts, columns, strict=True):
+            axes = page.chart(left, top, slot - 0.25, len(rows) * _ROW, "", "")
+            _panel(axes, means, column, rows, slot)
+            # A unit that is one model's own gets an axis for each model.
+            axes.tick_params(labelbottom=not column.across_models or place == len(groups) - 1)
+        y = top + len(rows) * _ROW + 0.16
+    return y + 0.06
+
+
+def _panel(axes: Axes, means: Means, column: Column, rows: Sequence[Row], slot: float) -> None:
+    keys = [column.key + end for end in ("_low", "", "_high")]
+    metric = next((name for name, ranking in means.rankings.items() if ranking.column == column.key), None)
+    table, controls = means.table, means.controls[means.controls.metric == metric]
+    own_controls = controls[controls.model == rows[0]["model"]]
+    if not column.across_models:
+        table, controls = table[table.model == rows[0]["model"]], own_controls
+    values = pd.Series([0.0, *table[keys].to_numpy(float).flat, *controls["mean"]])
+    low, high = 1.05 * values.min(), 1.05 * values.max()
+    if column.better == "higher" and pd.notna(level := own_controls["mean"].max()):
+        axes.axvspan(low, level, color=BAND, alpha=0.35, linewidth=0)
+    for line, row in enumerate(rows):
+        style: Any = series_style(list(means.titles).index(row["method"])) | {"clip_on": False, "linestyle": "-"}
+        axes.plot([row[key] for key in keys], [line + 0.5] * 3, markevery=[1], **style)
+    axes.set(ylim=(len(rows), 0), yticks=[], xlim=(low, high if high > low else 1))
+    formatter = PERCENTS if column.format == "percent" else SHORT_NUMBERS
+    bins = 4 if slot > 1.6 else 3 if formatter is PERCENTS or 0.1 < high < 1000 else 2
+    axes.xaxis.set(major_locator=MaxNLocator(bins, steps=[1, 2, 5, 10]), major_formatter=formatter)

@@ -9,16 +9,8 @@ import pandas as pd
 from xai_widgets.columns import Column, rankings_of, shown_columns
 from xai_widgets.export import wording
 from xai_widgets.export.markup import Table
-from xai_widgets.records import Cell, Record, Score, target_of
+from xai_widgets.records import Cell, Record, target_of
 from xai_widgets.settings import DECLARED
-
-METRICS = ("infidelity", "scaled_infidelity", "explained", "sensitivity", "sensitivity_abs")
-BOUNDS = ("infidelity_low", "infidelity_high", "explained_low", "explained_high")
-
-
-def score_columns(score: Score) -> dict[str, Any]:
-    bounds = (*(score.infidelity_interval or (None, None)), *(score.explained_interval or (None, None)))
-    return {name: getattr(score, name) for name in METRICS} | dict(zip(BOUNDS, bounds, strict=True))
 
 
 def score_frame(record: Record) -> pd.DataFrame:

@@ -80,12 +80,6 @@ def headline(record: Record) -> str:
     )
 
 
-def perturbation_in_words(settings: Settings) -> str:
-    if settings.perturbation == "gaussian":
-        return f"Gaussian noise, σ = {settings.noise_std:g}"
-    return f"square removal, side {settings.square_size:g} of the image"
-
-
 def settings_line(record: Record) -> str:
     settings, depended_on = record.settings, {name for method in record._methods.values() for name in method.settings}
     parts = [

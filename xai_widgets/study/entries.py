@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
+from xai_widgets.engine.classes import ClassNames
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe, suggest
 from xai_widgets.models.spec import load_spec
 from xai_widgets.random_state import borrowed_random_state
-from xai_widgets.settings import Settings
+from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.study.fingerprints import model_marks
+from xai_widgets.study.items import Item
+from xai_widgets.study.manifest import Probe
+from xai_widgets.study.rows import images_at_once
 
-PER_MODEL = ("preprocess", "labels", "layer")
+PER_MODEL = tuple(name for name, setting in DECLARED.items() if setting.scope == "model")
 
 
 def named_models(models: Any) -> dict[str, Any]:
@@ -71,6 +78,8 @@ def built(source: Any) -> Any:
 
 @dataclass(eq=False)
 class Entry:
+    """One model of a run."""
+
     name: str
     source: Any  # as the user gave it
     settings: Settings
@@ -78,7 +87,10 @@ class Entry:
     bench: Workbench
     marks: dict[str, Any]
     targets: dict[str, int] = field(default_factory=dict)
+    truth: dict[str, int] = field(default_factory=dict)
     at_once: int = 1
+    classes: ClassNames | None = None  # known once it has run on an image
+    probe: Probe | None = None
 
     @classmethod
     def load(cls, name: str, source: Any, settings: Settings, *, device: str | None) -> Entry:
@@ -88,3 +100,28 @@ class Entry:
             return cls(name, source, settings, model, bench, model_marks(bench))
         except InputError as error:
             raise InputError(f"Model {name}: {error}") from error
+
+    @property
+    def metrics(self) -> list[str]:
+        return [scorer.name for scorer in scorers_for(self.settings)]
+
+    def try_out(self, items: Iterable[Item], attempts: int) -> Tensor | None:
+        """The first input that the model takes. Its own faults stop the run here; one image's must not."""
+        failures: list[InputError] = []
+        for item in items:
+            if isinstance(decoded := item.load().decoded, str):
+                continue
+            try:
+                prepared = PreparedImage(self.bench, self.bench.intake.prepare(decoded, item.name))
+                Job(prepared, self.bench.settings)
+            except InputError as error:
+                failures.append(error)
+                if len(failures) < attempts:
+                    continue
+                break
+            self.at_once = images_at_once(self.bench, prepared.classifier)
+            self.classes = ClassNames(prepared.labels, prepared.classifier.classes)
+            return prepared.source.x
+        if failures:
+            raise InputError(f"Model {self.name}: {failures[0]}") from failures[0]
+        return None

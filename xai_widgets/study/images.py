@@ -1,154 +1,117 @@
-"""The images of a study: finding them, naming them, and knowing them again by their content."""
+"""Finds the images of a run, and names them."""
 
 from __future__ import annotations
 
 import functools
 import glob
-import hashlib
-import io
 import itertools
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
-from PIL import Image
 
-from xai_widgets.errors import InputError, describe
-from xai_widgets.images.files import REFUSED_SUFFIXES, picture_from_file
-from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import printable, read_image
+from xai_widgets.errors import InputError
 from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.study.items import Collection, Item, absolute, relative_name
+from xai_widgets.study.table import TABLE_SUFFIXES, Reading, has_picture_suffix, read_table
 
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
-_NOT_PICTURES = (".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".grib", ".bufr")  # though Pillow lists them
-
-
-@dataclass(frozen=True, eq=False)
-class Loaded:
-    """An image as it travels to a worker: a file's bytes, or pixels."""
-
-    name: str
-    path: str | None
-    digest: str
-    content: bytes | Picture | torch.Tensor | None
-    error: str | None = None
-
-    @functools.cached_property
-    def decoded(self) -> Picture | torch.Tensor | str:
-        """The image, or why there is none."""
-        if self.content is None:
-            return self.error or ""
-        try:
-            return (
-                picture_from_file(io.BytesIO(self.content), self.name)
-                if isinstance(self.content, bytes)
-                else self.content
-            )
-        except InputError as error:
-            return describe(error)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Item:
-    name: str
-    path: Path | None
-    fetch: Callable[[], Any] | None = None  # for an image that is not just its file
-    dataset_class: Callable[[], Any] | None = None
-
-    def load(self) -> Loaded:
-        path = None if self.path is None else printable(str(self.path))
-        try:
-            source: Any = self.path if self.fetch is None else self.fetch()
-            content = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source
-            content = content if isinstance(content, bytes) else read_image(content)
-        except Exception as error:  # a Dataset may raise anything
-            return Loaded(self.name, path, "", None, describe(error))
-        return Loaded(self.name, path, _digest(content), content)
-
-
-def _digest(content: bytes | Picture | torch.Tensor) -> str:
-    if isinstance(content, bytes):
-        return hashlib.sha256(content).hexdigest()[:24]
-    array = content.pixels if isinstance(content, Picture) else content.detach().cpu().double().numpy()
-    return _digest(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-
-
-def stable_number(*parts: object) -> int:
-    """48 bits that depend on the parts alone."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6], "big")
-
-
-@dataclass(frozen=True)
-class Collection:
-    items: list[Item]
-    root: Path | None = None  # what the files' names are relative to
-
-    def without(self, folder: Path) -> Collection:
-        """A study may lie inside its image folder, and the reports saved in it are not its images."""
-        if self.root is None or self.root.is_relative_to(folder):
-            return self
-        return Collection([i for i in self.items if not (i.path and i.path.is_relative_to(folder))], self.root)
-
-    def named_from(self, root: Path) -> Collection:
-        items = [Item(_relative(i.path, root), i.path, i.fetch, i.dataset_class) if i.path else i for i in self.items]
-        return Collection(items, root)
-
-
-def _relative(path: Path, root: Path) -> str:
-    return printable(Path(os.path.relpath(path, root)).as_posix())
+# The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
+_OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
+_AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
+_CELL_TYPES = {"integer": r"-?(0|[1-9]\d{0,14})", "number": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\.\d+)([eE][-+]\d+)?"}
 
 
 def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.lower() not in _SYSTEM_FOLDERS
 
 
-def _pictures_in(folder: Path) -> Iterable[Path]:
+def files_in(folder: Path) -> Iterable[Path]:
+    """Recursively and in order, without hidden and system files."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
         folders[:] = [] if real in seen else sorted(filter(_is_visible, folders))  # links can form a loop
         if real not in seen:
-            yield from (Path(parent, name) for name in sorted(files) if _is_picture_name(name))
+            yield from (Path(parent, name) for name in sorted(filter(_is_visible, files)))
         seen.add(real)
 
 
-@functools.cache
-def _picture_suffixes() -> tuple[str, ...]:
-    # Formats that we refuse are listed too, so that they become error rows and are not silently left out.
-    return (*(set(Image.registered_extensions()) - set(_NOT_PICTURES)), *REFUSED_SUFFIXES)
+def _is_our_figure(path: Path, root: Path) -> bool:
+    if path.suffix.lower() != ".png":
+        return False
+    try:
+        with path.open("rb") as file:
+            head = file.read(256)
+    except OSError:
+        return False
+    if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
+        folders = itertools.takewhile(lambda folder: folder != root, path.parents)
+        return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
+    return _OUR_TAG in head
 
 
-def _is_picture_name(name: str) -> bool:
-    return _is_visible(name) and name.lower().endswith(_picture_suffixes())
-
-
-def _absolute(path: Any) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+def _named_from(items: Sequence[Item], root: Path) -> Collection:
+    return Collection([replace(i, name=relative_name(i.path, root)) if i.path else i for i in items], root)
 
 
 def _from_text(text: str) -> Collection:
-    path = _absolute(text)
+    path = absolute(text)
+    if path.is_file():
+        return _named_from([Item("", path)], path.parent)
     if path.is_dir():
-        root, files = path, list(_pictures_in(path))
-    elif path.is_file():
-        root, files = path.parent, [path]
+        root, files = path, files_in(path)
     else:
         root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
         matches = (Path(match) for match in sorted(glob.glob(str(path), recursive=True)))
-        files = [
-            m
-            for m in matches
-            if m.is_file() and _is_picture_name(m.name) and all(map(_is_visible, m.relative_to(root).parts))
-        ]
-    if not files:
+        files = (m for m in matches if m.is_file() and all(map(_is_visible, m.relative_to(root).parts)))
+    pictures = [file for file in files if has_picture_suffix(file.name) and not _is_our_figure(file, root)]
+    if not pictures:
         raise InputError(
-            f"No pictures were found at {text!r}. Give a folder or a glob with PNG, JPEG or similar files."
+            f"No pictures were found at {text!r}. Give a folder, a glob or a table with PNG, JPEG or similar files."
         )
-    return Collection([Item(_relative(file, root), file) for file in files], root)
+    return Collection([Item(relative_name(file, root), file) for file in pictures], root, scanned=True)
+
+
+def _from_table(source: Any, reading: Reading) -> Collection:
+    """Paths are relative to the table's file, or for a data frame to the current folder."""
+    folder = Path.cwd() if isinstance(source, pd.DataFrame) else source.parent
+    table = read_table(source, lambda cell: cell if has_picture_suffix(cell) else None, reading, least_columns=1)
+    for line in table.skipped:
+        if line.at(table.files) and sum(map(bool, line.cells)) >= min(2, table.body[0].width):
+            raise InputError(
+                f"{table.place(line)}: {line.at(table.files)!r} is not a picture's file name. Write it with its suffix."
+            )
+    types = {}
+    for column in table.others:
+        cells = {line.at(column) for line in table.body} - {""}
+        fitting = (kind for kind, form in _CELL_TYPES.items() if all(re.fullmatch(form, cell) for cell in cells))
+        types[column] = next(fitting, "text")  # "007" is text, so that it stays as it is
+    titles = {column: table.title(column) for column in table.others}
+    uses = Counter(titles.values())
+    titles = {column: title if uses[title] == 1 else f"{title} {column + 1}" for column, title in titles.items()}
+    items: dict[Path, Item] = {}
+    for line in table.body:
+        if not (cell := line.at(table.files)):
+            raise InputError(f"{table.place(line)} names no image. Fill it in, or remove the line.")
+        path = absolute(folder / os.path.expanduser(cell.replace("\\", "/")))
+        item = Item("", path, details={title: line.at(column) or None for column, title in titles.items()})
+        if items.setdefault(path, item).details != item.details:
+            raise InputError(f"{table.place(line)} lists {cell} again, with other values. Keep one line an image.")
+    if not any(path.exists() for path in items):
+        raise InputError(
+            f"None of the files in {table.name} is there, such as {next(iter(items))}. Write their paths relative to "
+            f"{folder}."
+        )
+    root = folder if all(path.is_relative_to(folder) for path in items) else _common_folder(list(items))
+    named = _named_from(list(items.values()), root)
+    return replace(named, table=table, detail_types={titles[column]: kind for column, kind in types.items()})
 
 
 def _common_folder(paths: list[Path]) -> Path:
@@ -160,14 +123,14 @@ def _from_list(images: list[Any]) -> Collection:
     copies: Counter[str] = Counter()
     for image in images:
         if isinstance(image, str | os.PathLike):
-            items.append(Item("", _absolute(image)))
+            items.append(Item("", absolute(image)))
             continue
         fetch = functools.partial(lambda held: held, image)
         name = f"image-{Item('', None, fetch).load().digest[:12] or 'unreadable'}"  # not its place, which may change
         copies[name] += 1
         items.append(Item(name if copies[name] == 1 else f"{name}-{copies[name]}", None, fetch))
     paths = [item.path for item in items if item.path]
-    return Collection(items).named_from(_common_folder(paths)) if paths else Collection(items)
+    return _named_from(items, _common_folder(paths)) if paths else Collection(items)
 
 
 def _from_dataset(dataset: Any) -> Collection:
@@ -183,7 +146,7 @@ def _from_dataset(dataset: Any) -> Collection:
     items = [
         Item(
             str(index),
-            _absolute(samples[index][0]) if has_files and samples else None,
+            absolute(samples[index][0]) if has_files and samples else None,
             functools.partial(part, index, ("image", "img", "pixel_values"), 0),
             functools.partial(part, index, ("label", "labels", "target"), 1),
         )
@@ -200,18 +163,30 @@ def _from_dataset(dataset: Any) -> Collection:
             "The Dataset gives another image each time it is read. Use the evaluation transform, without augmentation."
         )
     paths = [item.path for item in items if item.path]
-    return (
-        Collection(items).named_from(_absolute(getattr(dataset, "root", None) or _common_folder(paths)))
-        if paths
-        else Collection(items)
-    )
+    if not paths:
+        return Collection(items)
+    return _named_from(items, absolute(getattr(dataset, "root", None) or _common_folder(paths)))
 
 
-def find_images(images: Any) -> Collection:
-    if isinstance(images, str | os.PathLike):
-        found = _from_text(os.fspath(images))
+def _from_mapping(images: Mapping[Any, Any]) -> Collection:
+    def item(name: Any) -> Item:
+        if isinstance(images, dict) and isinstance(images[name], str | os.PathLike):  # another mapping may be lazy
+            return Item(str(name), absolute(images[name]))
+        return Item(str(name), None, functools.partial(images.__getitem__, name))
+
+    return Collection(list(map(item, images)))
+
+
+def find_images(images: Any, reading: Reading | None = None) -> Collection:
+    """From a folder, a glob, a table, a list, a mapping or a Dataset."""
+    if isinstance(images, pd.DataFrame):
+        found = _from_table(images, reading or Reading())
+    elif isinstance(images, str | os.PathLike):
+        path = absolute(images)
+        is_table = path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
+        found = _from_table(path, reading or Reading()) if is_table else _from_text(os.fspath(images))
     elif isinstance(images, Mapping):
-        found = Collection([Item(str(name), None, functools.partial(images.__getitem__, name)) for name in images])
+        found = _from_mapping(images)
     elif not isinstance(images, list | tuple) and hasattr(images, "__getitem__") and hasattr(images, "__len__"):
         found = _from_dataset(images)
     elif isinstance(images, Iterable) and not isinstance(
@@ -220,10 +195,9 @@ def find_images(images: Any) -> Collection:
         found = _from_list(list(images))
     else:
         raise InputError(
-            f"images is of type {type(images).__name__}. Give a folder, a glob, a list, a mapping from "
-            "names to images, "
-            "or a Dataset with a length (for a DataLoader, its .dataset)."
+            f"images is of type {type(images).__name__}. Give a folder, a glob, a table, a list, a mapping from "
+            "names to images, or a Dataset with a length (for a DataLoader, its .dataset)."
         )
     if not found.items:
         raise InputError("images is empty. Give at least one image.")
-    return Collection(list({item.name: item for item in found.items}.values()), found.root)
+    return replace(found, items=list({item.name: item for item in found.items}.values()))

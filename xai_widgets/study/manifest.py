@@ -1,92 +1,164 @@
-"""What a study records about itself, and whether a run may add to it."""
+"""Reads a study's manifest, of any version, into the form of the current one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import json
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from xai_widgets.errors import InputError
-from xai_widgets.export.stored import library_versions
-from xai_widgets.images.read import printable
-from xai_widgets.methods.method import Method
-from xai_widgets.methods.names import as_setting
-from xai_widgets.study.entries import Entry
-from xai_widgets.study.fingerprints import code_mark, differences, tensor_hash
-from xai_widgets.study.store import FORMAT, VERSION
+import torch
 
-_SHARED = ("target", "noise_std", "radius", "n_samples", "perturbation", "square_size", "ig_steps", "estimator", "seed")
+from xai_widgets.columns import MethodInfo
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.errors import InputError, describe
+from xai_widgets.from_plain import from_plain
+from xai_widgets.methods.names import method_info
+from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.study.layout import FIRST_METRICS, Kind, StoredMetric, columns_of
+
+FORMAT, VERSION = "xai-widgets-study", 2
+Manifest = dict[str, Any]
+Sketch = tuple[float, ...]
+_LARGEST = 64 * 2**20  # bytes; fifty models with 21,000 labels each take half of that
+_FIRST_SETTINGS = (
+    "target", "noise_std", "radius", "n_samples", "sensitivity_samples", "perturbation", "square_size", "baseline",
+    "ig_steps", "estimator", "seed",
+)  # fmt: skip
 
 
-def describe_run(entries: Sequence[Entry], root: Path | None, images: int) -> dict[str, Any]:
-    bench = entries[0].bench
-    settings = {name: bench.settings[name] for name in _SHARED} | {
-        "sensitivity_samples": bench.settings.sensitivity_draws
+@dataclass(frozen=True)
+class StoredMethod:
+    title: str
+    kind: str
+    code: str | None  # a hash, for a user's own
+    info: MethodInfo
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A made-up input, and sketches of what the model and the user's own code gave for it."""
+
+    shape: tuple[int, int, int]
+    low: float
+    high: float
+    target: int
+    machine: str
+    logits: Sketch
+    gradient: Sketch | None
+    methods: Mapping[str, Sketch]  # an empty sketch is of code that never repeats itself
+    metrics: Mapping[str, Sketch]
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    weights: str
+    architecture: str
+    preprocess: tuple[float, ...] | None
+    layer: str | None
+    spec: str | None
+    labels: tuple[str, ...] | None
+    images: int
+    targets: bool | None  # whether classes were given; None where only the rows can tell
+    probe: Probe | None
+
+
+_PARTS: dict[str, Any] = {
+    "id": str | None,
+    "versions": Mapping[str, str],
+    "settings": Mapping[str, str | int | float | None],
+    "methods": Mapping[str, StoredMethod],
+    "metrics": Mapping[str, StoredMetric],
+    "models": Mapping[str, StoredModel],
+    "details": Mapping[str, Kind],
+    "image_root": str | None,
+    "inputs": tuple[str, ...],
+    "inherited": tuple[str, ...],
+}
+
+
+def plain(value: Any) -> Any:
+    """A dataclass as JSON gives it back."""
+    return json.loads(json.dumps(asdict(value)))
+
+
+def settings_of(manifest: Mapping[str, Any]) -> Settings:
+    """The shared settings. A tensor baseline is not stored, and a placeholder stands for it."""
+    stored = manifest["settings"]
+    return Settings.of(stored | ({"baseline": torch.zeros(())} if stored["baseline"].startswith("tensor") else {}))
+
+
+def read_manifest(path: Path) -> Manifest:
+    """A version 1 manifest keeps its `format_version`, and has no `id`, until a run calls `migrated`."""
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise ValueError(f"it is over {_LARGEST // 2**20} MB")
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] != FORMAT or (version := from_plain(int, manifest["format_version"])) < 1:
+            raise ValueError("it is of another format")
+        if version <= VERSION:
+            return _checked(_from_version_1(manifest) if version == 1 else manifest)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, OSError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else describe(error)[:200]
+        raise InputError(
+            f"{path} is damaged, or is not a study's manifest ({reason}). Restore it, or choose another folder."
+        ) from error
+    raise InputError(f"The study in {path.parent} has format version {version}, which is newer. Upgrade xai-widgets.")
+
+
+def _from_version_1(manifest: Manifest) -> Manifest:
+    settings = settings_of(manifest).changed(metrics=FIRST_METRICS)
+    return manifest | {
+        "id": None,
+        "settings": manifest["settings"] | {"precision": "full"},
+        "methods": {
+            name: method | {"info": plain(method_info(name, method["title"], settings))}
+            for name, method in manifest["methods"].items()
+        },
+        "metrics": {scorer.name: plain(StoredMetric.of(scorer, settings)) for scorer in scorers_for(settings)},
+        "models": {name: model | {"targets": None, "probe": None} for name, model in manifest["models"].items()},
+        "details": {},
+        "inputs": [],
+        "inherited": [],
     }
-    baseline = bench.settings.baseline
-    settings["baseline"] = baseline if isinstance(baseline, str) else f"tensor {tensor_hash(baseline)}"
-    methods = {}
-    for algorithm in bench.catalogue.chosen(bench.settings.methods):
-        method = as_setting(algorithm)
-        code = code_mark(method.fn) if isinstance(method, Method) else None
-        methods[algorithm.name] = {"title": algorithm.title, "kind": algorithm.kind, "code": code}
-    models = {
-        entry.name: {
-            **entry.marks,
-            "spec": entry.source if isinstance(entry.source, str) else None,
-            "labels": None if entry.settings.labels is None else list(entry.settings.labels),
-            "images": images,
-        }
-        for entry in entries
-    }
-    return {
-        "format": FORMAT,
-        "format_version": VERSION,
-        "versions": library_versions(),
-        "settings": settings,
-        "methods": methods,
-        "models": models,
-        "image_root": None if root is None else printable(str(root)),
-    }
 
 
-def merged(
-    stored: dict[str, Any] | None,
-    run: dict[str, Any],
-    entries: Sequence[Entry],
-    gives_stored_rows: Callable[[str], bool],
-) -> dict[str, Any]:
-    """The manifest after this run joins the study. Refuses a run whose rows would not be comparable."""
-    if stored is None:
-        return run
-    found = [
-        f"{name} was {stored['settings'][name]!r} and is now {value!r}"
-        for name, value in run["settings"].items()
-        if stored["settings"][name] != value
-    ]
-    if stored["methods"].keys() != run["methods"].keys():
-        found.append(f"methods were {', '.join(stored['methods'])} and are now {', '.join(run['methods'])}")
-    for entry in entries:
-        if entry.name in stored["models"]:
-            found += [
-                f"the model {entry.name} has changed {what}"
-                for what in differences(stored["models"][entry.name], entry.marks)
-            ]
-    for name, method in run["methods"].items() if not found else ():
-        before = stored["methods"][name]
-        if before["kind"] != method["kind"] or (before["code"] != method["code"] and not gives_stored_rows(name)):
-            found.append(f"the method {name} has changed")
-    if found:
-        raise refusal(found)
-    models = dict(stored["models"])
-    for name, model in run["models"].items():
-        models[name] = models.get(name, model) | {"images": max(model["images"], models.get(name, model)["images"])}
-    methods = {name: run["methods"][name] for name in stored["methods"]}
-    return stored | {"methods": methods, "models": models, "image_root": stored["image_root"] or run["image_root"]}
+def _checked(manifest: Manifest) -> Manifest:
+    parts = {key: from_plain(kind, manifest[key]) for key, kind in _PARTS.items()}
+    if missing := [name for name in _FIRST_SETTINGS if name not in manifest["settings"]]:
+        raise KeyError(missing[0])
+    if not all(name in DECLARED and DECLARED[name].scope == "run" for name in manifest["settings"]):
+        raise ValueError("it has a setting that is not known")
+    settings_of(manifest)
+    if not (parts["methods"] and parts["metrics"] and parts["models"]) or (manifest["format_version"] > 1) != bool(
+        parts["id"]
+    ):
+        raise ValueError("it needs an id, and at least one method, metric and model")
+    for name, metric in parts["metrics"].items():
+        shown = [column.key for column in metric.info.columns if column.place is not None]
+        if name != metric.info.name or (metric.info.ranking and metric.info.ranking.column not in shown):
+            raise ValueError(f"its metric {name} contradicts itself")
+    for model in parts["models"].values():
+        if model.probe and not (min(model.probe.shape) > 0 and torch.Size(model.probe.shape).numel() <= 2**28):
+            raise ValueError("its probe has an impossible size")
+    if repeated := repeated_column(manifest):
+        raise ValueError(f"it has two columns called {repeated}")
+    return manifest
 
 
-def refusal(found: list[str]) -> InputError:
-    return InputError(
-        f"This run differs from the study in that folder: {'; '.join(found)}. Nothing was changed. "
-        "Restore that, or choose another folder for out."
-    )
+def repeated_column(manifest: Manifest) -> str | None:
+    return next((name for name, count in Counter(name for name, _ in columns_of(manifest)).items() if count > 1), None)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+def migrated(manifest: Manifest, shards: list[Path]) -> Manifest:
+    """Once this is written, the study is of the current version. Its old shards stay readable as they are."""
+    if manifest["format_version"] == VERSION:
+        return manifest
+    return manifest | {"format_version": VERSION, "id": new_id(), "inherited": [shard.name for shard in shards]}

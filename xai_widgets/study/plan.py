@@ -1,181 +1,179 @@
-"""Works out what a run has to compute, and hands it out in tasks."""
+"""Reads what a run is given, and refuses it unless its rows would belong with the study's. It writes nothing."""
 
 from __future__ import annotations
 
-import math
+import os
 import re
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from xai_widgets.engine.job import Job
-from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.checks import whole_number
 from xai_widgets.errors import InputError
-from xai_widgets.settings import MAX_SEED, whole_number
-from xai_widgets.study import manifest
+from xai_widgets.images.read import printable
+from xai_widgets.settings import MAX_SEED
+from xai_widgets.study.checks import Checks, stored_probe
+from xai_widgets.study.description import completed, declared_differences, describe_run, merged, refusal
+from xai_widgets.study.dropping import Drop
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
-from xai_widgets.study.images import Collection, Item, Loaded, find_images, stable_number
-from xai_widgets.study.rows import Task, compute, images_at_once
-from xai_widgets.study.store import KEY, Store
+from xai_widgets.study.images import find_images
+from xai_widgets.study.items import Item, stable_number
+from xai_widgets.study.layout import columns_of, schema_of
+from xai_widgets.study.ledger import Ledger
+from xai_widgets.study.manifest import Manifest, plain
+from xai_widgets.study.masks import Masks
+from xai_widgets.study.naming import named_as_before
+from xai_widgets.study.probe import take_probe
+from xai_widgets.study.shards import conformed
+from xai_widgets.study.store import Contents, Store
+from xai_widgets.study.table import Reading
 from xai_widgets.study.targets import Targets
 
-_TRIAL_IMAGES = 8
+TRIAL_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `compare` that say what to compute, beside the settings."""
+
+    targets: Any = None
+    truth: Any = None
+    masks: Any = None
+    limit: int | None = None
+    shard: Any = None
+    retry_errors: bool = False
+    recompute: Any = None
+    overwrite: bool = False
+    encoding: str | None = None
+    file_column: str | None = None
+    target_column: str | None = None
+    truth_column: str | None = None
 
 
 def parse_shard(shard: Any) -> tuple[int, int]:
-    match = re.fullmatch(
-        r"(\d+)/(\d+)",
-        "0/1" if shard is None else "/".join(map(str, shard)) if isinstance(shard, tuple) else str(shard),
-    )
+    text = "0/1" if shard is None else "/".join(map(str, shard)) if isinstance(shard, tuple) else str(shard)
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
     if match is None or int(match[2]) == 0 or int(match[1]) > int(match[2]):
         raise InputError(f"shard is {shard!r}. Write I/N, with I from 0 to N−1 or from 1 to N, such as 3/8.")
     return int(match[1]) % int(match[2]), int(match[2])
 
 
+def _spread_first(items: list[Item]) -> list[Item]:
+    """A run is judged by its first images, which must not all come from one bad corner of the folder."""
+    return list(dict.fromkeys([*items[:: max(1, len(items) // TRIAL_IMAGES)][:TRIAL_IMAGES], *items]))
+
+
 class Plan:
     def __init__(
-        self,
-        store: Store,
-        models: Any,
-        images: Any,
-        keywords: Mapping[str, Any],
-        *,
-        targets: Any,
-        limit: int | None,
-        shard: tuple[int, int],
-        retry_errors: bool,
-        remote: bool,
+        self, store: Store, models: Any, images: Any, keywords: Mapping[str, Any], options: Options, *, remote: bool
     ) -> None:
-        sources = named_models(models)
-        settings = settings_by_model(list(sources), keywords)
+        self.store, self.options, self.shard = store, options, parse_shard(options.shard)
+        sources, stored = named_models(models), store.manifest()
+        self.masks = Masks(options.masks, keywords.get("mask"))
+        keywords = {name: value for name, value in keywords.items() if name != "mask"}
+        named = [name for name, value in keywords.items() if value is not None]
+        settings = {
+            name: completed(own, named, stored, name, self.masks.given)
+            for name, own in settings_by_model(list(sources), keywords).items()
+        }
         first = next(iter(settings.values()))
-        if targets is not None and first.target is not None:
+        self.recomputed = self._recomputed(stored, first.metrics or ())
+        contents = None if stored is None else store.read(stored)
+        self.damaged = contents.damaged if contents else {}
+        reading = Reading(options.encoding, options.file_column)
+        root = self._find(images, reading, contents, first.seed)
+        self.targets = Targets(options.targets, self.images, self.items, column=options.target_column, reading=reading)
+        self.truth = Targets(
+            options.truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
+        )
+        if self.targets.given and first.target is not None:
             raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
-        self.store = store
-        stored = store.frame([*KEY, "digest", "error", "target", "correct"])
-        self.images = self._named_as_before(find_images(images).without(store.folder), stored)
-        sample = self.images.items
-        if limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller one
-            sample = sorted(sample, key=lambda item: stable_number(first.seed, item.name))[
-                : whole_number("limit", limit, 1, MAX_SEED)
-            ]
-        self.items = [item for item in sample if stable_number(item.name) % shard[1] == shard[0]]
-        wanted = Targets(targets, self.images, self.items)
         self.entries = {
             name: Entry.load(name, source, settings[name], device="cpu" if remote else first.device)
             for name, source in sources.items()
         }
-        self.description = manifest.describe_run(list(self.entries.values()), self.images.root, len(sample))
-        self._verified: dict[str, bool] = {}
-        self.merged_manifest()
+        self.description = describe_run(list(self.entries.values()), len(self.sample), targets=self.targets.given)
+        before = None if stored is None else self.recomputed.from_manifest(stored)
+        self._refuse_declared(before)
         for entry in self.entries.values():
-            self._try_out(entry, wanted)
-        self._refuse_other_targets(stored, wanted)
-        pairs = stored.assign(failed=stored.error.notna()).groupby(KEY[:2]).agg({"digest": "first", "failed": "any"})
-        self._done: dict[tuple[str, str], str] = (pairs[~pairs.failed] if retry_errors else pairs).digest.to_dict()
+            self._try_out(entry, before)
+        self._describe_inputs(before, root)
+        self.manifest = merged(before, self.description)
+        schema = schema_of(self.manifest)
+        rows = self.recomputed.from_rows(contents.rows, contents.manifest) if contents else schema.empty_table()
+        self.ledger = Ledger(self.manifest, conformed(rows, schema))
+        self._checks = Checks(self.ledger, self.entries, self.images.items, self.masks)
+        self.joined_with(before)
 
-    def _named_as_before(self, images: Collection, stored: pd.DataFrame) -> Collection:
-        """Keeps files' names stable when the run starts from another folder than the study did."""
-        before = (self.store.manifest() or {}).get("image_root")
-        if before is None or images.root is None or (root := Path(before)) == images.root:
-            return images
-        if root.is_relative_to(images.root) or images.root.is_relative_to(root):
-            return images.named_from(root)
-        digests = dict(zip(stored.image, stored.digest, strict=True))
-        namesakes = [item for item in images.items if item.name in digests]
-        has_moved = not namesakes or any(item.load().digest == digests[item.name] for item in namesakes)
-        return images if has_moved else images.named_from(root)
+    def joined_with(self, stored: Manifest | None) -> Manifest:
+        """The manifest once this run has joined. Another run may have changed it since this one was planned."""
+        if stored is not None:
+            self._refuse_declared(stored)
+            self._checks.refuse_changes(stored, self.description)
+            self._refuse_other_targets(stored)
+        return merged(stored, self.description)
 
-    def merged_manifest(self) -> dict[str, Any]:
-        return manifest.merged(
-            self.store.manifest(), self.description, list(self.entries.values()), self._gives_stored_rows
-        )
-
-    def _gives_stored_rows(self, method: str) -> bool:
-        """Whether a method whose code looks different still gives a row that it gave before."""
-        if method not in self._verified:
-            stored = self.store.frame([*KEY, "digest", "error", "target", "infidelity", "sensitivity_abs"])
-            good = stored[(stored.method == method) & stored.error.isna()]
-            self._verified[method] = good.empty
-            items = {item.name: item for item in self.images.items}
-            for row in good[good.model.isin(list(self.entries)) & good.image.isin(list(items))].itertuples():
-                if (image := items[row.image].load()).digest == row.digest:
-                    rows = compute(self.entries[row.model].bench, Task(row.model, [(image, int(row.target))]))
-                    again = next(one for one in rows if one["method"] == method)
-                    self._verified[method] = all(
-                        pd.isna(old := getattr(row, key))
-                        or math.isclose(again.get(key) or 0, old, rel_tol=1e-3, abs_tol=1e-12)
-                        for key in ("infidelity", "sensitivity_abs")
-                    )
-                    break
-        return self._verified[method]
-
-    def _try_out(self, entry: Entry, wanted: Targets) -> None:
-        """A fault of the model or its settings stops the run here. A fault of one image must not."""
-        failures = []
-        for item in self.items:
-            if isinstance(decoded := item.load().decoded, str):
-                continue
-            try:
-                prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(decoded, item.name))
-                Job(prepared, entry.bench.settings)
-            except InputError as error:
-                failures.append(error)
-                if len(failures) < _TRIAL_IMAGES:
-                    continue
-                break
-            entry.at_once = images_at_once(entry.bench, prepared.classifier)
-            entry.targets = wanted.for_model(
-                entry.name, prepared.labels, prepared.classifier.classes, own_labels=entry.settings.labels is not None
+    def _recomputed(self, stored: Manifest | None, metrics: tuple[Any, ...]) -> Drop:
+        if stored is None or not self.options.recompute:
+            return Drop()
+        if self.shard[1] > 1:
+            raise InputError(
+                "With recompute, each shard would undo the others. Call Study.open(out).drop(...) once (xai-widgets "
+                "drop), then run the shards without it."
             )
-            return
-        if failures:
-            raise InputError(f"Model {entry.name}: {failures[0]}") from failures[0]
+        drop = Drop.of(stored, [(("methods", "metrics"), self.options.recompute)])
+        if absent := drop.metrics - {getattr(metric, "name", metric) for metric in metrics}:
+            raise InputError(f"To compute your metric {min(absent)} again, pass it in metrics.")
+        return drop
 
-    def _refuse_other_targets(self, stored: pd.DataFrame, wanted: Targets) -> None:
-        items = {item.name: item for item in self.items}
-        rows = stored[stored.error.isna() & stored.model.isin(list(self.entries))].drop_duplicates(KEY[:2])
-        if len(rows) and rows.correct.notna().any() != wanted.given:
-            raise manifest.refusal(
-                [f"targets were {'not ' * wanted.given}given, and now are{' not' * (not wanted.given)}"]
-            )
-        for row in rows.itertuples() if wanted.given else ():
-            now = self.entries[row.model].targets.get(row.image, row.target)
-            if now != row.target and items[row.image].load().digest == row.digest:
-                raise manifest.refusal([f"targets gave class {row.target} for {row.image}, and now give {now}"])
+    def _find(self, images: Any, reading: Reading, contents: Contents | None, seed: int) -> Path | None:
+        """Sets `images`, all that are given; `sample`, those within the limit; and `items`, this shard's of them."""
+        # The masks of an earlier run are no images either, in case this one is given none.
+        folders = [Path(path) for path in contents.manifest["inputs"] if os.path.isdir(path)] if contents else []
+        files = contents.rows["mask_path"].unique().to_pylist() if contents else []
+        found = self.masks.apart_from(find_images(images, reading), folders, files)
+        stored = contents.rows.select(["image", "digest", "path"]).to_pydict().values() if contents else ()
+        known = {name: (digest, path) for name, digest, path in zip(*stored, strict=True)}
+        root = contents.manifest["image_root"] if contents else None
+        self.images, root = named_as_before(found, root and Path(root), known, overwrite=self.options.overwrite)
+        self.masks = self.masks.matched(self.images)
+        self.sample = self.images.items
+        if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
+            shuffled = sorted(self.sample, key=lambda item: stable_number(seed, item.name))
+            self.sample = shuffled[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
+        part, parts = self.shard
+        self.items = _spread_first([item for item in self.sample if stable_number(item.name) % parts == part])
+        return root
 
-    @property
-    def size(self) -> int:
-        return len(self.items) * len(self.entries)
+    def _describe_inputs(self, stored: Manifest | None, root: Path | None) -> None:
+        """A table's column whose name the rows have already is carried as `table_<name>`."""
+        table = self.images.table.source if self.images.table else None
+        inputs = (table, self.targets.file, self.truth.file, self.masks.folder)
+        self.description["inputs"] = list(dict.fromkeys(printable(str(one)) for one in inputs if isinstance(one, Path)))
+        self.description["image_root"] = root and printable(str(root))
+        taken = dict(columns_of(merged(stored, self.description) | {"details": {}}))
+        self.detail_names = {name: f"table_{name}" if name in taken else name for name in self.images.detail_types}
+        self.description["details"] = {own: self.images.detail_types[name] for name, own in self.detail_names.items()}
 
-    @property
-    def images_at_once(self) -> int:
-        return max(entry.at_once for entry in self.entries.values())
+    def _refuse_declared(self, stored: Manifest | None) -> None:
+        if stored and (found := declared_differences(stored, self.description, list(self.entries.values()))):
+            raise refusal(found)
 
-    def not_yet_stored(self) -> dict[str, list[Item]]:
-        """By name alone: an image that has changed is found only when it is read."""
-        return {name: [item for item in self.items if (name, item.name) not in self._done] for name in self.entries}
+    def _try_out(self, entry: Entry, stored: Manifest | None) -> None:
+        x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)
+        if entry.classes is not None:
+            own_labels = entry.settings.labels is not None
+            entry.targets = self.targets.for_model(entry.name, entry.classes, own_labels=own_labels)
+            entry.truth = self.truth.for_model(entry.name, entry.classes, own_labels=own_labels)
+        if (like := stored_probe(stored, entry.name) or x) is not None:
+            entry.probe = take_probe(entry.bench, like)
+        self.description["models"][entry.name]["probe"] = entry.probe and plain(entry.probe)
 
-    def tasks(self, *, decode: bool) -> Iterator[Task]:
-        """Image by image, so that an unfinished study has all models. The next images are read meanwhile."""
-
-        def lacking(image: Loaded) -> list[str]:
-            return [name for name in self.entries if self._done.get((name, image.name)) != image.digest]
-
-        def read(first: int) -> list[Loaded]:
-            images = [item.load() for item in self.items[first : first + self.images_at_once]]
-            for image in filter(lacking, images) if decode else ():
-                image.decoded  # noqa: B018
-            return images
-
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(read, 0)
-            for first in range(0, len(self.items), self.images_at_once):
-                images, coming = coming.result(), reader.submit(read, first + self.images_at_once)
-                for name, entry in self.entries.items():
-                    todo = [(image, entry.targets.get(image.name)) for image in images if name in lacking(image)]
-                    for start in range(0, len(todo), entry.at_once):
-                        yield Task(name, todo[start : start + entry.at_once])
+    def _refuse_other_targets(self, stored: Manifest) -> None:
+        for name in self.entries.keys() & stored["models"].keys():
+            was_given = stored["models"][name]["targets"]
+            if was_given is None and (image := next(self.ledger.scored_images(name), None)) is not None:
+                was_given = self.ledger.value((name, image), "correct") is not None
+            if was_given not in (None, given := self.targets.given):
+                raise refusal([f"targets were {'not ' * given}given, and now are{' not' * (not given)}"])

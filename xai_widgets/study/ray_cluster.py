@@ -42,10 +42,19 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def starts_its_own(address: str | None) -> bool:
+    """Whether `connected` will start a Ray, which then has this machine as its only node."""
+    return address is None and not _is_running()
+
+
+def _is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def connected(address: str | None) -> Iterator[tuple[Any, dict[str, str]]]:
     """Yields the ray module, and the variables that workers need set. A Ray that the user started is left running."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_running():
         yield sys.modules["ray"], {}
         return
     with ExitStack() as stack:
@@ -55,14 +64,15 @@ def connected(address: str | None) -> Iterator[tuple[Any, dict[str, str]]]:
         variables = loopback_environment(scratch) if address is None else {"RAY_USAGE_STATS_ENABLED": "0"}
         if address is None and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
             variables["RAY_AUTH_TOKEN"] = _TOKEN  # Ray would put its own in the scratch HOME, where workers do not look
-        if is_local:
-            variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        with _environment(variables):
+        # Under `uv run`, Ray would upload the working directory, with any images and studies in it.
+        switches = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "RAY_ENABLE_UV_RUN_RUNTIME_ENV"}
+        switches |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "ENABLE_RAY_CLUSTER"} if is_local else {}
+        with _environment(variables | dict.fromkeys(switches, "0")):
             ray = require("ray", "ray", "A study on Ray")
-            if is_local:  # read at import, which may have happened already
-                constants = sys.modules["ray._private.ray_constants"]
-                stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
-                vars(constants)["ENABLE_RAY_CLUSTER"] = False
+            constants = sys.modules["ray._private.ray_constants"]
+            for constant in switches.values():  # read at import, which may have happened already
+                stack.callback(setattr, constants, constant, getattr(constants, constant))
+                setattr(constants, constant, False)
             stack.callback(ray.shutdown)
             try:
                 ray.init(address or "local", include_dashboard=False, log_to_driver=False, logging_level="ERROR")

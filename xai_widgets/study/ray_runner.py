@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import sys
 import sysconfig
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -17,10 +18,12 @@ from torch import nn
 from xai_widgets.errors import InputError, describe
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.fingerprints import differences
-from xai_widgets.study.plan import Plan
-from xai_widgets.study.ray_cluster import connected
+from xai_widgets.study.layout import Row
+from xai_widgets.study.ray_cluster import connected, starts_its_own
+from xai_widgets.study.ray_layout import Layout, lay_out, torch_can_use_a_gpu
 from xai_widgets.study.rows import Task, compute, error_rows
-from xai_widgets.study.store import Row
+from xai_widgets.study.run import Deliver
+from xai_widgets.study.work import Work
 
 _IN_FLIGHT = 2  # for each actor: one computes while the other is decoded
 _ATTEMPTS = 3
@@ -32,16 +35,16 @@ class StudyWorker:
         self._entries: dict[str, Entry] = {}
         self._computing = threading.Lock()
 
-    def load(self, packed: dict[str, bytes]) -> None:
+    def load(self, packed: dict[str, bytes], device: str | None) -> None:
         for name, content in packed.items():
             source, settings, marks = pickle.loads(content)
-            self._entries[name] = Entry.load(name, source, settings, device=settings.device)
+            self._entries[name] = Entry.load(name, source, settings, device=device)
             if changed := differences(marks, self._entries[name].marks):
                 raise InputError(f"the model {name} has other {' and '.join(changed)} there")
 
     def run(self, task: Task) -> list[Row]:
-        for image, _ in task.images:
-            image.decoded  # noqa: B018
+        for request in task.requests:
+            request.image.decoded  # noqa: B018
         with self._computing:
             return compute(self._entries[task.model].bench, task)
 
@@ -53,7 +56,8 @@ def _packed(entry: Entry) -> bytes:
         entry.source,
         entry.settings.preprocess,
     ]
-    parts += [getattr(method, "fn", None) for method in entry.settings.methods]
+    functions = [getattr(own, "fn", None) for own in (*entry.settings.methods, *(entry.settings.metrics or ()))]
+    parts += [*functions, *(function.func for function in functions if isinstance(function, functools.partial))]
     installed = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),)
     names = {getattr(part, "__module__", None) or "" for part in parts} - cloudpickle.list_registry_pickle_by_value()
     files = {
@@ -86,40 +90,26 @@ def _packed(entry: Entry) -> bytes:
 class _Pool:
     """Replaces dead actors itself: Ray's own restart would hold their tasks for ever if their node is gone."""
 
-    def __init__(self, ray: Any, plan: Plan, workers: int | None, variables: dict[str, str]) -> None:
-        self._ray, self._plan = ray, plan
-        resources = ray.cluster_resources()
-        gpus = 0 if next(iter(plan.entries.values())).settings.device == "cpu" else int(resources.get("GPU", 0))
-        cpus = int(resources.get("CPU", 0))
-        if not gpus and not cpus:
-            raise InputError("The Ray cluster has no CPUs or GPUs to work with. Add a worker node.")
-        count = min(workers or gpus or cpus, gpus or cpus)
-        self._threads = (
-            1
-            if gpus
-            else max(
-                1, min(cpus // count, *(int(n["Resources"].get("CPU", 0)) or cpus for n in ray.nodes() if n["Alive"]))
-            )
-        )
-        options = {"num_cpus": 0 if gpus else self._threads, "num_gpus": int(gpus > 0), "max_concurrency": _IN_FLIGHT}
+    def __init__(self, ray: Any, entries: Mapping[str, Entry], layout: Layout, environment: Any) -> None:
+        self._ray, self._entries, self._layout = ray, entries, layout
         self._actor_class = ray.remote(StudyWorker).options(
-            **options, runtime_env={"env_vars": variables} if variables else None
+            num_cpus=layout.cpus, num_gpus=layout.gpus, max_concurrency=_IN_FLIGHT, runtime_env=environment
         )
-        self._models = ray.put({name: _packed(entry) for name, entry in plan.entries.items()})
+        self._models = ray.put({name: _packed(entry) for name, entry in entries.items()})
         self._room: dict[Any, int] = {}  # for each actor; 0 until it has loaded the models
         self._waiting: dict[Any, tuple[Any, Task | None]] = {}
         self._again: deque[Task] = deque()
         self._deaths: Counter[Task | None] = Counter()
-        self._allowed_failed_starts = _ATTEMPTS * count
-        for _ in range(count):
+        self._allowed_failed_starts = _ATTEMPTS * layout.actors
+        for _ in range(layout.actors):
             self._start_actor()
 
     def _start_actor(self) -> None:
-        actor = self._actor_class.remote(self._threads)
+        actor = self._actor_class.remote(self._layout.threads)
         self._room[actor] = 0
-        self._waiting[actor.load.remote(self._models)] = actor, None
+        self._waiting[actor.load.remote(self._models, self._layout.device)] = actor, None
 
-    def run(self, tasks: Iterator[Task], deliver: Callable[[list[Row]], None]) -> None:
+    def run(self, tasks: Iterator[Task], deliver: Deliver) -> None:
         upcoming = next(tasks, None)
         while upcoming or self._again or any(task for _, task in self._waiting.values()):
             for actor in self._room:
@@ -130,7 +120,9 @@ class _Pool:
                     self._submit(actor, upcoming, 1)
                     upcoming = next(tasks, None)
             ready, _ = self._ray.wait(list(self._waiting), timeout=1)
-            deliver(self._collect(ready[0]) if ready else [])
+            task = self._waiting[ready[0]][1] if ready else None
+            rows = self._collect(ready[0]) if ready else []
+            deliver(task if rows else None, rows)
 
     def _submit(self, actor: Any, task: Task, room: int) -> None:
         self._room[actor] -= room
@@ -165,21 +157,41 @@ class _Pool:
         if self._deaths[task] < _ATTEMPTS:
             self._again.append(task)
             return []
-        bench, reason = (
-            self._plan.entries[task.model].bench,
-            f"The Ray worker died {_ATTEMPTS} times on this image or those batched with it.",
-        )
-        return [row for image, target in task.images for row in error_rows(bench, task.model, image, target, reason)]
+        bench = self._entries[task.model].bench
+        reason = f"The Ray worker died {_ATTEMPTS} times on this image or those batched with it."
+        return [row for request in task.requests for row in error_rows(bench, task.model, request, task.parts, reason)]
 
     def close(self) -> None:
         for actor in self._room:
             self._ray.kill(actor)
 
 
-def run_on_ray(plan: Plan, address: str | None, workers: int | None, deliver: Callable[[list[Row]], None]) -> None:
+def run_on_ray(work: Work, deliver: Deliver, *, address: str | None, workers: int | None) -> None:
+    def for_actors() -> Iterator[Task]:
+        for task in work.tasks(decode=False):
+            if task.parts:
+                yield task
+            else:
+                deliver(task, [])
+
+    entries, is_ours = work.plan.entries, starts_its_own(address)
+    device = next(iter(entries.values())).settings.device
     with connected(address) as (ray, variables):
-        pool = _Pool(ray, plan, workers, variables)
+        environment = {"env_vars": variables} if variables else None
+
+        def gpus_work() -> bool:
+            asking = ray.remote(torch_can_use_a_gpu).options(num_cpus=0, num_gpus=1, runtime_env=environment)
+            try:
+                return torch_can_use_a_gpu() if is_ours else ray.get(asking.remote())
+            except ray.exceptions.RayError as error:
+                raise InputError(
+                    f"A Ray worker failed: {describe(error)[:300]}. Give every node the driver's packages."
+                ) from error
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        layout = lay_out(nodes, device, workers, is_this_machine=is_ours, gpus_work=gpus_work)
+        pool = _Pool(ray, entries, layout, environment)
         try:
-            pool.run(plan.tasks(decode=False), deliver)
+            pool.run(for_actors(), deliver)
         finally:
             pool.close()

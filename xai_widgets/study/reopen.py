@@ -2,37 +2,99 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import LIBRARIES, split_spec
-from xai_widgets.study.entries import Entry, settings_by_model
-from xai_widgets.study.fingerprints import differences
-from xai_widgets.study.images import Item
-from xai_widgets.study.study import Origin
+from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.study.checks import stored_probe
+from xai_widgets.study.entries import Entry, named_models, settings_by_model
+from xai_widgets.study.fingerprints import differences, tensor_hash
+from xai_widgets.study.images import find_images
+from xai_widgets.study.items import Collection, Item
+from xai_widgets.study.manifest import Manifest
+from xai_widgets.study.masks import Masks, load_mask
+from xai_widgets.study.probe import same_model, same_output, take_probe
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What the user has handed over in this process, as opposed to what a folder merely names."""
+
+    models: Mapping[str, Any] = field(default_factory=dict)
+    images: Collection | None = None
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    masks: Masks | None = None
+
+    def extended(self, models: Any = None, images: Any = None, masks: Any = None, **settings: Any) -> Origin:
+        found = self.images if images is None else find_images(images)
+        given = self.masks
+        if masks is not None or settings.get("mask") is not None:
+            given = Masks(masks, settings.get("mask"))
+            if found is None and masks is not None:
+                raise InputError("masks are matched to images by name or position. Pass images with them.")
+        if given is not None and found is not None and (masks is not None or images is not None):
+            found = given.apart_from(found)
+            given = given.matched(found)
+        sources = {**self.models, **({} if models is None else named_models(models))}
+        return Origin(sources, found, {**self.keywords, **settings}, given)
+
+    @functools.cached_property
+    def items(self) -> dict[str, Item]:
+        return {item.name: item for item in self.images.items} if self.images else {}
 
 
 def image_of(row: Any, origin: Origin) -> Any:
     """The row's image, checked against its digest."""
-    item = next((item for item in origin.images.items if item.name == row.image), None) if origin.images else None
-    if item is None and isinstance(row.path, str) and Path(row.path).is_file():
-        item = Item(row.image, Path(row.path))
-    image = None if item is None else item.load()
-    if image is None or image.digest != row.digest:
+    places = [origin.items.get(row.image)]
+    places += [Item(row.image, Path(row.path))] if isinstance(row.path, str) and Path(row.path).is_file() else []
+    image = next((image for item in places if item and (image := item.load()).digest == row.digest), None)
+    if image is None:
         raise InputError(
-            f"{row.image} is missing, or has changed since the study. Pass its images: "
-            "StudyExplorer(study, images=...)."
+            f"{row.image} is missing, or has changed since the study. Pass its images: Study.open(out, images=...)."
         )
     if isinstance(image.decoded, str):
         raise InputError(image.decoded)
     return image.decoded
 
 
-def model_of(name: str, manifest: Mapping[str, Any], origin: Origin) -> tuple[Any, dict[str, Any]]:
-    """The model, checked against its marks, and the keywords of its rows."""
+def row_keywords(row: Any, origin: Origin) -> dict[str, Any]:
+    """The keywords that belong to the row's image. Its mask is among them only if it is at hand, and unchanged."""
+    keywords: dict[str, Any] = {"seed": int(row.seed), "target": int(row.target)}
+    if isinstance(row.mask_digest, str):
+        masks = [origin.masks.load(origin.items.get(row.image) or Item(row.image, None))] if origin.masks else []
+        masks += [load_mask(row.mask_path)] if isinstance(row.mask_path, str) and Path(row.mask_path).is_file() else []
+        keywords |= next(({"mask": mask.content} for mask in masks if mask.digest == row.mask_digest), {})
+    return keywords
+
+
+def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]) -> dict[str, Any]:
+    stored = manifest["models"][name]
+    keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
+    keywords |= {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
+    if keywords["baseline"].startswith("tensor"):
+        if isinstance(given.baseline, str) or keywords["baseline"] != f"tensor {tensor_hash(given.baseline)}":
+            raise InputError("The study's baseline tensor is not stored. Pass it: Study.open(out, baseline=...).")
+        keywords["baseline"] = given.baseline
+    own = {method.name: method for method in given.methods if isinstance(method, Method)}
+    if missing := [key for key in methods if manifest["methods"][key]["code"] and key not in own]:
+        raise InputError(f"Your method {missing[0]} is not stored. Pass it: Study.open(out, methods=[...]).")
+    keywords["methods"] = [own.get(key, key) for key in manifest["methods"] if key in methods or key in own]
+    own_metrics = {metric.name: metric for metric in given.metrics or () if isinstance(metric, Metric)}
+    metrics = [own_metrics.get(key) if metric["code"] else key for key, metric in manifest["metrics"].items()]
+    return keywords | {"metrics": list(filter(None, metrics)) or None}
+
+
+def entry_of(
+    name: str, manifest: Manifest, origin: Origin, methods: list[str] | None = None, *, device: str | None = None
+) -> tuple[Entry, dict[str, Any]]:
+    """The model, checked against the study, and its rows' keywords. They have a user's metric if it was passed."""
     stored, source = manifest["models"][name], origin.models.get(name)
     if source is None:
         if not stored["spec"] or split_spec(stored["spec"])[0] not in LIBRARIES:
@@ -41,23 +103,28 @@ def model_of(name: str, manifest: Mapping[str, Any], origin: Origin) -> tuple[An
                 if stored["spec"]
                 else "is not stored"
             )
-            raise InputError(f"The model {name} {named}. Pass it: StudyExplorer(study, models={{{name!r}: model}}).")
+            raise InputError(f"The model {name} {named}. Pass it: Study.open(out, models={{{name!r}: model}}).")
         source = stored["spec"]
-    given = settings_by_model(list(manifest["models"]), origin.keywords)[name]
-    keywords = {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
-    keywords |= {key: given[key] for key in ("preprocess", "device", "batch_size")}
-    if keywords["baseline"].startswith("tensor"):
-        if isinstance(given.baseline, str):
-            raise InputError("The study's baseline tensor is not stored. Pass it: StudyExplorer(study, baseline=...).")
-        keywords["baseline"] = given.baseline
-    own = {method.name: method for method in given.methods if isinstance(method, Method)}
-    if missing := [key for key, method in manifest["methods"].items() if method["code"] and key not in own]:
-        raise InputError(f"Your method {missing[0]} is not stored. Pass it: StudyExplorer(study, methods=[...]).")
-    keywords["methods"] = [own.get(key, key) for key in manifest["methods"]]
-    entry = Entry.load(name, source, given.changed(**keywords), device="cpu")
-    if changed := differences(stored, entry.marks):
+    shared = {key: value for key, value in origin.keywords.items() if key != "mask"}
+    given = settings_by_model(list(manifest["models"]), shared)[name]
+    keywords = _keywords(name, manifest, given, methods or list(manifest["methods"]))
+    entry = Entry.load(name, source, given.changed(**keywords), device=device or given.device)
+    changed = differences(stored, entry.marks)
+    if not changed and (before := stored_probe(manifest, name)):
+        now = take_probe(entry.bench, before)
+        changed = [] if same_model(before, now) else ["outputs"]
+        for method in () if changed or now is None else (one for one in keywords["methods"] if isinstance(one, Method)):
+            if now and same_output(before, now, "methods", method.name) is False:
+                raise InputError(f"Your method {method.name} has changed since the study. Pass the one that was used.")
+    if changed:
         raise InputError(
             f"The model {name} has other {' and '.join(changed)} than in the study. Pass what was used: "
-            f"StudyExplorer(study, models={{{name!r}: model}}, preprocess=...)."
+            f"Study.open(out, models={{{name!r}: model}}, preprocess=...)."
         )
+    return entry, keywords
+
+
+def model_of(name: str, manifest: Manifest, origin: Origin) -> tuple[Any, dict[str, Any]]:
+    """For an explorer, which makes its own copy."""
+    entry, keywords = entry_of(name, manifest, origin, device="cpu")
     return entry.model, keywords

@@ -1,37 +1,60 @@
-"""Computes a study's rows, in this process or in a Ray actor."""
+"""Computes a study's cells, in this process or in a Ray actor."""
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from xai_widgets.engine.intake import Input
+from xai_widgets.columns import MetricInfo
+from xai_widgets.engine.assemble import record_of
+from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import advance
+from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import describe
-from xai_widgets.export.tables import score_columns
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.records import control_level, target_of
-from xai_widgets.result import Result, result_of
-from xai_widgets.study.images import Loaded, stable_number
-from xai_widgets.study.store import Row
+from xai_widgets.records import Record, control_level, target_of
+from xai_widgets.settings import Settings
+from xai_widgets.study.items import Loaded, content_digest, stable_number
+from xai_widgets.study.layout import Row, joined
+from xai_widgets.study.masks import LoadedMask
 
 MOST_AT_ONCE = 16
+Tick = Callable[[], None]
+
+
+class Request(NamedTuple):
+    image: Loaded
+    target: int | None = None
+    mask: LoadedMask = LoadedMask()
+
+
+Members = list[tuple[Request, PreparedImage]]
+
+
+class Part(NamedTuple):
+    """Each of these metrics, for each of these methods."""
+
+    methods: tuple[str, ...]
+    metrics: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     model: str
-    images: Sequence[tuple[Loaded, int | None]]  # each with its given target
+    requests: Sequence[Request]
+    parts: tuple[Part, ...]  # what all of them lack
 
 
 def images_at_once(bench: Workbench, classifier: Classifier) -> int:
     """How many images share batches. Only as many as fit one batch with all their passes, where overhead dominates."""
     settings = bench.settings
-    if any(not isinstance(method, str) for method in settings.methods):  # their cost is not known
+    if any(not isinstance(one, str) for one in (*settings.methods, *(settings.metrics or ()))):  # of unknown cost
         return 1
     passes = max(algorithm.passes(settings.ig_steps) for algorithm in bench.catalogue.chosen(settings.methods))
     fitting = classifier.batch // max(passes * max(1, settings.sensitivity_draws), settings.n_samples, 4)
@@ -42,106 +65,122 @@ def row_seed(study_seed: int, image: Loaded) -> int:
     return stable_number(study_seed, image.digest)
 
 
-def _identity(bench: Workbench, model: str, image: Loaded) -> Row:
+def _identity(bench: Workbench, model: str, image: Loaded, part: Part) -> Row:
     return {
         "model": model,
         "image": image.name,
         "seed": row_seed(bench.settings.seed, image),
         "digest": image.digest,
-        "path": image.path,
+        "metrics": joined(part.metrics),
     }
 
 
-def error_rows(bench: Workbench, model: str, image: Loaded, target: int | None, error: str) -> list[Row]:
-    common = _identity(bench, model, image) | {"target": target, "error": error}
-    return [common | {"method": algorithm.name} for algorithm in bench.catalogue.chosen(bench.settings.methods)]
-
-
-def _result_rows(identity: Row, result: Result, *, target_given: bool) -> list[Row]:
-    top = result.predictions[0]
-    common = identity | {
-        "target": result.target,
-        "target_label": target_of(result).label,
-        "predicted": top.index,
-        "predicted_label": top.label,
-        "confidence": top.probability,
-        "correct": top.index == result.target if target_given else None,
-        "controls": control_level(result),
-        "ceiling": result.ceiling,
-        "estimator": result.estimator,
-        "notes": "\n".join(result.notes),
-    }
+def error_rows(bench: Workbench, model: str, request: Request, parts: Sequence[Part], error: str) -> list[Row]:
     return [
-        common
-        | score_columns(score)
-        | {"method": name, "error": score.unavailable, "best": result.verdict.best == name}
-        for name, score in result.scores.items()
+        _identity(bench, model, request.image, part) | {"method": method, "target": request.target, "error": error}
+        for part in parts
+        for method in part.methods
     ]
 
 
-def compute(bench: Workbench, task: Task, tick: Callable[[], None] = lambda: None) -> list[Row]:
-    """`tick` is called between batches. Whatever goes wrong with an image becomes its error rows."""
+def _cells(record: Record, method: str, metric: MetricInfo) -> Row:
+    cells = {column.key: record.scores[method].cell(column.key) for column in metric.columns}
+    row: Row = {key: cell.value for key, cell in cells.items()}
+    for key in (column.key for column in metric.columns if column.has_interval):
+        row[f"{key}_low"], row[f"{key}_high"] = cells[key].interval or (None, None)
+    if ranking := metric.ranking:
+        verdict = record.verdicts[metric.name]
+        compared = {**verdict.controls, "controls": control_level(record, metric.name), "best": verdict.best == method}
+        row |= {ranking.prefix + name: value for name, value in compared.items()}
+    return row | {f"{metric.name}_error": next((cell.failure for cell in cells.values() if cell.failure), None)}
+
+
+def _record_rows(identity: Row, record: Record) -> list[Row]:
+    top = record.predictions[0]
+    common = identity | {
+        "target": record.target,
+        "target_label": target_of(record).label,
+        "predicted": top.index,
+        "predicted_label": top.label,
+        "confidence": top.probability,
+        "notes": "\n".join(record.notes),
+        "input_digest": content_digest(record.input),
+        **record._facts,
+    }
+    return [
+        common
+        | {"method": name, "error": score.unavailable}
+        | {key: value for metric in record._metrics for key, value in _cells(record, name, metric).items()}
+        for name, score in record.scores.items()
+    ]
+
+
+def compute(bench: Workbench, task: Task, tick: Tick = lambda: None) -> list[Row]:
+    """A row for each image, part and method, with that part's cells. `tick` is called between batches.
+
+    Whatever goes wrong with an image becomes its error rows.
+    """
     rows: list[Row] = []
-    by_shape = defaultdict(list)
-    for image, target in task.images:
-        decoded = image.decoded
+    by_classifier = defaultdict(list)
+    for request in task.requests:
+        decoded = request.image.decoded
         try:
             if not isinstance(decoded, str):
-                source = bench.intake.prepare(decoded, image.name)
-                by_shape[source.x.shape].append((image, target, source))
+                prepared = PreparedImage(bench, bench.intake.prepare(decoded, request.image.name))
+                by_classifier[prepared.classifier].append((request, prepared))
                 continue
         except Exception as error:
             decoded = describe(error)
-        rows += error_rows(bench, task.model, image, target, decoded)
-    for members in by_shape.values():
-        rows += _together(bench, task.model, members, tick)
+        rows += error_rows(bench, task.model, request, task.parts, decoded)
+    for classifier, members in by_classifier.items():
+        size = images_at_once(bench, classifier)
+        for first in range(0, len(members), size):
+            rows += _together(bench, task, members[first : first + size], size, tick)
     return rows
 
 
-def _together(
-    bench: Workbench, model: str, members: list[tuple[Loaded, int | None, Input]], tick: Callable[[], None]
-) -> list[Row]:
-    outcome = _attempt(bench, members, tick)
+def _together(bench: Workbench, task: Task, members: Members, size: int, tick: Tick) -> list[Row]:
+    outcome = _attempt(bench, task, members, size, tick)
     if isinstance(outcome, list):
-        pairs = zip(members, outcome, strict=True)
-        return [
-            row
-            for (image, target, _), result in pairs
-            for row in _result_rows(_identity(bench, model, image), result, target_given=target is not None)
-        ]
+        return outcome
     if len(members) == 1:
-        return error_rows(bench, model, *members[0][:2], outcome)
-    return [row for member in members for row in _together(bench, model, [member], tick)]
+        return error_rows(bench, task.model, members[0][0], task.parts, outcome)
+    return [row for member in members for row in _together(bench, task, [member], size, tick)]
 
 
-def _attempt(
-    bench: Workbench, members: list[tuple[Loaded, int | None, Input]], tick: Callable[[], None]
-) -> list[Result] | str:
-    results: list[Result] = []
+def _with_empty_cache(prepared: PreparedImage) -> PreparedImage:
+    twin = copy.copy(prepared)
+    twin.cache = Cache()
+    return twin
+
+
+def _settings(bench: Workbench, request: Request, part: Part) -> Settings:
+    metrics = {scorer.name: scorer.as_setting for scorer in scorers_for(bench.settings)}
+    return bench.settings.changed(
+        methods=part.methods,
+        metrics=[metrics[name] for name in part.metrics],
+        seed=row_seed(bench.settings.seed, request.image),
+        target=bench.settings.target if request.target is None else request.target,
+        mask=request.mask.content,
+    )
+
+
+def _attempt(bench: Workbench, task: Task, members: Members, size: int, tick: Tick) -> list[Row] | str:
+    rows: list[Row] = []
     ticking = False
+    # Always the same number, so that batches have the same shapes, and rounding does not depend on company.
+    padded = [(one, _with_empty_cache(prepared)) for one, prepared in members + members[:1] * (size - len(members))]
     try:
-        size = images_at_once(bench, bench.network.classifier(members[0][2].x))
-        for first in range(0, len(members), size):
-            group = members[first : first + size]
-            # Always the same number, so that batches have the same shapes, and rounding does not depend on company.
-            jobs = [
-                Job(
-                    PreparedImage(bench, source),
-                    bench.settings.changed(seed=row_seed(bench.settings.seed, image), **_target(target)),
-                )
-                for image, target, source in group + group[:1] * (size - len(group))
-            ]
+        for part in task.parts:  # they share the maps, through the image's cache
+            jobs = [Job(prepared, _settings(bench, request, part)) for request, prepared in padded]
             for _ in advance(jobs):
                 ticking = True
                 tick()
                 ticking = False
-            results += map(result_of, jobs[: len(group)])
+            for (request, _prepared), job in zip(members, jobs, strict=False):
+                rows += _record_rows(_identity(bench, task.model, request.image, part), record_of(job))
     except Exception as error:
         if ticking:  # the store failed, not the image
             raise
         return describe(error)
-    return results
-
-
-def _target(target: int | None) -> dict[str, int]:
-    return {} if target is None else {"target": target}
+    return rows

@@ -1,47 +1,43 @@
 """A study's folder: a manifest and Parquet shards.
 
-docs/formats.md describes it; every released version must keep opening.
+docs/study-format.md describes it; every released version must keep opening.
 """
 
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from xai_widgets.errors import InputError, describe
+from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
-from xai_widgets.export.tables import BOUNDS, METRICS
+from xai_widgets.study.layout import KEY, Row, schema_of
+from xai_widgets.study.manifest import Manifest, read_manifest
+from xai_widgets.study.shards import Damaged, encoded, read_shard
 
-FORMAT, VERSION = "xai-widgets-study", 1
-KEY = ["model", "image", "method"]
-SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in KEY),
-        *((name, pa.int64()) for name in ("target", "seed")),
-        *((name, pa.float64()) for name in METRICS),
-        ("error", pa.string()),
-        *((name, pa.float64()) for name in (*BOUNDS, "controls", "ceiling")),
-        ("best", pa.bool_()),
-        ("predicted", pa.int64()),
-        ("confidence", pa.float64()),
-        ("correct", pa.bool_()),
-        *((name, pa.string()) for name in ("target_label", "predicted_label", "estimator", "notes", "digest", "path")),
-    ]
-)
 _FLUSH_SECONDS = 20
 _FLUSH_IMAGES = 64
-Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """A study as it was at one moment."""
+
+    manifest: Manifest
+    rows: pa.Table  # the newest for each model, image and method, in that order
+    damaged: Mapping[Path, str]  # the shards that were left out, and why
+
+    def frame(self) -> pd.DataFrame:
+        return self.rows.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}.get)
 
 
 class Store:
@@ -49,42 +45,37 @@ class Store:
         self.folder = Path(folder).expanduser().absolute()
         self._manifest, self._rows = self.folder / "manifest.json", self.folder / "rows"
 
-    def manifest(self) -> dict[str, Any] | None:
+    def manifest(self) -> Manifest | None:
         has_rows = bool(next(self._rows.glob("*.parquet"), None))  # first, as a run writes its manifest before any row
-        if not self._manifest.is_file():
-            if has_rows:
-                raise InputError(
-                    f"{self.folder} has rows but no manifest.json, so their settings are not known. "
-                    "Restore it, or choose another folder."
-                )
-            return None
-        try:
-            manifest = json.loads(self._manifest.read_bytes())
-            is_ours, version = manifest["format"] == FORMAT, int(manifest["format_version"])
-        except (ValueError, KeyError, TypeError, OSError):
-            is_ours, version = False, 0
-        if not is_ours:
+        if self._manifest.is_file():
+            return read_manifest(self._manifest)
+        if has_rows:
             raise InputError(
-                f"{self._manifest} is damaged, or is not a study's manifest. Restore it, or choose another folder."
+                f"{self.folder} has rows but no manifest.json, so their settings are not known. "
+                "Restore it, or choose another folder."
             )
-        if version > VERSION:
-            raise InputError(
-                f"The study in {self.folder} has format version {version}, which is newer. Upgrade xai-widgets."
-            )
-        return manifest
+        return None
 
-    def write_manifest(self, manifest: dict[str, Any]) -> None:
+    def write_manifest(self, manifest: Manifest) -> None:
         if manifest != self.manifest():
-            self._write(self._manifest, json.dumps(manifest, indent=1, ensure_ascii=False).encode())
+            self.write(self._manifest, json.dumps(manifest, indent=1, ensure_ascii=False).encode())
 
-    def _write(self, path: Path, content: bytes) -> None:
+    def remove_manifest(self) -> None:
+        self._manifest.unlink()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            write_atomically(path, content)
+            yield
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.folder}: {error.strerror}. What was stored is safe: "
                 "fix that, then run the same command to resume."
             ) from error
+
+    def write(self, path: Path, content: bytes) -> None:
+        with self._writing():
+            write_atomically(path, content)
 
     @contextlib.contextmanager
     def locked(self, name: str, *, wait: bool) -> Iterator[None]:
@@ -96,73 +87,121 @@ class Store:
             raise InputError(
                 f"Another run is working on {self.folder}. Wait for it, or give each run its own --shard I/N."
             ) from None
-        except OSError as error:
+        except (OSError, NotImplementedError) as error:  # older filelocks raise the second where there is no flock
+            reason = getattr(error, "strerror", None) or "its file system has no locks"
             raise InputError(
-                f"Cannot use {self.folder} for a study: {error.strerror}. Choose another folder."
+                f"Cannot use {self.folder} for a study: {reason}. Choose a folder that you can write to and lock "
+                "files in, such as one on a local disk."
             ) from error
         try:
             yield
         finally:
             lock.release()
 
+    @contextlib.contextmanager
+    def alone(self, but: str = "") -> Iterator[None]:
+        """Refuses while any other run works here, as it could bring back what is being removed. Hold "folder"."""
+        with contextlib.ExitStack() as locks:
+            for path in (self.folder / ".locks").glob("run-*"):
+                if path.name != but:
+                    locks.enter_context(self.locked(path.name, wait=False))
+            yield
+
     def shards(self) -> list[Path]:
-        """Oldest run first."""
-        return sorted(self._rows.glob("[!._]*.parquet"))
+        return _oldest_first(self._rows.glob("[!._]*.parquet"))
 
-    def _read(self, shard: Path, columns: Sequence[str] | None) -> pa.Table:
-        try:
-            with shard.open("rb") as file:
-                return pq.ParquetFile(file).read(columns=columns, use_threads=False)
-        except FileNotFoundError:  # a running study has just replaced all of its rows
-            return SCHEMA.empty_table().select(columns or SCHEMA.names)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{shard} is damaged ({describe(error)[:120]}). "
-                "Delete it, and resume the study to compute its rows again."
-            ) from error
+    def read(self, manifest: Manifest) -> Contents:
+        """Changes nothing, and may be called while a run writes."""
+        schema, tables, damaged = schema_of(manifest), dict[Path, pa.Table](), dict[Path, str]()
+        seen: set[Path] = set()
+        # Rows leave a shard only once a newer one has them, so look again until no new shard has come.
+        while new := [shard for shard in self.shards() if shard not in seen]:
+            seen.update(new)
+            for shard in new:
+                try:
+                    tables[shard] = read_shard(shard, manifest, schema)[0]
+                except FileNotFoundError:
+                    continue
+                except Damaged as error:
+                    damaged[shard] = str(error)
+                except OSError as error:
+                    raise InputError(f"Cannot read {shard}: {error.strerror}. Check its permissions.") from error
+        rows = pa.concat_tables([schema.empty_table(), *map(tables.get, _oldest_first(tables))]).combine_chunks()
+        keys = rows.select(KEY).to_pandas()
+        keys = keys[keys.method.isin(list(manifest["methods"])) & keys.model.isin(list(manifest["models"]))]
+        newest = keys.drop_duplicates(keep="last").sort_values(KEY).index.to_numpy("int64")
+        return Contents(manifest, rows.take(newest), damaged)
 
-    def frame(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """The newest row for each model, image and method."""
-        tables = [self._read(shard, columns) for shard in self.shards()] or [
-            SCHEMA.empty_table().select(columns or SCHEMA.names)
-        ]
-        frame = pa.concat_tables(tables).to_pandas(
-            types_mapper={pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}.get
-        )
-        return frame.drop_duplicates(KEY, keep="last").sort_values(KEY, ignore_index=True)
+    def set_aside(self, shard: Path) -> None:
+        """Out of `rows`, where pandas would read it; but never deleted."""
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            (aside := self.folder / "set-aside").mkdir(exist_ok=True)
+            shard.rename(aside / f"{shard.name}.{uuid.uuid4().hex[:8]}")
 
-    def write_shard(self, name: str, table: pa.Table) -> None:
-        self._write(self._rows / name, encoded(table))
+    def write_shard(self, name: str, table: pa.Table, study: str) -> None:
+        self.write(self._rows / name, encoded(table, study))
 
-    def drop_outdated_rows(self) -> None:
-        """So that the shards hold no duplicates for those who read them directly."""
-        shards = self.shards()
-        # 64-bit hashes, since the keys themselves would make memory grow with the study.
-        keys = [pd.util.hash_pandas_object(self._read(shard, KEY).to_pandas(), index=False) for shard in shards]
-        if not keys:
-            return
-        outdated = pd.concat(keys, keys=range(len(keys))).duplicated(keep="last")
-        for place in outdated[outdated].index.get_level_values(0).unique():
-            kept = self._read(shards[place], None).filter(~outdated.loc[place].to_numpy())
-            if len(kept):
-                self.write_shard(shards[place].name, kept)
+    def tidy(self, manifest: Manifest, edit: Callable[[pa.Table], pa.Table] | None = None) -> None:
+        """Leaves each shard sealed, with the manifest's columns and no outdated row, for those who read them directly.
+
+        `edit` gives what is to remain of a shard's rows. Hold the lock "folder". A kill at any point loses nothing.
+        """
+        schema, shards = schema_of(manifest), self.shards()
+
+        def read(shard: Path) -> tuple[pa.Table, bool]:
+            try:
+                return read_shard(shard, manifest, schema)
+            except Damaged as error:
+                raise damage_error({shard: str(error)}) from error
+
+        keys, is_settled = [], []
+        for shard in shards:
+            table, is_current = read(shard)
+            # 64-bit hashes, since the keys themselves would make memory grow with the study.
+            keys.append(pd.util.hash_pandas_object(table.select(KEY).to_pandas(), index=False))
+            is_settled.append(is_current and len(table) > 0 and (edit is None or edit(table).equals(table)))
+        outdated = pd.concat(keys).duplicated(keep="last").to_numpy() if keys else []
+        start = 0
+        for shard, own_keys, settled in zip(shards, keys, is_settled, strict=True):
+            gone, start = outdated[start : start + len(own_keys)], start + len(own_keys)
+            if settled and not any(gone):
+                continue
+            kept = read(shard)[0].filter(pa.array([not row for row in gone], pa.bool_()))
+            if len(kept := edit(kept) if edit else kept):
+                self.write_shard(shard.name, kept, manifest["id"])
             else:
-                shards[place].unlink()
+                with self._writing():
+                    shard.unlink()
 
 
-def encoded(table: pa.Table) -> bytes:
-    buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd")
-    return buffer.getvalue()
+def _run_of(shard: Path) -> int:
+    return int(number) if (number := shard.name.partition("-")[0]).isdecimal() else 0
+
+
+def _oldest_first(shards: Any) -> list[Path]:
+    return sorted(shards, key=lambda shard: (_run_of(shard), shard.name))
+
+
+def damage_error(damaged: Mapping[Path, str]) -> InputError:
+    return InputError(
+        f"{damage_in_words(damaged)} Resume the study (the same compare call) to set "
+        f"{'them' if len(damaged) > 1 else 'it'} aside and compute what is missing."
+    )
+
+
+def damage_in_words(damaged: Mapping[Path, str]) -> str:
+    named = [f"{path} {reason}." for path, reason in damaged.items()]
+    return " ".join(named[:5]) + f" So are {len(named) - 5:,} more files." * (len(named) > 5)
 
 
 class Writer:
     """Gathers rows into shards. All rows of one model and image go into the same shard."""
 
-    def __init__(self, store: Store, images_at_once: int) -> None:
+    def __init__(self, store: Store, manifest: Manifest, images_at_once: int) -> None:
         self._store, self._room = store, _FLUSH_IMAGES - images_at_once
-        runs = [int(number) for shard in store.shards() if (number := shard.name.partition("-")[0]).isdigit()]
-        self._prefix = f"{max(runs, default=0) + 1:06d}-{uuid.uuid4().hex[:8]}"
+        self._study, self._schema = manifest["id"], schema_of(manifest)
+        run = max(map(_run_of, store.shards()), default=0) + 1
+        self._prefix = f"{run:06d}-{self._study}-{uuid.uuid4().hex[:8]}"
         self._written = 0
         self._rows: list[Row] = []
         self._images: set[str] = set()
@@ -177,8 +216,9 @@ class Writer:
 
     def flush(self) -> None:
         if self._rows:
-            self._store.write_shard(
-                f"{self._prefix}-{self._written:06d}.parquet", pa.Table.from_pylist(self._rows, SCHEMA)
-            )
+            if unknown := set().union(*self._rows) - set(self._schema.names):
+                raise RuntimeError(f"The study's manifest declares no column {min(unknown)!r}.")
+            table = pa.Table.from_pylist(self._rows, self._schema)
+            self._store.write_shard(f"{self._prefix}-{self._written:06d}.parquet", table, self._study)
             self._rows, self._images, self._written = [], set(), self._written + 1
             self._due = time.monotonic() + _FLUSH_SECONDS

@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 
-from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.errors import InputError
-from xai_widgets.export import html, markup, wording
+from xai_widgets.export import html, markup
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.study_report import study_figure
-from xai_widgets.methods.names import method_info
-from xai_widgets.settings import Settings
-from xai_widgets.study.images import Collection
+from xai_widgets.study.dropping import Drop
+from xai_widgets.study.layout import FIRST_COLUMNS
+from xai_widgets.study.overwriting import refuse_to_overwrite
+from xai_widgets.study.reopen import Origin
+from xai_widgets.study.selection import Selection
 from xai_widgets.study.store import Store
-from xai_widgets.study.summary import COLUMNS, Summary, summarise
+from xai_widgets.study.summary import Summary
+from xai_widgets.study.view import View, manifest_in
 
 SUFFIXES = (*PICTURES, ".html", ".csv", ".tex", ".md")
 _COMMONEST_NOTES = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """What the user has handed over in this process, as opposed to what a folder merely names."""
-
-    models: Mapping[str, Any] = field(default_factory=dict)
-    images: Collection | None = None
-    keywords: Mapping[str, Any] = field(default_factory=dict)
+_OVER_IMAGES = (
+    "Means are over images, with percentile bootstrap intervals, and never over models. "
+    "A model's winner leads every other method in paired t tests over images, and is ahead of the controls."
+)
 
 
 class Study:
@@ -45,93 +39,104 @@ class Study:
         self._store, self._origin = store, origin
 
     @classmethod
-    def open(cls, out: str | os.PathLike[str]) -> Study:
-        study = cls(Store(out), Origin())
-        study._manifest()
-        return study
+    def open(
+        cls, out: str | os.PathLike[str], *, models: Any = None, images: Any = None, masks: Any = None, **settings: Any
+    ) -> Study:
+        """Check the folder, and change nothing in it.
 
-    def _manifest(self) -> dict[str, Any]:
-        if (manifest := self._store.manifest()) is None:
-            raise InputError(
-                f"There is no study in {self._store.folder}: it has no manifest.json. "
-                "Give the folder that compare wrote."
-            )
-        return manifest
+        A folder holds no code. To see maps again, pass what it cannot name: `models`, `images` and `masks` that are
+        no files, and the `methods`, `metrics`, `preprocess` or `baseline` of your own.
+        """
+        study = cls(Store(out), Origin())
+        study._view()
+        return study._given(models=models, images=images, masks=masks, **settings)
+
+    def _given(self, **more: Any) -> Study:
+        return Study(self._store, self._origin.extended(**more))
+
+    def _view(self) -> View:
+        return View(self._store, self._origin)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model, image and method."""
-        return self._store.frame()
+        view = self._view()
+        return view.frame if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
 
     def summary(self) -> Summary:
-        """Means with bootstrap intervals, ranks, win rates and a verdict."""
-        return summarise(self._store.frame(COLUMNS), self._manifest())
+        """Means with bootstrap intervals, ranks, win rates and verdicts."""
+        return self._view().summary()
+
+    def select(
+        self, *, sort: str | None = None, descending: bool = False, limit: int | None = None, **equal: Any
+    ) -> Selection:
+        """Rows in the order of any column, lowest first, up to `limit` images. It saves as a page with their maps.
+
+        Each further keyword is a column, with the value or the list of values to keep: `model`, `method`, `target`
+        (an index or a name), `correct` (True or False), and so on.
+        """
+        return Selection(self._view(), sort=sort, descending=descending, limit=limit, **equal)
+
+    def drop(self, *, methods: Any = None, metrics: Any = None, models: Any = None) -> Study:
+        """Delete the cells of these methods, metrics or models, by name. The rest stays as it is."""
+        store = self._store
+        manifest_in(store)  # so that no lock is made in a folder that holds no study
+        with store.locked("folder", wait=True), store.alone():
+            manifest = manifest_in(store)
+            drop = Drop.of(manifest, [(("methods",), methods), (("metrics",), metrics), (("models",), models)])
+            if not drop:
+                raise InputError("Name what to drop: methods, metrics or models.")
+            left = drop.from_manifest(manifest)
+            if emptied := [kind for kind in ("methods", "metrics", "models") if not left[kind]]:
+                raise InputError(
+                    f"That would leave the study no {emptied[0]}. Add another first, compute it again with "
+                    "compare(..., recompute=[...]), or delete the folder."
+                )
+            self._view()  # damage is found before anything is changed
+            store.write_manifest(left := drop.from_store(store, manifest))
+            store.tidy(left)
+        return self
 
     def figure(self, *, width: float = 7.0) -> Figure:
-        """Each method's mean explained and sensitivity, model by model."""
-        return self._figure(self.summary(), width)
-
-    def _figure(self, summary: Summary, width: float) -> ReportFigure:
-        settings = self._settings()
-        footer = (
-            f"{summary.status} Infidelity: {wording.perturbation_in_words(settings)}, n = {settings.n_samples}. "
-            f"Sensitivity: r = {settings.radius:g}, n = {settings.sensitivity_draws}. Seed {settings.seed}."
-        )
-        return study_figure(summary.table, summary._titles, summary.verdict.text, footer, width)
-
-    def _settings(self) -> Settings:
-        stored = self._manifest()["settings"]
-        return Settings.of(stored | ({"baseline": torch.zeros(())} if stored["baseline"].startswith("tensor") else {}))
-
-    def _paragraphs(self, summary: Summary) -> list[str]:
-        frame = self._store.frame(["model", "image", "method", "estimator", "notes"]).drop_duplicates(
-            ["model", "image"]
-        )
-        subject = f"one logit for each of {frame.image.nunique():,} images in {', '.join(self._manifest()['models'])}"
-        sampled = (frame.estimator == "sampling").sum()
-        settings = self._settings().changed(metrics=["infidelity", "sensitivity"])
-        facts = {"estimator": "stein" if sampled < frame.estimator.count() else "sampling"}
-        methods = wording.methods_paragraph(
-            subject,
-            [method_info(name, title, settings) for name, title in summary._titles.items()],
-            [scorer.info(settings, facts) for scorer in scorers_for(settings)],
-            settings.seed,
-        )
-        over_images = (
-            "Means are over images, with percentile bootstrap intervals. "
-            "A model's winner leads every other method and the controls in paired t tests."
-        )
-        notes = frame.assign(note=frame.notes.str.split("\n")).explode("note")
-        counts = (
-            notes[notes.note.str.len() > 0].groupby(["model", "note"]).size().nlargest(_COMMONEST_NOTES)
-            if frame.notes.count()
-            else {}
-        )
-        return [
-            summary.verdict.text,
-            summary.status,
-            methods,
-            over_images,
-            *(f"{model}, on {n:,} images: {note}" for (model, note), n in counts.items()),
-        ]
+        """Each method's mean scores, model by model."""
+        view = self._view()
+        return _figure(view, view.summary(), width)
 
     def save(self, path: str | os.PathLike[str], *, width: float = 7.0) -> Path:
         """Write the summary as .html, .png, .svg, .pdf, .csv, .tex or .md. For all rows, use `to_frame`."""
-        path, summary = checked_destination(path, SUFFIXES), self.summary()
-        suffix = path.suffix.lower()
+        path, view = checked_destination(path, SUFFIXES), self._view()
+        refuse_to_overwrite(path, view.inputs())
+        summary, suffix = view.summary(), path.suffix.lower()
         if suffix == ".csv":
             content = markup.csv(summary.table.assign(status=summary.status))
         elif suffix in PICTURES:
-            content = self._figure(summary, width).encoded(suffix[1:])
+            content = _figure(view, summary, width).encoded(suffix[1:])
         elif suffix == ".html":
-            paragraphs = self._paragraphs(summary)
-            body = html.figure_tag(self._figure(summary, width), summary.verdict.text, dpi=220)[0]
-            body += "".join(map(markup.html_table, summary._tables())) + markup.html_paragraphs(paragraphs)
+            body = html.figure_tag(_figure(view, summary, width), " ".join(summary._lines()), dpi=220)[0]
+            body += "".join(map(markup.html_table, summary._tables())) + markup.html_paragraphs(
+                _paragraphs(view, summary)
+            )
             content = html.page(f"Saliency study: {self._store.folder.name}", body)
         else:
-            content = (markup.latex if suffix == ".tex" else markup.markdown)(
-                summary._tables(), self._paragraphs(summary)
-            )
+            write = markup.latex if suffix == ".tex" else markup.markdown
+            content = write(summary._tables(), _paragraphs(view, summary))
         return save_file(path, content)
 
     def __repr__(self) -> str:
         return f"Study.open({str(self._store.folder)!r})"
+
+
+def _figure(view: View, summary: Summary, width: float) -> ReportFigure:
+    return study_figure(summary._for_print(), summary._lines(), f"{summary.status} {view.settings_line()}", width)
+
+
+def _paragraphs(view: View, summary: Summary) -> list[str]:
+    told = view.frame[["model", "image", "notes"]].dropna().drop_duplicates()
+    notes = told.assign(notes=[text.split("\n") for text in told.notes]).explode("notes").drop_duplicates()
+    counts = notes[notes.notes != ""].groupby(["model", "notes"]).size().nlargest(_COMMONEST_NOTES)
+    return [
+        *summary._lines(),
+        summary.status,
+        view.methods_paragraph(),
+        _OVER_IMAGES,
+        *(f"{model}, on {count:,} image{'s' * (count != 1)}: {note}" for (model, note), count in counts.items()),
+    ]

@@ -2,55 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import kendalltau
 
-from xai_widgets.export import markup
-from xai_widgets.export.study_report import summary_tables
+from xai_widgets.columns import Column, Ranking, rankings_of, shown_columns
+from xai_widgets.errors import InputError, suggest
+from xai_widgets.export import markup, wording
+from xai_widgets.export.study_report import Means, summary_tables
 from xai_widgets.metrics.dots import Array
-from xai_widgets.metrics.infidelity import t_point
-from xai_widgets.metrics.verdict import LEAST_LEAD
-from xai_widgets.records import Verdict
+from xai_widgets.records import FIRST_RANKING, Frozen, Verdict, disagreement, main_verdict
+from xai_widgets.study.contest import Contest, agreement_of, by_image, verdict_of
+from xai_widgets.study.layout import metrics_of
+from xai_widgets.study.manifest import Manifest
+from xai_widgets.study.planned import Intent, Pair
+from xai_widgets.study.status import status_of
 
-COLUMNS = ["model", "image", "method", "explained", "sensitivity", "controls", "correct", "error"]
 _RESAMPLES = 1000
-_FEWEST_IMAGES = 5
-_TABLE = [
-    "model", "method", "images", "errors", "explained", "explained_low", "explained_high",
-    "sensitivity", "sensitivity_low", "sensitivity_high", "mean_rank", "beats_controls", "best",
-]  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Summary:
-    table: pd.DataFrame  # a row for each model and method
-    win_rates: pd.DataFrame  # a row for each model, method and opponent
-    by_prediction: pd.DataFrame | None  # `table`, split by `correct`; None without targets
-    agreement: float | None  # mean Kendall's τ between two models' rankings
-    verdict: Verdict
-    status: str  # how much is in, and how much failed
-    _titles: Mapping[str, str]
-
-    def _tables(self) -> list[markup.Table]:
-        return summary_tables(self.table, self.win_rates, self.by_prediction, self._titles)
-
-    def __repr__(self) -> str:
-        main = self._tables()[0]
-        return "\n".join(
-            [self.verdict.text, self.status, pd.DataFrame(main.rows, columns=main.header).to_string(index=False)]
-        )
-
-    def _repr_html_(self) -> str:
-        body = markup.html_paragraphs([self.verdict.text, self.status]) + "".join(
-            map(markup.html_table, self._tables())
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+_ENDS = ("", "_low", "_high", "_images")
 
 
 def bootstrap_intervals(values: Array) -> Array:
@@ -68,108 +40,151 @@ def bootstrap_intervals(values: Array) -> Array:
     return np.where(known.sum(0) > 1, bounds, np.nan)
 
 
-def _wide(rows: pd.DataFrame, column: str, methods: list[str]) -> pd.DataFrame:
-    return rows.pivot(index="image", columns="method", values=column).reindex(columns=methods).astype(float)
+def without_duplicates(frame: pd.DataFrame, values: list[str]) -> tuple[pd.DataFrame, int]:
+    """Each model's rows of one image for each picture, that with the most numbers; and how many images that leaves out.
+
+    Two images are one picture if they have the same file, or give the model the same input.
+    """
+    rows = frame.assign(numbers=frame[values].count(axis=1))
+    pairs = rows.groupby(["model", "image"], as_index=False).agg(
+        {"numbers": "sum", "digest": "first", "input_digest": "first"}
+    )
+    pairs = pairs[pairs.numbers > 0].sort_values("numbers", ascending=False, kind="stable")
+    pairs = pairs.assign(
+        content=pairs.groupby(["model", "digest"]).input_digest.transform("first").fillna(pairs.digest)
+    )
+    copies = pairs[pairs.duplicated(["model", "content"])]
+    is_copy = pd.MultiIndex.from_frame(frame[["model", "image"]]).isin(
+        list(zip(copies.model, copies.image, strict=True))
+    )
+    return frame[~is_copy], int(copies.model.value_counts().max()) if len(copies) else 0
 
 
-def _leads(differences: pd.Series, by: float = 0.0) -> bool:
-    paired = differences.dropna()
-    if len(paired) < _FEWEST_IMAGES:
-        return False
-    return bool(paired.mean() > max(by, 1e-6, t_point(len(paired)) * paired.sem()))
+class Summary:
+    """Means with intervals, ranks, win rates and verdicts; docs/studies.md lists the members."""
 
-
-def _one_model(rows: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
-    explained, sensitivity = _wide(rows, "explained", methods), _wide(rows, "sensitivity", methods)
-    margins = explained - _wide(rows, "controls", methods)
-    low, high = bootstrap_intervals(np.hstack([explained, sensitivity])).reshape(2, 2, -1)
-    scored = explained.dropna(axis=1, how="all")
-    best = None
-    if len(scored.columns):
-        leader = scored.mean().idxmax()
-        if _leads(margins[leader], LEAST_LEAD) and all(
-            _leads(scored[leader] - scored[other]) for other in scored if other != leader
-        ):
-            best = leader
-    columns = {
-        "images": explained.count(),
-        "errors": rows.groupby("method").error.count().reindex(methods, fill_value=0),
-        **{"explained": explained.mean(), "explained_low": low[0], "explained_high": high[0]},
-        **{"sensitivity": sensitivity.mean(), "sensitivity_low": low[1], "sensitivity_high": high[1]},
-        "mean_rank": scored.dropna().rank(axis=1, ascending=False).mean().reindex(methods),
-        "beats_controls": (margins >= LEAST_LEAD).where(margins.notna()).astype(float).mean(),
-        "best": [method == best for method in methods],
-    }
-    return pd.DataFrame(columns, index=methods).rename_axis("method").reset_index()
-
-
-def _win_rates(model: str, rows: pd.DataFrame, methods: list[str]) -> list[tuple[Any, ...]]:
-    """A tie counts as half a win."""
-    explained = _wide(rows, "explained", methods)
-    signs = {pair: np.sign(explained[pair[0]] - explained[pair[1]]) for pair in itertools.permutations(methods, 2)}
-    return [(model, *pair, (sign.mean() + 1) / 2, sign.count()) for pair, sign in signs.items()]
-
-
-def _agreement(table: pd.DataFrame) -> float | None:
-    means = table.pivot(index="method", columns="model", values="explained")
-    pairs = (means[list(pair)].dropna() for pair in itertools.combinations(means.columns, 2))
-    taus = [kendalltau(*pair.to_numpy(float).T).statistic for pair in pairs if (pair.nunique() > 1).all()]
-    return float(np.mean(taus)) if taus else None
-
-
-def _verdict(table: pd.DataFrame, titles: Mapping[str, str], agreement: float | None) -> Verdict:
-    count, wins = table[table.images > 0].model.nunique(), table[table.best.astype(bool)].method.value_counts()
-    if count == 0:
-        return Verdict(None, "No verdict: no image has been scored.")
-    tail = "." if agreement is None else f"; the models' rankings agree with a mean Kendall's τ of {agreement:.2f}."
-    if len(wins) == 1 and wins.iloc[0] == count:
-        where = f" on all {count} models" if count > 1 else ""
-        return Verdict(
-            wins.index[0],
-            f"{titles[wins.index[0]]} predicts the model best{where}, ahead of every other method and "
-            f"the controls{tail}",
+    def __init__(self, frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, Intent] | None = None) -> None:
+        metrics = [metric.info for metric in metrics_of(manifest).values()]
+        self._titles = {name: method["title"] for name, method in manifest["methods"].items()}
+        self._columns: tuple[Column, ...] = tuple(column for column in shown_columns(metrics) if column.averaged)
+        self._rankings: dict[str, Ranking] = rankings_of(metrics)
+        self._ranked = {
+            name: next(c for c in shown_columns(metrics) if c.key == r.column) for name, r in self._rankings.items()
+        }
+        self._main = FIRST_RANKING if FIRST_RANKING in self._rankings else next(iter(self._rankings), None)
+        rows, self.duplicates = without_duplicates(frame, [c.key for metric in metrics for c in metric.columns])
+        groups = dict(list(rows.groupby("model")))
+        self._rows = {model: groups[model] for model in manifest["models"] if model in groups}
+        self._contests = {model: self._contests_in(own) for model, own in self._rows.items()}
+        self.table = self._stacked(
+            [self._means(own, self._contests[m]).assign(model=m) for m, own in self._rows.items()]
         )
-    if wins.empty:
-        if table.images.max() < _FEWEST_IMAGES:
-            return Verdict(None, f"No winner: too few images are scored{tail}")
-        return Verdict(None, f"No winner: no method clearly leads both the others and the controls{tail}")
-    parts = [f"{titles[method]} wins on {won}" for method, won in wins.items()]
-    parts += [f"no method clearly does on {count - wins.sum()}"] * int(wins.sum() < count)
-    return Verdict(None, f"No overall winner: of {count} models, {', '.join(parts)}{tail}")
+        self.verdicts: Mapping[str, Verdict] = Frozen(
+            {
+                name: verdict_of(self._by_model(name), self._titles, ranking, self._ranked[name])
+                for name, ranking in self._rankings.items()
+            }
+        )
+        self.status = status_of(frame, manifest, planned, self.duplicates)
 
+    @property
+    def verdict(self) -> Verdict:
+        """Infidelity's verdict; without that metric, the first of `verdicts`."""
+        return main_verdict(self.verdicts)
 
-def summarise(frame: pd.DataFrame, manifest: Mapping[str, Any]) -> Summary:
-    titles = {name: method["title"] for name, method in manifest["methods"].items()}
-    methods = list(titles)
-    groups = dict(list(frame.groupby("model")))
-    by_model = {model: groups[model] for model in manifest["models"] if model in groups}
-    tables = [_one_model(rows, methods).assign(model=model) for model, rows in by_model.items()]
-    table = pd.concat(tables, ignore_index=True)[_TABLE] if tables else pd.DataFrame(columns=_TABLE)
-    split = [
-        _one_model(part, methods).assign(model=model, correct=bool(correct))
-        for model, rows in by_model.items()
-        for correct, part in reversed(list(rows.groupby("correct")))
-    ]
-    wins = [row for model, rows in by_model.items() for row in _win_rates(model, rows, methods)]
-    done = {model: len(rows) // len(methods) for model, rows in by_model.items()}
-    planned = sum(max(model["images"], done.get(name, 0)) for name, model in manifest["models"].items())
-    errors = frame.error.dropna()
-    status = (
-        f"{'Unfinished: ' * (sum(done.values()) < planned)}{sum(done.values()):,} of {planned:,} pairs of image "
-        "and model are in"
-    )
-    status += (
-        f", with {len(errors):,} error rows (the commonest: {errors.mode()[0][:200].rstrip('.')})."
-        if len(errors)
-        else ", with no errors."
-    )
-    agreement = _agreement(table)
-    return Summary(
-        table=table,
-        win_rates=pd.DataFrame(wins, columns=["model", "method", "opponent", "win_rate", "images"]),
-        by_prediction=pd.concat(split, ignore_index=True)[["model", "correct", *_TABLE[1:]]] if split else None,
-        agreement=agreement,
-        verdict=_verdict(table, titles, agreement),
-        status=status,
-        _titles=titles,
-    )
+    @property
+    def disagreement(self) -> str | None:
+        """A sentence on which verdict answers what, if they point to different methods."""
+        return disagreement(self.verdicts, self._rankings, self._titles)
+
+    @functools.cached_property
+    def agreement(self) -> float | None:
+        """The mean Kendall's τ between two models' rankings, by the metric of `verdict`."""
+        return None if self._main is None else agreement_of(self._by_model(self._main))
+
+    @functools.cached_property
+    def controls(self) -> pd.DataFrame:
+        """The mean of each control, for each model and ranking metric."""
+        rows = [
+            (model, metric, control, mean)
+            for model, contests in self._contests.items()
+            for metric, contest in contests.items()
+            for control, mean in contest.control_means().items()
+        ]
+        return pd.DataFrame(rows, columns=["model", "metric", "control", "mean"])
+
+    @functools.cached_property
+    def win_rates(self) -> pd.DataFrame:
+        """A row for each model, method and opponent."""
+        names = sorted(self._rankings, key=lambda name: name != self._main)
+        rows = [
+            (model, *pair, *(part for name in names for part in contests[name].win_rate(*pair)))
+            for model, contests in self._contests.items()
+            for pair in itertools.permutations(self._titles, 2)
+        ]
+        columns = (self._rankings[name].prefix + column for name in names for column in ("win_rate", "images"))
+        return pd.DataFrame(rows if names else [], columns=["model", "method", "opponent", *columns])
+
+    @functools.cached_property
+    def by_prediction(self) -> pd.DataFrame | None:
+        """`table`, split by `correct`; None without `targets` or `truth`."""
+        split = self.by("correct", _ascending=False)
+        return split.astype({"correct": bool}) if len(split) else None
+
+    def by(self, column: str, *, _ascending: bool = True) -> pd.DataFrame:
+        """`table`, split by any column of the rows that belongs to an image, such as `target_label` or your own."""
+        tables = []
+        for model, rows in self._rows.items():
+            if column not in rows or column in self.table:
+                options = [name for name in rows if name not in self.table]
+                raise InputError(f"A summary cannot be split by {column!r}. {suggest(str(column), options)}")
+            for value, part in list(rows.groupby(column))[:: 1 if _ascending else -1]:
+                tables.append(self._means(part, self._contests_in(part)).assign(**{"model": model, column: value}))
+        return self._stacked(tables, column)
+
+    def _contests_in(self, rows: pd.DataFrame) -> dict[str, Contest]:
+        return {name: Contest(rows, self._titles, one, self._ranked[name]) for name, one in self._rankings.items()}
+
+    def _by_model(self, metric: str) -> dict[str, Contest]:
+        return {model: contests[metric] for model, contests in self._contests.items()}
+
+    def _means(self, rows: pd.DataFrame, contests: Mapping[str, Contest]) -> pd.DataFrame:
+        methods = list(self._titles)
+        values = {column.key: by_image(rows, column.key, methods) for column in self._columns}
+        counts = pd.DataFrame({key: own.count() for key, own in values.items()}, index=methods)
+        columns = {
+            "images": contests[self._main].values.count() if self._main else counts.max(axis=1),
+            "errors": rows.groupby("method").error.count().reindex(methods, fill_value=0),
+        }
+        bounds = bootstrap_intervals(np.hstack(list(values.values()))).reshape(2, len(values), -1) if values else ()
+        for (key, own), *ends in zip(values.items(), *bounds, strict=True):
+            columns |= dict(zip((key + end for end in _ENDS), (own.mean(), *ends, counts[key]), strict=True))
+        for contest in contests.values():
+            columns |= contest.comparisons()
+        return pd.DataFrame(columns, index=methods).rename_axis("method").reset_index()
+
+    def _stacked(self, tables: list[pd.DataFrame], *split: str) -> pd.DataFrame:
+        names = ["model", *split, "method", "images", "errors"]
+        names += [column.key + end for column in self._columns for end in _ENDS]
+        names += [
+            one.prefix + name for one in self._rankings.values() for name in ("mean_rank", "beats_controls", "best")
+        ]
+        return pd.concat(tables, ignore_index=True)[names] if tables else pd.DataFrame(columns=names)
+
+    def _lines(self) -> list[str]:
+        return wording.verdict_lines(self.verdicts, self._rankings, self.disagreement)
+
+    def _for_print(self) -> Means:
+        return Means(self.table, self.controls, self._titles, self._columns, self._rankings)
+
+    def _tables(self) -> list[markup.Table]:
+        return summary_tables(self._for_print(), self.win_rates, self.by_prediction)
+
+    def __repr__(self) -> str:
+        main = self._for_print().as_table()
+        body = pd.DataFrame(main.rows, columns=main.header).to_string(index=False)
+        return "\n".join([*self._lines(), self.status, *([body] if main.rows else [])])
+
+    def _repr_html_(self) -> str:
+        body = markup.html_paragraphs([*self._lines(), self.status]) + "".join(map(markup.html_table, self._tables()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

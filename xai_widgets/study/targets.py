@@ -1,148 +1,138 @@
-"""Which class to explain for each image of a study."""
+"""A class for each image of a study: the one to explain (`targets`), or the true one (`truth`)."""
 
 from __future__ import annotations
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from xai_widgets.engine.classes import class_index
+import pandas as pd
+
+from xai_widgets.engine.classes import ClassNames
 from xai_widgets.errors import InputError
 from xai_widgets.settings import checked
-from xai_widgets.study.images import Collection, Item
-from xai_widgets.study.target_file import read_target_file
+from xai_widgets.study.class_columns import ClassColumns, Written
+from xai_widgets.study.items import Collection, Item, absolute, relative_name
+from xai_widgets.study.names import Names
+from xai_widgets.study.table import Reading, read_table
 
 _FOLDERS = ("folders", "folder", "subfolders")
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    text = unicodedata.normalize("NFC", path).casefold()
-    return tuple(part for part in re.split(r"[\\/]", text) if part not in ("", "."))
-
-
-class _Names:
-    """Finds an image from a path as someone wrote it: longer or shorter, with backslashes, in any case, or with no
-    suffix.
-    """
-
-    def __init__(self, items: Sequence[Item]) -> None:
-        self._exact = {item.name for item in items}
-        self._whole: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        self._endings: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for item in items:
-            parts = _parts(item.name)
-            self._whole[parts].add(item.name)
-            for start in range(len(parts)):
-                for last in (parts[-1], os.path.splitext(parts[-1])[0]):
-                    self._endings[(*parts[start:-1], last)].add(item.name)
-
-    def __call__(self, written: str) -> str | None:
-        if written in self._exact:
-            return written
-        parts = _parts(written)
-        longest = next(
-            (self._whole[parts[start:]] for start in range(len(parts)) if parts[start:] in self._whole), None
-        )
-        found = longest or self._endings.get(parts, set())
-        return next(iter(found)) if len(found) == 1 else None
+_COLUMN_KEYWORDS = {"targets": "target_column", "truth": "truth_column"}
 
 
 class Targets:
     """The classes as the user wrote them. Each model reads them through its own labels."""
 
-    def __init__(self, targets: Any, images: Collection, selected: Sequence[Item]) -> None:
-        self._folders: list[str] | None = None
-        self._written: dict[str, tuple[Any, str]] = {}
-        self._from_text = False
-        self.given = targets is not None
-        if targets is None:
+    def __init__(
+        self,
+        given: Any,
+        images: Collection,
+        selected: Sequence[Item],
+        *,
+        keyword: str = "targets",
+        column: str | None = None,
+        reading: Reading | None = None,
+    ) -> None:
+        self._keyword, self._folders = keyword, list[str]()
+        self._columns: ClassColumns | None = None
+        self._written: Written = {}
+        self.file: Path | None = None
+        if given is None and column is not None:
+            if images.table is None:
+                raise InputError(f"{_COLUMN_KEYWORDS[keyword]} names a column of a table. Pass that as {keyword}.")
+            given = images.table.source
+        self.given = given is not None
+        if given is None:
             return
-        if isinstance(targets, str) and targets.lower() in _FOLDERS:
+        if isinstance(given, str) and given.lower() in _FOLDERS:
             self._read_folders(images)
-        elif isinstance(targets, str) and targets.lower() == "dataset":
-            self._written = {
-                item.name: (item.dataset_class(), "the Dataset") for item in selected if item.dataset_class
-            }
-        elif isinstance(targets, str | os.PathLike):
-            self._written, self._from_text = (
-                dict(read_target_file(Path(targets).expanduser(), _Names(images.items))),
-                True,
-            )
-        elif isinstance(targets, Mapping):
-            named, by_place = _Names(images.items), dict(enumerate(item.name for item in images.items))
-            names = {key: by_place.get(key) if isinstance(key, int) else named(str(key)) for key in targets}
-            self._written = {name: (targets[key], f"targets[{key!r}]") for key, name in names.items() if name}
-        elif hasattr(targets, "__len__") and len(targets) == len(images.items):
-            self._written = {item.name: (value, "targets") for item, value in zip(images.items, targets, strict=True)}
+        elif isinstance(given, str) and given.lower() == "dataset":
+            self._written = {i.name: [(i.dataset_class(), "the Dataset")] for i in selected if i.dataset_class}
+        elif isinstance(given, str | os.PathLike | pd.DataFrame):
+            self._read_table(given, images, selected, column, reading or Reading())
+            return
+        elif (assigned := Names(images.items).assigned(given, keyword)) is not None:
+            self._written = assigned
         else:
             raise InputError(
-                "targets must be 'folders', 'dataset', a CSV file, a mapping, or a list with a class for each image."
+                f"{keyword} must be 'folders', 'dataset', a table, a mapping, or a list with a class for each of the "
+                f"{len(images.items):,} images."
             )
-        if missing := [item.name for item in selected if self._written.get(item.name, (None,))[0] is None]:
+        self._written = self._of(selected, {n: own for n, own in self._written.items() if own[0][0] is not None})
+
+    def _of(self, selected: Sequence[Item], by_name: dict[str, Any]) -> dict[str, Any]:
+        if missing := [item.own_name for item in selected if item.name not in by_name]:
             raise InputError(
-                f"targets gives no class for {len(missing)} of the images, such as {missing[0]!r}. "
-                "Add them (with their "
-                "folder, if several share a file name), or leave those images out."
+                f"{self._keyword} gives no class for {len(missing)} of the images, such as {missing[0]!r}. Add them "
+                "(with their folder, if several share a file name), or pass the table as images to leave them out."
             )
-        self._written = {item.name: self._written[item.name] for item in selected}
+        return {item.name: by_name[item.name] for item in selected}
+
+    def _read_table(
+        self, given: Any, images: Collection, selected: Sequence[Item], column: str | None, reading: Reading
+    ) -> None:
+        self.file = None if isinstance(given, pd.DataFrame) else absolute(given)
+        names = Names(images.items)
+        table = read_table(self.file or given, names, reading, least_columns=2, titles=[column] if column else [])
+        self._columns = ClassColumns(table, column, _COLUMN_KEYWORDS[self._keyword])
+        self._columns.lines = self._of(selected, names.matched((line.at(table.files), line) for line in table.body))
 
     def _read_folders(self, images: Collection) -> None:
         for item in images.items:
-            folder, _, rest = item.name.partition("/")
+            name = relative_name(item.path, images.root) if item.path and images.root else item.name
+            folder, _, rest = name.partition("/")
             if not rest or folder == "..":
                 raise InputError(
-                    f"With targets='folders' each image must lie in a class's subfolder, and {item.name!r} does not."
+                    f"With {self._keyword}='folders' each image must lie in a class's subfolder, and {name!r} does not."
                 )
-            self._written[item.name] = (folder, f"the folder {folder}")
-        self._folders = sorted({folder for folder, _ in self._written.values()})
+            self._written[item.name] = [(folder, f"the folder {folder}")]
+        self._folders = sorted({str(own[0][0]) for own in self._written.values()})
 
-    def for_model(
-        self, model: str, labels: tuple[str, ...] | None, classes: int, *, own_labels: bool
-    ) -> dict[str, int]:
-        indices = self._folder_indices(model, labels, classes, own_labels) if self._folders else {}
-        found = {}
-        for name, (value, place) in self._written.items():
+    def for_model(self, model: str, classes: ClassNames, *, own_labels: bool) -> dict[str, int]:
+        """The class index of each selected image."""
+        known: dict[Any, int] = self._folder_indices(model, classes, own_labels) if self._folders else {}
+
+        def index_of(name: str, value: Any, place: str) -> int:
+            if isinstance(value, str) and not value:
+                raise InputError(f"{place}: {name} has no class. Fill it in.")
             try:
-                key = checked("target", value)
-                if key not in indices:
-                    indices[key] = self._index(key, labels, classes)
+                if (key := checked("target", value)) not in known:
+                    known[key] = self._index(key, classes)
             except InputError as error:
                 raise InputError(f"{place}, for the model {model}: {error}") from error
-            found[name] = indices[key]
-        return found
+            return known[key]
 
-    def _index(self, value: int | str, labels: tuple[str, ...] | None, classes: int) -> int:
-        number = re.fullmatch(r"\+?(\d+)([.,]0+)?", value) if self._from_text and isinstance(value, str) else None
+        def resolve(written: Written) -> dict[str, int]:
+            found = {name: index_of(name, *own[0]) for name, own in written.items()}
+            for name, (first, *others) in written.items():
+                for value, place in others:
+                    if index_of(name, value, place) != found[name]:
+                        raise InputError(
+                            f"{place}: {name} is {value!r} here, but {first[0]!r} in {first[1]}. Keep one."
+                        )
+            return found
+
+        return self._columns.indices(classes, resolve) if self._columns else resolve(self._written)
+
+    def _index(self, value: int | str, classes: ClassNames) -> int:
+        number = re.fullmatch(r"\+?(\d+)([.,]0+)?", value) if self._columns and isinstance(value, str) else None
         if number is None:
-            return class_index(value, labels, classes)
-        if labels and value in labels and labels.index(str(value)) != int(number[1]):
+            return classes.index(value)
+        if classes.called(str(value)) not in ([], [int(number[1])]):
             raise InputError(
-                f"{value} could be a class's name or an index. Pass targets as a mapping: "
+                f"{value} could be a class's name or an index. Pass {self._keyword} as a mapping: "
                 "names as text, indices as integers."
             )
-        return class_index(int(number[1]), labels, classes)
+        return classes.index(int(number[1]))
 
-    def _folder_indices(
-        self, model: str, labels: tuple[str, ...] | None, classes: int, own_labels: bool
-    ) -> dict[Any, int]:
-        folders = self._folders or []
-
-        def is_label(folder: str) -> bool:
-            try:
-                class_index(folder, labels, classes)
-            except InputError:
-                return False
-            return True
-
-        if own_labels or (labels and any(map(is_label, folders))):
+    def _folder_indices(self, model: str, classes: ClassNames, own_labels: bool) -> dict[Any, int]:
+        if own_labels or (classes.labels and any(len(classes.called(folder)) == 1 for folder in self._folders)):
             return {}  # each is then looked up by name
-        if len(folders) != classes:
+        if len(self._folders) != classes.count:
             raise InputError(
-                f"There are {len(folders)} class folders, but the model {model} has {classes} outputs, so their order "
-                "cannot give the classes. Pass labels that include the folders' names."
+                f"There are {len(self._folders)} class folders, but the model {model} has {classes.count} outputs, so "
+                "their order cannot give the classes. Pass labels that include the folders' names."
             )
-        return {folder: index for index, folder in enumerate(folders)}
+        return {folder: index for index, folder in enumerate(self._folders)}

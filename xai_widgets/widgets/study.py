@@ -14,16 +14,13 @@ from PIL import Image
 from torch import Tensor
 
 from xai_widgets.errors import InputError
-from xai_widgets.export.study_report import explained_range, share
 from xai_widgets.export.view import Blobs
-from xai_widgets.export.wording import number
+from xai_widgets.export.wording import number, percent_range
 from xai_widgets.images.colours import to_screen
 from xai_widgets.images.picture import to_pil
-from xai_widgets.study.entries import named_models
-from xai_widgets.study.images import find_images
-from xai_widgets.study.reopen import image_of, model_of
-from xai_widgets.study.study import Origin, Study
-from xai_widgets.study.summary import summarise
+from xai_widgets.records import percent
+from xai_widgets.study.reopen import Origin, image_of, model_of, row_keywords
+from xai_widgets.study.study import Study
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import ViewWidget
 from xai_widgets.widgets.explorer import MetricExplorer
@@ -37,8 +34,9 @@ _THUMBNAIL = (160, 160)
 class _Overview(ViewWidget):
     def __init__(self, study: Study, origin: Origin, show: Callable[[MetricExplorer], None]) -> None:
         self._origin, self._show = origin, show
-        self._frame, self._manifest = study.to_frame(), study._manifest()
-        self.summary, self.snapshot = summarise(self._frame, self._manifest), Snapshot()
+        view = study._view()
+        self._frame, self._manifest = view.frame, view.manifest
+        self.summary, self.snapshot = view.summary(), Snapshot()
         self._model = functools.lru_cache(maxsize=1)(
             functools.partial(model_of, manifest=self._manifest, origin=origin)
         )
@@ -73,7 +71,7 @@ class _Overview(ViewWidget):
 
         def gallery(part: Any) -> list[dict[str, Any]]:
             return [
-                {"image": row.image, "text": share(row.explained), "thumbnail": self._thumbnail(row)}
+                {"image": row.image, "text": percent(row.explained), "thumbnail": self._thumbnail(row)}
                 for row in part.itertuples()
             ]
 
@@ -90,12 +88,15 @@ class _Overview(ViewWidget):
         }
 
     def _compose(self) -> tuple[dict[str, Any], Blobs]:
+        def interval(row: Any) -> str:
+            return percent_range((row.explained_low, row.explained_high)) if row.images > 1 else ""
+
         cells_shown = [
             {
                 "model": row.model,
                 "method": row.method,
                 "share": row.explained,
-                "explained": f"{share(row.explained)} {explained_range(row)}".strip(),
+                "explained": f"{percent(row.explained)} {interval(row)}".strip(),
                 "detail": f"sensitivity {number(row.sensitivity)}",
                 "best": bool(row.best),
             }
@@ -126,7 +127,7 @@ class _Overview(ViewWidget):
             )
         row = rows.iloc[0]
         model, keywords = self._model(name)
-        keywords = keywords | {"seed": int(row.seed), "target": int(row.target)}
+        keywords = keywords | row_keywords(row, self._origin)
         explorer = MetricExplorer(model, image_of(row, self._origin), **keywords)
         self._opened = f"Below: {image} on {name}, with the study's settings and this row's seed."
         self._show(explorer)
@@ -145,12 +146,7 @@ class StudyExplorer(ipywidgets.VBox):
 
     def __init__(self, study: Study | str, *, models: Any = None, images: Any = None, **settings: Any) -> None:
         study = study if isinstance(study, Study) else Study.open(study)
-        known = study._origin
-        origin = Origin(
-            {**known.models, **({} if models is None else named_models(models))},
-            known.images if images is None else find_images(images),
-            {**known.keywords, **settings},
-        )
+        origin = study._origin.extended(models, images, **settings)
         self._overview = _Overview(study, origin, self._show)
         super().__init__([self._overview])
         cells.watch(self)

@@ -21,6 +21,7 @@ _COMPARISONS = ("best", "controls", "beats_controls", "mean_rank", "win_rate")
 _ROW_COLUMNS = (
     *("model", "image", "images", "method", "opponent", "label", "target_label", "truth", "truth_label", "correct"),
     *("predicted", "predicted_label", "confidence", "error", "errors", "notes", "digest", "path", "finished", "status"),
+    *("input_digest", "mask_digest", "mask_path"),
 )
 
 

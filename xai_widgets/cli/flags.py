@@ -1,0 +1,99 @@
+"""The settings as command-line flags, which follow from their declarations."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from xai_widgets.engine.scorers.metric import Metric
+from xai_widgets.errors import InputError, describe
+from xai_widgets.methods.method import Method
+from xai_widgets.models.spec import import_object
+from xai_widgets.settings import DECLARED, Settings
+
+_OWN = {"methods": Method, "metrics": Metric}
+# How to write, as text, a setting that in Python is an object.
+_SPELLINGS = {
+    "methods": "as file.py:name of a Method",
+    "metrics": "as file.py:name of a Metric",
+    "baseline": "or a .npy or .pt file",
+    "preprocess": "module:name or file.py:name of a transform",
+    "labels": "a file with one on each line, a JSON file, or names joined by commas",
+}
+
+
+def add_settings(parser: argparse.ArgumentParser, *, per_model: bool) -> None:
+    group = parser.add_argument_group("settings")
+    for name, setting in DECLARED.items():
+        default = getattr(Settings, name)
+        repeats = per_model and setting.scope == "model"
+        forms = [*setting.options, *filter(None, [_SPELLINGS.get(name)])]
+        text = setting.help + (", " if setting.scope == "choice" else ": ") * bool(forms) + ", ".join(forms)
+        text += "; write MODEL=VALUE for one model" * repeats
+        text += f" (default: {default})" * isinstance(default, str | int | float)
+        how: dict[str, Any] = {"action": "append" if repeats else "store"}
+        how |= {"nargs": "+", "action": "extend"} if setting.scope == "choice" else {}
+        group.add_argument(f"--{name.replace('_', '-')}", help=text.replace("%", "%%"), **how)
+
+
+def _labels(text: str) -> Any:
+    if "," in text and not os.path.exists(text):
+        return [name.strip() for name in text.split(",")]
+    content = Path(text).read_text(encoding="utf-8-sig")
+    return (
+        json.loads(content)
+        if text.lower().endswith(".json")
+        else [line.strip() for line in content.strip().splitlines()]
+    )
+
+
+def _value(name: str, text: Any) -> Any:
+    """What a flag's text stands for."""
+    try:
+        if name == "labels":
+            return _labels(text)
+        if name == "preprocess":
+            return import_object(text)
+        if own := _OWN.get(name):
+            found = [import_object(part) if ":" in part else part for item in text for part in item.split(",")]
+            return [one if isinstance(one, (str, own)) else own(one) for one in found]
+        if name == "baseline" and text.lower().endswith(".npy"):
+            return torch.from_numpy(np.load(text))
+        if name == "baseline" and text.lower().endswith(".pt"):
+            return torch.load(text, weights_only=True)
+        return DECLARED[name].from_text(text)
+    except InputError:
+        raise
+    except Exception as error:  # the user's own file may raise anything
+        flag = f"--{name.replace('_', '-')}"
+        raise InputError(f"{flag} {text} could not be read ({describe(error)}). Check it against --help.") from error
+
+
+def settings_in(arguments: argparse.Namespace, models: Sequence[str] = ()) -> dict[str, Any]:
+    """The keywords of the flags that were given. With `models`, a model's setting maps their names to values."""
+    given = {name: value for name in DECLARED if (value := getattr(arguments, name)) is not None}
+    settings = {
+        name: _value(name, text) for name, text in given.items() if not (models and DECLARED[name].scope == "model")
+    }
+    for name in given.keys() - settings.keys():
+        settings[name] = {}
+        for text in sorted(given[name], key=lambda text: "=" in text):  # one model's value overrides the common one
+            model, _, value = text.rpartition("=")
+            settings[name] |= dict.fromkeys([model] if model else models, _value(name, value))
+    return settings
+
+
+def files_named(arguments: argparse.Namespace) -> Iterator[str]:
+    """All that may be an input file: each argument but --out, and its parts, as in `net.py:build@best.pt`."""
+    for name, value in vars(arguments).items():
+        for text in value if isinstance(value, list) else [value]:
+            if isinstance(text, str) and name != "out":
+                yield from (text, *re.split(r"[@,]|:(?![\\/])", text))

@@ -1,0 +1,136 @@
+"""Chosen images of a study as one HTML page that needs no script: each with its maps, mask outline and scores."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from xai_widgets.columns import Column
+from xai_widgets.export import html, markup
+from xai_widgets.export.display import Display, outline_of, paint, pixels_of, plane_of
+from xai_widgets.export.wording import interval_text, value_text
+from xai_widgets.records import Record, percent
+
+_SIDE = 336  # pixels: twice what a tile takes on screen
+_STYLE = """
+.case{margin:20px 0;padding-top:12px;border-top:1px solid #8885;break-inside:avoid}
+.case h2{margin:0;font-size:15px;overflow-wrap:anywhere}.case p{margin:0 0 8px;overflow-wrap:anywhere}
+.muted{opacity:.72}.wrong{font-weight:600;color:#b3400a}.scroll{overflow-x:auto}
+.case table{border-collapse:collapse;table-layout:fixed;width:calc(var(--tiles)*176px);font-size:13px;
+font-variant-numeric:tabular-nums}
+.case :is(th,td){padding:1px 8px 1px 0;text-align:left;font-weight:400;vertical-align:top;overflow-wrap:anywhere}
+.case thead th,.case .sorted>*{font-weight:600}.case thead th{vertical-align:bottom}.case .sorted{background:#8882}
+.tile{position:relative;display:block;margin-bottom:4px}.tile img{display:block;width:100%;outline:1px solid #8884}
+.tile .coarse{image-rendering:pixelated}.tile svg{position:absolute;inset:0;width:100%;height:100%;overflow:visible}
+.tile path{fill:none;stroke-linecap:square;vector-effect:non-scaling-stroke}
+@media(prefers-color-scheme:dark){.wrong{color:#ff9c66}}
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One image on one model."""
+
+    rows: Sequence[Mapping[str, Any]]  # as stored, one for each method that is shown; None where empty
+    record: Record | str  # its maps, or why there are none
+
+
+def _tile(pixels: NDArray[np.uint8], outline: str, description: str) -> str:
+    picture, buffer = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_SIDE, _SIDE))
+    is_coarse = max(picture.size) < _SIDE / 3
+    kind = "png" if is_coarse else "jpeg"
+    picture.save(buffer, kind, quality=90, subsampling=0)
+    source = f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    image = f'<img class="{"coarse" * is_coarse}" alt="{escape(description)}" src="{source}">'
+    return f'<span class="tile">{image}{outline}</span>'
+
+
+def _outline(record: Record) -> str:
+    if record._mask is None:
+        return ""
+    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in outline_of(record._mask))
+    lines = f'<path d="{path}" stroke="#000" stroke-width="3"/><path d="{path}" stroke="#ffe600" stroke-width="1.4"/>'
+    return f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
+
+
+def _tiles(case: Case, titles: Mapping[str, str], display: Display) -> list[str]:
+    if isinstance(record := case.record, str):
+        return [""] * (1 + len(case.rows))
+    picture, outline = pixels_of(record._picture), _outline(record)
+    tiles = [_tile(picture, outline, case.rows[0]["image"])]
+    for name in (row["method"] for row in case.rows):
+        found = record.attributions.get(name)
+        tiles.append(
+            "" if found is None else _tile(paint(plane_of(found), picture, display).pixels, outline, titles[name])
+        )
+    return tiles
+
+
+def _subtitle(row: Mapping[str, Any]) -> str:
+    parts = [escape(row["model"])]
+    if row["predicted"] is not None:
+        parts.append(f"predicts {escape(row['predicted_label'])} {percent(row['confidence'])}")
+        if row["correct"] is not None:
+            truth = escape(row["truth_label"] or row["target_label"])
+            parts.append("right" if row["correct"] else f'<span class="wrong">wrong: it is {truth}</span>')
+        parts.append(f"maps for {escape(row['target_label'])}")
+    if row.get("mask_area") is not None:
+        parts.append(f"the mask covers {percent(row['mask_area'])}")
+    return " · ".join(parts)
+
+
+def _case(
+    number: int, case: Case, titles: Mapping[str, str], columns: Sequence[Column], sort: str | None, display: Display
+) -> str:
+    def cell(row: Mapping[str, Any], column: Column) -> str:
+        interval = interval_text(column, (row.get(f"{column.key}_low"), row.get(f"{column.key}_high")))  # type: ignore[arg-type]
+        return f'<td>{escape(value_text(column, row[column.key]))} <span class="muted">{escape(interval)}</span></td>'
+
+    first = case.rows[0]
+    head = "".join(
+        f'<th scope="col">{escape(title)}</th>' for title in ("Input", *(titles[r["method"]] for r in case.rows))
+    )
+    lines = [f"<tr>{''.join(f'<td>{tile}</td>' for tile in _tiles(case, titles, display))}</tr>"]
+    lines += [
+        f'<tr class="{"sorted" * (column.key == sort)}"><th scope="row" title="{escape(column.help)}">'
+        f"{escape(column.heading)}</th>{''.join(cell(row, column) for row in case.rows)}</tr>"
+        for column in columns
+    ]
+    reasons = [value for row in case.rows for key, value in row.items() if key == "error" or key.endswith("_error")]
+    reasons = [*reasons, case.record] if isinstance(case.record, str) else reasons
+    notes = "".join(
+        f'<p class="muted">{escape(text[0].upper() + text[1:].rstrip("."))}.</p>'
+        for text in dict.fromkeys(reasons)
+        if isinstance(text, str) and text
+    )
+    return (
+        f'<section class="case"><h2>{number}. {escape(first["image"])}</h2><p>{_subtitle(first)}</p>'
+        f'<div class="scroll"><table style="--tiles:{1 + len(case.rows)}"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{''.join(lines)}</tbody></table></div>{notes}</section>"
+    )
+
+
+def gallery_page(
+    title: str,
+    paragraphs: tuple[Sequence[str], Sequence[str]],
+    cases: Iterable[Case],
+    titles: Mapping[str, str],
+    columns: Sequence[Column],
+    sort: str | None,
+    display: Display,
+) -> bytes:
+    """`paragraphs` go above and below the cases."""
+    above, below = map(markup.html_paragraphs, paragraphs)
+    colours = "Red is positive and blue negative" if display.mode == "signed" else "Brighter is larger"
+    key = f'<p class="muted">{colours}, on each map\'s own scale. A yellow line is the edge of the mask.</p>'
+    body = "".join(_case(number, case, titles, columns, sort, display) for number, case in enumerate(cases, 1))
+    return html.page(title, above + key + body + below, _STYLE)

@@ -1,0 +1,146 @@
+"""Whether the models and the user's own code of a run still compute what the study has stored."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.errors import InputError
+from xai_widgets.from_plain import from_plain
+from xai_widgets.study.description import refusal
+from xai_widgets.study.entries import Entry
+from xai_widgets.study.items import Item, Loaded
+from xai_widgets.study.layout import Row, metrics_of, split
+from xai_widgets.study.ledger import Ledger
+from xai_widgets.study.manifest import Manifest, Probe
+from xai_widgets.study.masks import Masks
+from xai_widgets.study.probe import same_model, same_output
+from xai_widgets.study.rows import Part, Request, Task, compute
+
+_CONFIDENCES = 8  # stored images whose prediction is made again, where there is no probe
+_ROUNDING = 1e-2
+
+
+def stored_probe(stored: Manifest | None, model: str) -> Probe | None:
+    return from_plain(Probe | None, stored["models"].get(model, {}).get("probe")) if stored else None
+
+
+class Checks:
+    def __init__(self, ledger: Ledger, entries: Mapping[str, Entry], items: list[Item], masks: Masks) -> None:
+        self._ledger, self._entries, self._masks = ledger, entries, masks
+        self._items = {item.name: item for item in items}
+        self._gives_stored_rows = functools.cache(self._computes_the_same)
+
+    def refuse_changes(self, stored: Manifest, run: Manifest) -> None:
+        found = [
+            f"the model {name} {change}"
+            for name, entry in self._entries.items()
+            if name in stored["models"] and (change := self._model_change(entry, stored))
+        ]
+        if found:
+            raise refusal(found)
+        changed = {
+            name: kind[:-1]
+            for kind in ("methods", "metrics")
+            for name, now in run[kind].items()
+            if name in stored[kind] and self._has_changed(kind, name, stored, now)
+        }
+        if changed:
+            raise refusal(
+                [f"the {kind} {name} has changed" for name, kind in changed.items()],
+                f"Restore that, pass recompute={list(changed)!r} (--recompute) to compute just that again",
+            )
+
+    def _model_change(self, entry: Entry, stored: Manifest) -> str | None:
+        labels = stored["models"][entry.name]["labels"]
+        if labels and tuple(labels) != entry.settings.labels:
+            return "has other labels"
+        for index, label in self._ledger.labels(entry.name) if entry.classes else ():
+            if entry.classes and (index >= entry.classes.count or entry.classes.label(index) != label):
+                return f"has other labels (class {index} was {label!r})"
+        before = stored_probe(stored, entry.name)
+        is_same = self._predicts_the_same(entry) if before is None else same_model(before, entry.probe)
+        return None if is_same else "gives other outputs, although its weights are the same"
+
+    def _present(self, model: str) -> Iterator[tuple[Loaded, list[Row]]]:
+        """The model's scored images that are at hand and unchanged, with their rows."""
+        for name in self._ledger.scored_images(model):
+            if name in self._items:
+                image, rows = self._items[name].load(), self._ledger.rows((model, name))
+                if image.digest == rows[0]["digest"]:
+                    yield image, rows
+
+    def _predicts_the_same(self, entry: Entry) -> bool:
+        for _, (image, rows) in zip(range(_CONFIDENCES), self._present(entry.name), strict=False):
+            row = next((row for row in rows if row["predicted"] is not None), None)
+            if row is None or isinstance(image.decoded, str):
+                continue
+            try:
+                prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(image.decoded, image.name))
+                now = prepared.predictions(prepared.target_index(row["predicted"]))
+            except InputError:
+                return False
+            before = row["confidence"]
+            probability = next(one.probability for one in now if one.index == row["predicted"])
+            if abs(probability - before) > 1e-3 * min(abs(before), abs(1 - before)) + 1e-6:
+                return False
+        return True
+
+    def _has_changed(self, kind: str, name: str, stored: Manifest, now: Mapping[str, Any]) -> bool:
+        before = stored[kind][name]
+        if before.get("kind") != now.get("kind") or bool(before["code"]) != bool(now["code"]):
+            return True
+        if not now["code"]:
+            return False
+        if kind == "metrics" and before["info"]["columns"][0]["better"] != now["info"]["columns"][0]["better"]:
+            return True
+        probes = [(stored_probe(stored, model), entry.probe) for model, entry in self._entries.items()]
+        pairs = [(earlier, later) for earlier, later in probes if earlier and later]
+        verdicts = {same_output(*pair, kind, name) for pair in pairs} - {None}
+        if False in verdicts:
+            return True
+        has_same_code = before["code"] == now["code"]
+        never_repeats = any(probe and getattr(probe, kind).get(name) == () for pair in probes for probe in pair)
+        if has_same_code and (verdicts or never_repeats):
+            return False
+        if (is_same := self._gives_stored_rows(kind, name)) is not None:
+            return not is_same
+        return not (has_same_code or verdicts) and self._ledger.has_numbers(kind, name)
+
+    def _computes_the_same(self, kind: str, name: str) -> bool | None:
+        """Computes one stored row again. None if there is none with a number and its image."""
+        metrics = metrics_of(self._ledger.manifest)
+        for model, entry in self._entries.items() if self._ledger.has_numbers(kind, name) else ():
+            for image, rows in self._present(model):
+                mask = self._masks.load(self._items[image.name])
+                for row in (row for row in rows if kind == "metrics" or row["method"] == name):
+                    usable = [
+                        metric
+                        for key, metric in metrics.items()
+                        # A method is not to be blamed for a change in a user's metric, if one of ours can tell.
+                        if (key == name if kind == "metrics" else key in entry.metrics)
+                        and key in split(row["metrics"])
+                        and any(row[column] is not None for column in metric.values)
+                        and (not metric.uses_mask or mask.digest == row["mask_digest"])
+                    ]
+                    if not (usable := [metric for metric in usable if not metric.code] or usable):
+                        continue
+                    part = Part((row["method"],), tuple(metric.info.name for metric in usable))
+                    again = compute(entry.bench, Task(model, [Request(image, row["target"], mask)], (part,)))[0]
+                    return all(
+                        _is_close(row[column.key], again.get(column.key), 1e-3 * (column.format == "percent"))
+                        for metric in usable
+                        for column in metric.info.columns
+                        # Another estimator is this release's doing.
+                        if all(
+                            row[fact] == again.get(fact, row[fact]) for fact, t in metric.facts.items() if t == "text"
+                        )
+                    )
+        return None
+
+
+def _is_close(before: float | None, now: float | None, floor: float) -> bool:
+    return before is None or (now is not None and math.isclose(before, now, rel_tol=_ROUNDING, abs_tol=floor + 1e-12))

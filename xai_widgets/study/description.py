@@ -1,0 +1,159 @@
+"""What a run says about itself, and the manifest once it has joined a study."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from xai_widgets.engine.scorers.built_in import BUILT_IN
+from xai_widgets.engine.scorers.metric import Metric
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.errors import InputError
+from xai_widgets.export.stored import library_versions
+from xai_widgets.methods.method import Method
+from xai_widgets.methods.names import Catalogue, as_setting
+from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.study.entries import Entry
+from xai_widgets.study.fingerprints import code_mark, differences, tensor_hash
+from xai_widgets.study.layout import StoredMetric, metrics_of
+from xai_widgets.study.manifest import FORMAT, VERSION, Manifest, StoredMethod, new_id, plain, repeated_column
+
+_INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
+_NEVER_FREE = {"seed", "baseline"}  # any method may depend on these
+
+
+def refusal(found: Sequence[str], way_on: str = "Restore that") -> InputError:
+    return InputError(
+        f"This run differs from the study in that folder: {'; '.join(found)}. Nothing was changed. "
+        f"{way_on}, or choose another folder for out."
+    )
+
+
+def completed(settings: Settings, named: Collection[str], stored: Manifest | None, model: str, masks: bool) -> Settings:
+    """With the methods and metrics spelt out: the study's own, then those that the run adds."""
+    scorers = {scorer.name: scorer.as_setting for scorer in scorers_for(settings)}
+    if settings.metrics is None:
+        for_masks = {scorer.name: scorer.name for scorer in BUILT_IN if masks and "mask" in scorer.depends_on}
+        scorers = ({} if stored else scorers) | for_masks
+    if stored is None:
+        return settings.changed(metrics=list(scorers.values()))
+    algorithms = Catalogue(settings.methods).chosen(settings.methods) if "methods" in named else []
+    methods = {algorithm.name: as_setting(algorithm) for algorithm in algorithms}
+    if absent := [name for name, method in stored["methods"].items() if method["code"] and name not in methods]:
+        now = [name for name in dict.fromkeys([*stored["methods"], *methods]) if name not in absent]
+        raise refusal(
+            [f"methods were {', '.join(stored['methods'])} and are now {', '.join(now) or 'none'}"],
+            f"Pass your method {absent[0]} again, remove it with Study.open(out).drop(methods={absent!r})",
+        )
+    ours = {name: name for name, metric in stored["metrics"].items() if not metric["code"]}
+    if not (metrics := list((ours | scorers).values())):
+        raise refusal([f"metrics were {', '.join(stored['metrics'])} and are now none"], "Pass your Metric again")
+    inherited = {name: stored["settings"][name] for name in _INHERITED if name not in named}
+    return settings.changed(
+        methods=list(({name: name for name in stored["methods"]} | methods).values()),
+        metrics=metrics,
+        labels=settings.labels or stored["models"].get(model, {}).get("labels"),
+        **inherited,
+    )
+
+
+def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Manifest:
+    """The manifest of a study that has only this run."""
+    bench = entries[0].bench
+    given = bench.settings
+    settings = {name: given[name] for name, setting in DECLARED.items() if setting.scope == "run"}
+    settings["sensitivity_samples"] = given.sensitivity_draws
+    if not isinstance(given.baseline, str):
+        settings["baseline"] = f"tensor {tensor_hash(given.baseline)}"
+
+    def code(own: Any) -> str | None:
+        return code_mark(own.fn) if isinstance(own, Method | Metric) else None
+
+    shared = given.changed(layer=None)
+    return {
+        "format": FORMAT,
+        "format_version": VERSION,
+        "id": new_id(),
+        "versions": library_versions(),
+        "settings": settings,
+        "methods": {
+            one.name: plain(StoredMethod(one.title, one.kind, code(as_setting(one)), one.info(shared)))
+            for one in bench.catalogue.chosen(given.methods)
+        },
+        "metrics": {one.name: plain(StoredMetric.of(one, shared, code(one.as_setting))) for one in scorers_for(given)},
+        "models": {
+            entry.name: {
+                **entry.marks,
+                "spec": entry.source if isinstance(entry.source, str) else None,
+                "labels": None if entry.settings.labels is None else list(entry.settings.labels),
+                "images": images,
+                "targets": targets,
+                "probe": None,
+            }
+            for entry in entries
+        },
+        "details": {},
+        "image_root": None,
+        "inputs": [],
+        "inherited": [],
+    }
+
+
+def declared_differences(stored: Manifest, run: Manifest, entries: Sequence[Entry]) -> list[str]:
+    """What settings and hashes show. A setting that no stored number depends on may change."""
+    used = {
+        name for metric in metrics_of(stored).values() for name in (*metric.info.depends_on, *metric.info.counted_by)
+    }
+    used |= {name for method in stored["methods"].values() for name in method["info"]["settings"]} | _NEVER_FREE
+    free = {name for scorer in BUILT_IN for name in (*scorer.depends_on, *scorer.counted_by)} - used
+    found = [
+        f"{name} was {stored['settings'][name]!r} and is now {value!r}"
+        for name, value in run["settings"].items()
+        if name not in free and stored["settings"].get(name, value) != value
+    ]
+    for entry in entries:
+        if before := stored["models"].get(entry.name):
+            found += [f"the model {entry.name} has changed {what}" for what in differences(before, entry.marks)]
+    return found
+
+
+def merged(stored: Manifest | None, run: Manifest) -> Manifest:
+    """The manifest after the run has joined the study."""
+    manifest = run
+    if stored is not None:
+        models = dict(stored["models"])
+        for name, model in run["models"].items():
+            before = models.get(name, model)
+            models[name] = before | {
+                "labels": before["labels"] or model["labels"],
+                "images": max(model["images"], before["images"]),
+                "targets": model["targets"],
+                "probe": _merged_probe(before["probe"], model["probe"]),
+            }
+        manifest = stored | {
+            "settings": stored["settings"] | run["settings"],
+            "methods": run["methods"]
+            | {name: m for name, m in stored["methods"].items() if name not in run["methods"]},
+            "metrics": stored["metrics"] | run["metrics"],
+            "models": models,
+            "details": _merged_details(stored["details"], run["details"]),
+            "image_root": run["image_root"] or stored["image_root"],
+            "inputs": list(dict.fromkeys([*stored["inputs"], *run["inputs"]])),
+        }
+    if name := repeated_column(manifest):
+        raise InputError(f"The study has a column called {name!r} already. Give your metric another name.")
+    return manifest
+
+
+def _merged_probe(before: Mapping[str, Any] | None, now: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """The first sketches stay, so that small changes cannot add up."""
+    if before is None or now is None or any(before[key] != now[key] for key in ("shape", "low", "high", "target")):
+        return before or now
+    machine = before["machine"] if before["machine"] == now["machine"] else "several"
+    added = {kind: now[kind] | before[kind] for kind in ("methods", "metrics")}
+    return before if added == {kind: before[kind] for kind in added} else {**before, **added, "machine": machine}
+
+
+def _merged_details(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+    widths = ("integer", "number", "text")
+    return {**before, **{name: max(kind, before.get(name, kind), key=widths.index) for name, kind in now.items()}}

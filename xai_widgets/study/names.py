@@ -1,0 +1,103 @@
+"""Finds the image that someone means by a path, or by a place in a list."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from xai_widgets.errors import InputError
+from xai_widgets.study.items import Item
+
+V = TypeVar("V")
+Parts = tuple[str, ...]
+
+
+def parts_of(path: str) -> Parts:
+    text = unicodedata.normalize("NFC", path).casefold()
+    return tuple(part for part in re.split(r"[\\/]", text) if part not in ("", "."))
+
+
+def _without_suffix(parts: Parts) -> Parts:
+    return (*parts[:-1], os.path.splitext(parts[-1])[0]) if parts else parts
+
+
+class Names:
+    """Takes paths as people write them: longer or shorter, with backslashes, in any case, or with no suffix."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self._items = items
+        self._exact = {item.own_name: item for item in items}
+        self._whole: dict[Parts, set[Item]] = defaultdict(set)
+        self._endings: dict[Parts, set[Item]] = defaultdict(set)
+        for item in items:
+            parts = parts_of(item.own_name)
+            for spelling in (parts, _without_suffix(parts)):
+                self._whole[spelling].add(item)
+                for start in range(1, len(parts)):
+                    self._endings[spelling[start:]].add(item)
+
+    def __call__(self, written: str) -> Item | None:
+        if written in self._exact:
+            return self._exact[written]
+        parts = parts_of(written)
+        longer = (self._whole[parts[start:]] for start in range(1, len(parts)) if parts[start:] in self._whole)
+        found = self._whole.get(parts) or self._endings.get(parts) or next(longer, set())
+        return next(iter(found)) if len(found) == 1 else None
+
+    def matched(self, entries: Iterable[tuple[str, V]]) -> dict[str, list[V]]:
+        """By image name, the values of the paths that fit it best: `val/0.png` before `train/0.png`, in `val`."""
+        found = [(item, _agreement(written, item), value) for written, value in entries if (item := self(written))]
+        knows_the_folder = any(agreement > 0 for _, agreement, _ in found)
+        best: dict[str, tuple[int, list[V]]] = {}
+        for item, agreement, value in found:
+            if agreement < 0 and knows_the_folder:
+                continue
+            rank = max(agreement, 0)
+            if item.name not in best or rank > best[item.name][0]:
+                best[item.name] = rank, []
+            if rank == best[item.name][0]:
+                best[item.name][1].append(value)
+        return {name: values for name, (_, values) in best.items()}
+
+    def assigned(self, given: Any, keyword: str) -> dict[str, list[tuple[Any, str]]] | None:
+        """What a mapping, a Series or a list holds for each image, and where. None if `given` is none of these."""
+        if isinstance(given, Mapping):
+            placed = {
+                self._items[key].name: [(value, f"{keyword}[{key}]")]
+                for key, value in given.items()
+                if isinstance(key, int) and 0 <= key < len(self._items)
+            }
+            return placed | self._by_key(((k, v) for k, v in given.items() if not isinstance(k, int)), keyword)
+        in_order = None
+        if hasattr(given, "__len__") and len(given) == len(self._items):
+            in_order = {item.name: [(value, keyword)] for item, value in zip(self._items, given, strict=True)}
+        if not isinstance(given, pd.Series) or not (named := self._by_key(given.items(), keyword)):
+            return in_order
+        if in_order is None or not pd.api.types.is_numeric_dtype(given.index):
+            return named
+        if len(named) == len(in_order) and any(str(named[n][0][0]) != str(in_order[n][0][0]) for n in named):
+            raise InputError(
+                f"The numbers in the index of {keyword} could be the images' names, but they are not in the images' "
+                "order. Pass series.rename(str) to go by name, or series.tolist() to go by position."
+            )
+        return in_order
+
+    def _by_key(self, entries: Iterable[tuple[Any, Any]], keyword: str) -> dict[str, list[tuple[Any, str]]]:
+        return self.matched((str(key), (value, f"{keyword}[{key!r}]")) for key, value in entries)
+
+
+def _agreement(written: str, item: Item) -> int:
+    """How many of the folders written before the image's name are really above it; −1 if the nearest is not."""
+    length = len(parts_of(item.own_name))
+    before = parts_of(written)[:-length]
+    if not before or item.path is None:
+        return 0
+    above = parts_of(str(item.path))[:-length]
+    return len(list(itertools.takewhile(bool, map(str.__eq__, before[::-1], above[::-1])))) or -1

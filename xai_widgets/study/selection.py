@@ -1,0 +1,159 @@
+"""Rows of a study, filtered and sorted, as a frame or as a page of their images."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Unpack
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from xai_widgets.checks import whole_number
+from xai_widgets.columns import shown_columns
+from xai_widgets.engine.assemble import record_of
+from xai_widgets.engine.classes import ClassNames
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.run import drain, maps_only
+from xai_widgets.errors import InputError, describe, suggest
+from xai_widgets.export.atomic import checked_destination, save_file
+from xai_widgets.export.display import Display, DisplayKeywords
+from xai_widgets.export.study_gallery import Case, gallery_page
+from xai_widgets.records import Record
+from xai_widgets.settings import MAX_SEED
+from xai_widgets.study.dropping import stored_name
+from xai_widgets.study.entries import Entry
+from xai_widgets.study.reopen import entry_of, image_of, row_keywords
+from xai_widgets.study.view import View
+
+_PAIR = ["model", "image"]
+_CLASS_COLUMNS = ("target", "predicted", "truth")
+_PAGE_IMAGES = 100  # unless there is a limit: each has its maps computed again
+
+
+class Selection:
+    """Comes from `Study.select`."""
+
+    def __init__(
+        self, view: View, *, sort: str | None = None, descending: bool = False, limit: int | None = None, **equal: Any
+    ) -> None:
+        self._view, self._sort, self._descending = view, sort, descending
+        self._limit = None if limit is None else whole_number("limit", limit, 1, MAX_SEED)
+        self._equal = {column: wanted for column, wanted in equal.items() if wanted is not None}
+        rows = view.frame
+        for column in (*self._equal, *filter(None, [sort])):
+            if column not in rows:
+                raise InputError(f"The study has no column {column!r}. {suggest(str(column), rows.columns)}")
+        for column, wanted in self._equal.items():
+            rows = rows[self._matches(column, wanted).loc[rows.index]]
+        if sort is not None:  # empty cells come last
+            rows = rows.sort_values(sort, ascending=not descending, kind="stable")
+        places = rows.groupby(_PAIR, sort=False).ngroup()
+        self._matching = places.nunique()
+        self._rows = (rows if self._limit is None else rows[places < self._limit]).reset_index(drop=True)
+
+    def _matches(self, column: str, wanted: Any) -> pd.Series:
+        frame, manifest = self._view.frame, self._view.manifest
+        listed = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+        if column in ("model", "method"):
+            given = [str(getattr(one, "name", one)) for one in listed]
+            listed = [stored_name(manifest, f"{column}s", name) for name in given]
+            if None in listed:
+                name = given[listed.index(None)]
+                raise InputError(f"The study has no {column} called {name!r}. {suggest(name, manifest[f'{column}s'])}")
+        elif column in ("correct", "truth") and frame[column].isna().all():
+            raise InputError(f"The study has no true classes, and so no {column!r}. Run compare again with truth=...")
+        is_numeric = pd.api.types.is_numeric_dtype(frame[column]) and column not in _CLASS_COLUMNS
+        if is_numeric and any(isinstance(one, str) for one in listed):
+            kind = "True or False" if pd.api.types.is_bool_dtype(frame[column]) else "a number"
+            raise InputError(f"{column} is {wanted!r}. Give {kind}.")
+        if column not in _CLASS_COLUMNS:
+            return frame[column].isin(listed)
+        labels = tuple(
+            dict.fromkeys(label for one in _CLASS_COLUMNS for label in frame[f"{one}_label"].dropna().unique())
+        )
+        classes, names = ClassNames(labels, len(labels)), []
+        for name in (one for one in listed if isinstance(one, str)):
+            if not (found := classes.called(name)):
+                raise InputError(f"No row of the study has a class called {name!r}. {suggest(name, labels)}")
+            names += [labels[index] for index in found]
+        return frame[column].isin([one for one in listed if not isinstance(one, str)]) | frame[f"{column}_label"].isin(
+            names
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows, in order."""
+        return self._rows.copy()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def save(self, path: str | os.PathLike[str], **display: Unpack[DisplayKeywords]) -> Path:
+        """Write one .html page with each image's maps, mask outline and scores. The maps are computed again."""
+        return save_file(checked_destination(path, (".html",)), self._html(Display.of(display)))
+
+    def _html(self, display: Display | None = None) -> bytes:
+        view, pairs = self._view, list(self._rows[_PAIR].drop_duplicates().itertuples(index=False, name=None))
+        pairs = pairs[: self._limit or _PAGE_IMAGES]
+        titles = {name: method["title"] for name, method in view.manifest["methods"].items()}
+        columns = shown_columns(view.metrics)
+        words = [self._in_words(len(pairs), titles, {column.key: column.label for column in columns})]
+        cases = tqdm(self._cases(pairs), total=len(pairs), unit="image", delay=2, leave=False)
+        paragraphs = words, [view.methods_paragraph()]
+        title = f"Images from the study {view.store.folder.name}"
+        return gallery_page(title, paragraphs, cases, titles, columns, self._sort, display or Display())
+
+    def _in_words(self, shown: int, titles: Mapping[str, str], labels: Mapping[str, str]) -> str:
+        def condition(column: str, wanted: Any) -> str:
+            if column == "correct" and isinstance(wanted, bool):
+                return f"the prediction is {'right' if wanted else 'wrong'}"
+            listed = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+            if column == "method":
+                listed = [title for name, title in titles.items() if name in set(self._rows["method"])] or listed
+            return f"{'the class' if column == 'target' else column} is {' or '.join(map(str, listed))}"
+
+        count = f"The first {shown:,} of {self._matching:,}" if shown < self._matching else f"{shown:,}"
+        where = " where " + " and ".join(map(condition, self._equal, self._equal.values())) if self._equal else ""
+        order = f"{'highest' if self._descending else 'lowest'} {labels.get(self._sort or '', self._sort)} first"
+        return f"{count} image{'s' * (self._matching != 1)}{where}{f', {order}' * bool(self._sort)}."
+
+    def _cases(self, pairs: list[tuple[str, str]]) -> Iterator[Case]:
+        """All methods of an image are shown, unless some were chosen."""
+        view = self._view
+        rows = view.frame[pd.MultiIndex.from_frame(view.frame[_PAIR]).isin(pairs)]
+        methods = [m for m in view.manifest["methods"] if "method" not in self._equal or m in set(self._rows["method"])]
+        by_key = {
+            (row["model"], row["image"], row["method"]): row
+            for row in rows.astype(object).where(rows.notna(), None).to_dict("records")
+        }
+        entry = functools.cache(lambda model: entry_of(model, view.manifest, view.origin, methods)[0])
+        for pair in pairs:
+            own = [by_key[(*pair, method)] for method in methods if (*pair, method) in by_key]
+            own.sort(key=lambda row: row["predicted"] is None)
+            yield Case(own, "" if own[0]["predicted"] is None else self._maps(entry(pair[0]), own))
+
+    def _maps(self, entry: Entry, rows: list[dict[str, Any]]) -> Record | str:
+        row, origin = SimpleNamespace(**rows[0]), self._view.origin
+        try:
+            prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(image_of(row, origin), row.image))
+            keywords = row_keywords(row, origin)
+            job = Job(prepared, entry.bench.settings.changed(methods=[one["method"] for one in rows], **keywords))
+            drain(maps_only([job]))
+            return record_of(job)
+        except InputError as error:
+            return describe(error)
+
+    def _shown(self) -> pd.DataFrame:
+        values = [column.key for column in shown_columns(self._view.metrics)]
+        names = [*_PAIR, "method", *filter(None, [self._sort]), "target_label", "correct", *values]
+        return self._rows[list(dict.fromkeys(names))]
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def _repr_html_(self) -> str:
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self._shown().to_html(max_rows=30, na_rep="–")}</div>'

@@ -1,0 +1,66 @@
+"""A study as it was at one moment, for several questions without reading its folder again."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from xai_widgets.columns import MethodInfo, MetricInfo
+from xai_widgets.engine.scorers.built_in import BUILT_IN
+from xai_widgets.errors import InputError
+from xai_widgets.export import wording
+from xai_widgets.from_plain import from_plain
+from xai_widgets.study.layout import metrics_of
+from xai_widgets.study.manifest import Manifest, settings_of
+from xai_widgets.study.planned import read_planned
+from xai_widgets.study.reopen import Origin
+from xai_widgets.study.store import Store, damage_error
+from xai_widgets.study.summary import Summary
+
+
+def manifest_in(store: Store) -> Manifest:
+    if (manifest := store.manifest()) is None:
+        raise InputError(
+            f"There is no study in {store.folder}: it has no manifest.json. Give the folder that compare wrote."
+        )
+    return manifest
+
+
+class View:
+    def __init__(self, store: Store, origin: Origin) -> None:
+        self.store, self.origin, self.manifest = store, origin, manifest_in(store)
+        contents = store.read(self.manifest)
+        if contents.damaged:
+            raise damage_error(contents.damaged)
+        self.frame: pd.DataFrame = contents.frame()
+
+    def summary(self) -> Summary:
+        return Summary(self.frame, self.manifest, read_planned(self.store) if self.manifest["id"] else None)
+
+    @functools.cached_property
+    def metrics(self) -> list[MetricInfo]:
+        """Ours are described by what most rows found, such as the estimator that was really used."""
+        ours, settings, found = {scorer.name: scorer for scorer in BUILT_IN}, settings_of(self.manifest), []
+        for name, metric in metrics_of(self.manifest).items():
+            facts: dict[str, Any] = {fact: next(iter(self.frame[fact].mode()), None) for fact in metric.facts}
+            told = ours[name].info(settings, facts) if name in ours and not metric.code else metric.info
+            found.append(replace(metric.info, summary=told.summary, description=told.description))
+        return found
+
+    def settings_line(self) -> str:
+        line = " · ".join(
+            filter(None, [*(m.summary for m in self.metrics), f"seed {self.manifest['settings']['seed']}"])
+        )
+        return f"{line[0].upper()}{line[1:]}."
+
+    def methods_paragraph(self) -> str:
+        subject = f"one logit for each of {self.frame.image.nunique():,} images in {', '.join(self.manifest['models'])}"
+        methods = [from_plain(MethodInfo, method["info"]) for method in self.manifest["methods"].values()]
+        return wording.methods_paragraph(subject, methods, self.metrics, self.manifest["settings"]["seed"])
+
+    def inputs(self) -> set[str]:
+        """The files that the study was made from."""
+        return {*self.manifest["inputs"], *self.frame.path.dropna().unique(), *self.frame.mask_path.dropna().unique()}

@@ -1,0 +1,190 @@
+"""What a planned run has to compute, handed out in tasks; and the rows that their results make."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from xai_widgets.errors import InputError
+from xai_widgets.study.description import refusal
+from xai_widgets.study.entries import Entry
+from xai_widgets.study.growth import grown, has_numbers, missing_parts
+from xai_widgets.study.items import Item, Loaded
+from xai_widgets.study.layout import Row
+from xai_widgets.study.masks import LoadedMask
+from xai_widgets.study.plan import Plan
+from xai_widgets.study.planned import Intent, Pair, origin
+from xai_widgets.study.rows import Part, Request, Task
+
+_CASTS = {"integer": int, "number": float, "text": str}
+
+
+class Work:
+    """Making one reads every image that the study knows by name, and refuses a run that would replace scores."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self._ledger, self._options = plan, plan.ledger, plan.options
+        self._methods, self._metrics = list(plan.description["methods"]), list(plan.description["metrics"])
+        self.pending: dict[Item, list[str]] = {}  # the models for which each has to be looked at
+        self.kept: set[str] = set()  # images that changed for the worse, and keep their scores
+        self._outdated: dict[Pair, str] = {}
+        self._open: dict[Pair, tuple[list[Row], Row]] = {}
+        self._arrived: set[tuple[str, str]] = set()  # by model, the pictures that have got rows under a new name
+        self._names = {item.name for item in plan.images.items}
+        self._exists = functools.cache(os.path.exists)
+        strangers = [item for item in plan.items if not self._sort_out(item)]
+        if strangers:
+            raise _other_pictures(strangers)
+
+    def _sort_out(self, item: Item) -> bool:
+        """Notes what the item needs. False if it is another picture, from another place, than its scored rows'."""
+        pairs = self._ledger.pairs
+        stored = {
+            model: pairs[model, item.name] for model in self.plan.manifest["models"] if (model, item.name) in pairs
+        }
+        digest = item.digest() if stored else ""
+        mask = self.plan.masks.identify(item) if stored else LoadedMask()
+        for model, before in stored.items():
+            pair = model, item.name
+            if not (before.is_scored and digest):
+                continue
+            is_edited, mask_before = digest != before.digest, self._ledger.value(pair, "mask_digest")
+            if is_edited and not self._options.overwrite and not _is_same_place(item.place, before.path):
+                return False
+            if is_edited or (model in self.plan.entries and self.plan.masks.given and mask.digest != mask_before):
+                self._outdated[pair] = origin(before.digest, mask_before)
+        for model, entry in self.plan.entries.items():
+            if before := stored.get(model):  # type: ignore[assignment]
+                if before.is_scored and not digest:  # away for now
+                    continue
+                known = self._known(entry, item, digest, mask)
+                if before.is_scored and digest == before.digest and known.get("target", before.target) != before.target:
+                    self._refuse_other_target(item, before.target, known["target"])
+                retry = self._options.retry_errors
+                if self._ledger.is_settled((model, item.name), known, self._methods, self._metrics, retry_errors=retry):
+                    continue
+            self.pending.setdefault(item, []).append(model)
+        return True
+
+    def _refuse_other_target(self, item: Item, before: int | None, now: int) -> None:
+        if not self._options.overwrite:
+            raise refusal(
+                [f"targets gave class {before} for {item.name}, and now give {now}"],
+                "Restore that, pass overwrite=True (--overwrite) to compute such images again",
+            )
+
+    def _known(self, entry: Entry, item: Item, digest: str, mask: LoadedMask) -> Row:
+        """What this run says of the image without computing anything. What it does not say stays as it is stored."""
+        known: Row = {"digest": digest} | ({"path": item.place} if item.path else {})
+        if item.name in entry.targets:
+            known["target"] = entry.targets[item.name]
+        if entry.classes is not None and item.name in entry.truth:
+            known |= {"truth": entry.truth[item.name], "truth_label": entry.classes.label(entry.truth[item.name])}
+        if self.plan.masks.given:
+            known |= {"mask_digest": mask.digest, "mask_path": mask.path}
+        for title, cell in (item.details or {}).items():
+            column = self.plan.detail_names[title]
+            known[column] = None if cell is None else _CASTS[self.plan.manifest["details"][column]](cell)
+        return known
+
+    @property
+    def size(self) -> int:
+        """In pairs of model and image."""
+        return len(self.plan.items) * len(self.plan.entries)
+
+    @property
+    def images_at_once(self) -> int:
+        return max(entry.at_once for entry in self.plan.entries.values())
+
+    def _is_gone(self, image: str, path: str | None) -> bool:
+        return image not in self._names and path is not None and not self._exists(path)
+
+    def planned(self, before: dict[Pair, Intent]) -> dict[Pair, Intent]:
+        """All pairs that the study is to have, from those that earlier runs planned."""
+        planned = {pair: Intent(stored.path) for pair, stored in self._ledger.pairs.items()} | before
+        own = {item.name for item in self.plan.items}
+        for item in self.plan.sample:
+            for pair in ((model, item.name) for model in self.plan.entries):
+                outdated = None if item.name in own or pair not in planned else planned[pair].outdated
+                planned[pair] = Intent(item.place, outdated)
+        planned |= {pair: planned[pair]._replace(outdated=source) for pair, source in self._outdated.items()}
+        return {pair: intent for pair, intent in planned.items() if not self._is_gone(pair[1], intent.path)}
+
+    def left_behind(self) -> set[tuple[str, str, str]]:
+        """The model, name and digest of rows whose file is gone: those without scores, and those of a renamed one."""
+        return {
+            (model, image, stored.digest)
+            for (model, image), stored in self._ledger.pairs.items()
+            if (not stored.is_scored or (model, stored.digest) in self._arrived) and self._is_gone(image, stored.path)
+        }
+
+    def tasks(self, *, decode: bool) -> Iterator[Task]:
+        """Image by image, so that an unfinished study has all models. The next images are read meanwhile."""
+        items, step = list(self.pending), self.images_at_once
+
+        def read(first: int) -> list[tuple[Item, Loaded, LoadedMask]]:
+            loaded = [(item, item.load(), self.plan.masks.load(item)) for item in items[first : first + step]]
+            for _, image, _ in loaded if decode and not self._ledger.pairs else ():
+                image.decoded  # noqa: B018
+            return loaded
+
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(read, 0)
+            for first in range(0, len(items), step):
+                loaded, coming = coming.result(), reader.submit(read, first + step)
+                for entry in self.plan.entries.values():
+                    yield from self.tasks_of(entry, [one for one in loaded if entry.name in self.pending[one[0]]])
+
+    def tasks_of(self, entry: Entry, loaded: list[tuple[Item, Loaded, LoadedMask]]) -> Iterator[Task]:
+        """A task without parts needs no model: its rows have only to be written again."""
+        by_parts: dict[tuple[Part, ...], list[Request]] = defaultdict(list)
+        for item, image, mask in loaded:
+            pair, known = (entry.name, item.name), self._known(entry, item, image.digest, mask)
+            rows = self._ledger.holding(pair, known, self._metrics, retry_errors=self._options.retry_errors)
+            self._open[pair] = rows, known
+            # Rounding must not make another class the top one for the cells that are added.
+            target = known.get("target", next((row["target"] for row in rows if row["target"] is not None), None))
+            by_parts[missing_parts(rows, self._methods, self._metrics)].append(Request(image, target, mask))
+        for parts, requests in by_parts.items():
+            for start in range(0, len(requests), entry.at_once):
+                yield Task(entry.name, requests[start : start + entry.at_once], parts)
+
+    def rows_of(self, task: Task, computed: list[Row]) -> Iterator[list[Row]]:
+        """The whole rows of each of the task's images; none where errors would replace scores."""
+        for request in task.requests:
+            pair = task.model, request.image.name
+            held, known = self._open.pop(pair)
+            rows = grown(held, [row for row in computed if row["image"] == pair[1]], self._ledger.metrics)
+            before = self._ledger.pairs.get(pair)
+            is_scored = any(not row["error"] or has_numbers(row, self._ledger.metrics.values()) for row in rows)
+            if before and before.is_scored and not is_scored and not (self._options.overwrite and known["digest"]):
+                self.kept.add(pair[1])
+                continue
+            if is_scored and (before is None or before.digest != known["digest"]):
+                self._arrived.add((task.model, known["digest"]))
+            yield [self._marked(row | known, held) for row in rows]
+
+    def _marked(self, row: Row, held: list[Row]) -> Row:
+        """A new method's row gets what earlier runs said of its image."""
+        for column in ("path", "truth", "truth_label", *self.plan.manifest["details"]) if held else ():
+            row.setdefault(column, held[0].get(column))
+        truth = row.get("truth")
+        truth = row.get("target") if truth is None and self.plan.targets.given else truth
+        return row | {"correct": None if truth is None or row.get("predicted") is None else row["predicted"] == truth}
+
+
+def _is_same_place(now: str | None, before: str | None) -> bool:
+    return now is not None and before is not None and os.path.realpath(now) == os.path.realpath(before)
+
+
+def _other_pictures(items: list[Item]) -> InputError:
+    first = items[0]
+    return InputError(
+        f"The study has scores for other pictures under the names of {len(items):,} of these images, such as "
+        f"{first.name!r}{f' (now {first.place})' if first.place else ''}. Nothing was changed. To keep both, choose "
+        "another folder for out, or give these images names of their own, as the keys of a mapping. "
+        "To replace the stored rows, pass overwrite=True (--overwrite)."
+    )
