@@ -9,13 +9,14 @@ import time
 import weakref
 
 import ipywidgets
+import numpy as np
 import pytest
 import torch
 
 from tests.browser.hosts import ROOT
 from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
 from tests.test_pictures import encoded
-from xai_widgets import InputError, Method, Metric, MetricExplorer
+from xai_widgets import Box, InputError, Method, Metric, MetricExplorer
 
 QUICK = {"n_samples": 4, "ig_steps": 6}
 
@@ -270,6 +271,20 @@ def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
             data=base64.b64encode(data[offset : offset + 100]).decode(),
         )
     assert_same(explorer.wait(), run(img=data))
+
+
+def test_a_mask_is_checked_at_once_outlined_and_left_behind_by_an_upload(make):
+    with pytest.raises(InputError, match="mask"):
+        make(mask=torch.ones(5, 7))
+    explorer, data = make(methods="gradient", mask=Box(0, 0, 8, 4)), encoded(pixels(shape=(16, 16, 3)), "PNG")
+    assert explorer.wait().scores["gradient"].mask_area == 1 / 8
+    explorer._flush()
+    edge = np.frombuffer(explorer._blobs[explorer._view["result"]["outline"]], "<f4").reshape(-1, 2)
+    assert edge.max(0).tolist() == [0.5, 0.25]
+    say(explorer, "upload", name="a.png", size=len(data), offset=0, data=base64.b64encode(data).decode())
+    assert "no mask" in explorer.wait().scores["gradient"].cell("mass_in_mask").failure
+    explorer._flush()
+    assert explorer._view["result"]["outline"] is None
 
 
 def test_a_cell_that_seeds_meanwhile_keeps_its_random_state(make):

@@ -213,8 +213,8 @@ def test_the_python_call_repeats_the_run():
 
 def test_the_python_call_asks_for_the_users_objects():
     peak = Metric(lambda attribution: attribution.max(), NASTY)
-    result = run(methods="ig", metrics=["sparseness", peak], baseline=image(4))
-    known = {"evaluate": evaluate, "model": cnn(), "img": image(), "baseline": image(4)}
+    result = run(methods="ig", metrics=["localisation", peak], baseline=image(4), mask=image(5)[0] > 0)
+    known = {"evaluate": evaluate, "model": cnn(), "img": image(), "baseline": image(4), "mask": image(5)[0] > 0}
     with pytest.raises(NameError, match="my_metrics"):
         eval(wording.python_call(result), known)
     assert eval(wording.python_call(result), known | {"my_metrics": {NASTY: peak}}).scores == result.scores

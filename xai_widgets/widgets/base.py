@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import anywidget
@@ -108,6 +108,14 @@ class ViewWidget(_Slotted):
                 self._acknowledged.pop(client, None)
                 self._acknowledged = dict([*self._acknowledged.items(), (client, message["seq"])][-_CLIENTS_KEPT:])
         self._publish()
+
+    def _reply(self, message: Mapping[str, Any], make: Callable[[], bytes]) -> None:
+        """Sends the file that the view has asked for. It gets an answer also if `make` raises."""
+        reply = {"type": "reply", "client": message.get("client"), "seq": message.get("seq")}
+        try:
+            reply["data"] = base64.b64encode(make()).decode()
+        finally:
+            self.send(reply)
 
     def _answer_poll(self, have: Any) -> None:
         """For hosts that drop a thread's updates or binary buffers: https://github.com/googlecolab/colabtools/issues/3373"""

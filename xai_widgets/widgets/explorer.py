@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 import threading
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from xai_widgets.export.display import Display
 from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.html import snapshot
 from xai_widgets.export.view import Blobs
+from xai_widgets.images.mask import lay_over
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.result import Result
 from xai_widgets.settings import DECLARED, MAX_SAMPLES, Settings, checked
@@ -49,9 +49,12 @@ class MetricExplorer(_WithSettings):
     def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         checked_settings, image = Settings.of(settings), read_image(img)
         bench = Workbench(model, checked_settings, threaded=True)
-        if isinstance(image, torch.Tensor):
-            bench.intake.prepare(image, "")  # a bad tensor fails here, not later on the worker
-            image = image.detach().clone()
+        image = image.detach().clone() if isinstance(image, torch.Tensor) else image
+        mask = bench.settings.mask
+        if isinstance(image, torch.Tensor) or mask is not None:  # so that a misfit fails here, not on the worker
+            source = bench.intake.prepare(image, "")
+            if mask is not None and not mask.optional:
+                lay_over(mask, source.x, source.made_from)
         self._request = Request(Upload(image, name_of(img)), bench.settings)
         self._session: Session | None = Session(bench, lambda: self._request, self._report)
         self._result: Result | None = None
@@ -247,12 +250,10 @@ class MetricExplorer(_WithSettings):
             self.target = None
 
     def _on_export(self, message: Mapping[str, Any]) -> None:
-        reply = {"type": "reply", "client": message.get("client"), "seq": message.get("seq")}
-        try:
+        def make() -> bytes:
             if self._result is None:
                 raise InputError("There is nothing to export yet.")
             suffix = choice("format", message["suffix"], formats.SUFFIXES)
-            content = formats.encode(self._result, suffix, Display.of(message["display"]))
-            reply["data"] = base64.b64encode(content).decode()
-        finally:
-            self.send(reply)
+            return formats.encode(self._result, suffix, Display.of(message["display"]))
+
+        self._reply(message, make)

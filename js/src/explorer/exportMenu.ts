@@ -2,6 +2,7 @@
 
 import { fromBase64 } from "../connection";
 import { button, h } from "../dom";
+import { download } from "../download";
 import type { Display } from "../types";
 import { DEFAULT_DISPLAY, type Stage } from "./stage";
 
@@ -23,14 +24,6 @@ export function exportMenu(stage: Stage, say: (text: string) => void): HTMLEleme
     const data = await source.request("export", { suffix: `.${kind}`, display: stage.display });
     return new Blob([fromBase64(data)], { type: TYPES[kind] });
   };
-  const download = async (kind: keyof typeof TYPES) => {
-    const link = h("a", { href: URL.createObjectURL(await file(kind)), download: `saliency.${kind}`, hidden: true });
-    link.addEventListener("click", (event) => event.stopPropagation()); // hosts take over link clicks that bubble
-    document.body.append(link); // VS Code ignores a detached link
-    link.click();
-    link.remove();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  };
   const call = () => `${source.view.result?.call}.figure(${displayArguments(stage.display)})`;
   const actions: [string, string, () => Promise<void>][] = [
     // A promise goes to the clipboard, since the click's permission would lapse while the kernel draws.
@@ -38,7 +31,7 @@ export function exportMenu(stage: Stage, say: (text: string) => void): HTMLEleme
     ...(["png", "svg", "csv", "html"] as const).map((kind): [string, string, () => Promise<void>] => [
       `Download ${kind.toUpperCase()}`,
       "Downloaded.",
-      () => download(kind),
+      async () => download(await file(kind), `saliency.${kind}`),
     ]),
     ["Copy Python call", "Call copied.", () => navigator.clipboard.writeText(call())],
   ];
