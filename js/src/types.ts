@@ -221,20 +221,47 @@ export interface ToyView extends Envelope {
 export interface StudyImage {
   image: string;
   text: string;
+  label: string;
+  correct: boolean | null;
   thumbnail: string | null;
 }
 
-export interface StudyView extends Envelope {
-  status: string;
-  verdict: string;
-  models: string[];
-  methods: Named[];
-  cells: { model: string; method: string; share: number; explained: string; detail: string; best: boolean }[];
+export interface StudyColumn extends Pick<Column, "key" | "label" | "help"> {
+  better: "higher" | "lower" | null;
+  format: "percent" | "number";
+}
+
+export interface StudyChoice {
   model: string;
   method: string;
+  sort: string;
+  descending: boolean;
+  limit: number;
+  target: number | null;
+  correct: boolean | null;
+}
+
+export interface StudyView extends Envelope, Pick<ResultView, "verdicts" | "disagreement"> {
+  questions: Question[];
+  status: string;
+  models: string[];
+  methods: Named[];
+  /** All can be sorted by. The table has those that its rows have cells for. */
+  columns: StudyColumn[];
+  rows: {
+    model: string;
+    method: string;
+    cells: Record<string, { text: string; interval: string; images: number; mark: string }>;
+  }[];
+  choice: StudyChoice;
+  classes: Named[];
+  hasTruth: boolean;
+  /** How many images pass the filters, of which `images` are the first. */
+  matching: number;
+  images: StudyImage[];
   boxes: { method: string; quantiles: [number, number, number, number, number] }[];
-  points: { method: string; image: string; explained: number; sensitivity: number }[];
-  best: StudyImage[];
-  worst: StudyImage[];
+  /** The column of the points' x. */
+  against: string;
+  points: { method: string; image: string; x: number; y: number }[];
   opened: string;
 }

@@ -3,6 +3,8 @@ import { test } from "node:test";
 import { pathOf } from "../src/explorer/outline";
 import { isBusy, isOutdated, methodsOf, stateOf, stretchOn } from "../src/explorer/states";
 import { cutOut } from "../src/panels/removal";
+import { countInWords } from "../src/study/audit";
+import { sortedBy } from "../src/study/table";
 import type { Cell, ExplorerView } from "../src/types";
 import { verdictLook } from "../src/verdicts";
 
@@ -67,4 +69,10 @@ test("scrubbing fills the cells up to the step, or all the others", () => {
 
 test("an outline's segments become one path", () => {
   assert.equal(pathOf(Float32Array.of(0, 0.5, 1, 0.5, 0.1, 0, 0.1, 1)), "M0 0.5L1 0.5M0.1 0L0.1 1");
+});
+
+test("a study's column is sorted worst first, and its count says what is left out", () => {
+  assert.deepEqual(sortedBy({ key: "a", better: "higher" }), { sort: "a", descending: false });
+  assert.deepEqual(sortedBy({ key: "a", better: "lower" }), { sort: "a", descending: true });
+  assert.deepEqual([countInWords(12, 1200), countInWords(1, 1)], ["12 of 1,200 images", "1 image"]);
 });

@@ -25,7 +25,8 @@ CELLS = [
     "display(pair[0], ipywidgets.VBox([pair[1]]))",
     "toy = ToyExplorer()\ntoy",
     "study = compare({NASTY: cnn(), 'b': cnn(1)}, {f'i{n}': "
-    "pixels(n) for n in range(9)}, out='study', progress=False, **settings)\nStudyExplorer(study)",
+    "pixels(n) for n in range(9)}, out='study', progress=False, "
+    "masks=[Box(0, 0, 12, 10)] * 9, truth=[n % 4 for n in range(9)], **settings)\nStudyExplorer(study)",
 ]
 
 
@@ -265,14 +266,23 @@ def test_the_toy(page):
     expect(toy.locator(".xai-changed, table")).to_have_count(0)
 
 
-def test_the_study_explorer_opens_an_image(page):
+def test_the_study_explorer_sorts_filters_opens_and_saves(page):
     overview = shown_by(page, 6, ".xai-study")
     expect(overview.get_by_role("rowheader").first).to_have_text(NASTY)
-    overview.locator(".xai-cell").nth(4).click()
+    expect(overview.locator("[data-verdict]")).to_have_count(2)
+    overview.locator(".xai-cell[data-metric=mass_in_mask]").nth(4).click()
+    settled(overview).get_by_role("radio", name="Wrong").check()
     screen.assert_accessible(settled(overview))
-    thumbnail = overview.locator(".xai-thumbnail").first
-    thumbnail.click()
+    rows = 'study.to_frame().query(\'model == "b" and method == "integrated_gradients" and not correct\')'
+    wanted = kernel_says(page, f"print(*{rows}.sort_values('mass_in_mask').image)").split()
+    thumbnails = overview.locator(".xai-thumbnail")
+    assert 1 < len(wanted) < 9
+    assert thumbnails.evaluate_all("all => all.map(one => one.title)") == wanted
+    with page.expect_download() as download:
+        overview.get_by_role("button", name="Save as HTML").click()
+    assert f"{len(wanted)} images where" in download.value.path().read_text()
+    thumbnails.first.click()
     opened = settled(page.locator(".jp-Cell").nth(6).locator(".xai-explorer"))
-    expect(opened.locator("[data-method=integrated_gradients] [data-metric=explained] .xai-value")).to_have_text(
-        thumbnail.locator("b").inner_text()
-    )
+    mass = opened.locator("[data-method=integrated_gradients] [data-metric=mass_in_mask] .xai-value")
+    expect(mass).to_have_text(thumbnails.first.locator("b").inner_text())
+    expect(opened.locator(".xai-outline svg")).to_have_count(4)

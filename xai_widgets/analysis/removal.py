@@ -91,7 +91,9 @@ def removal_steps(job: Job) -> Iterator[Removal | None]:
     for name, (key, importance) in planes.items():
         scores = REMOVAL.memory(job, Series, "curve", key)
         yield from _curve_steps(job, draw, importance, scores)
-        rows += [(name, share, *both) for share, both in zip(SHARES, scores.head(len(SHARES)), strict=True)]
+        rows += [
+            (name, share, kept, gone) for share, (kept, gone) in zip(SHARES, scores.head(len(SHARES)), strict=True)
+        ]
         yield analysis(_frame(rows))
 
 

@@ -26,7 +26,7 @@ def fields_view(
     idle = {size for kind, size in _SIZE_OF.items() if kind != settings.perturbation}
     for name in LIVE_SETTINGS:
         setting = DECLARED[name]
-        field = {"name": name, "label": name.replace("_", " ").capitalize(), "help": setting.help}
+        field: dict[str, Any] = {"name": name, "label": name.replace("_", " ").capitalize(), "help": setting.help}
         state = {"main": name in _ALWAYS_SHOWN, "used": name in used and name not in idle}
         if slider := setting.slider:
             ends = {"min": slider.low, "max": slider.high, "step": slider.step, "log": slider.log}

@@ -27,7 +27,7 @@ from xai_widgets.widgets.choices import map_settings, settings_of
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
 
 _REPORT_SECONDS = 0.1
-_GRACE_SECONDS = 2
+_GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ function curves(panel: RemovalPanel, side: Side, share: number): SVGElement {
     undefined,
     false,
   );
-  const chart = new Chart(`The class's logit against the ${across.label}`, across, up, 340, 200);
+  const chart = new Chart(`The class's logit against the ${across.label}`, across, up, 340, 240);
   chart.guide([share, up.low], [share, up.high]);
   const pointsOf = (name: string) =>
     rows.flatMap((row): [number, number][] => {
@@ -103,10 +103,8 @@ export function removalPanel(stage: Stage) {
       const key = controls.map(({ title }, place) =>
         h("span", { class: "xai-detail" }, h("i", { class: `xai-dash-${place % 3}` }), title),
       );
-      return [
-        h("div", { class: "xai-cut-outs" }, ...figures),
-        h("div", {}, curves(panel, side, share), legend(methods, ...key)),
-      ];
+      const pictures = h("div", {}, h("div", { class: "xai-cut-outs" }, ...figures), legend(methods, ...key));
+      return [pictures, curves(panel, side, share)];
     });
   };
 }

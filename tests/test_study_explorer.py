@@ -1,0 +1,73 @@
+"""StudyExplorer from the kernel's side. tests/browser has the view."""
+
+import json
+
+import pytest
+
+from tests.support import cnn, pixels
+from xai_widgets import Box, Metric, StudyExplorer, compare
+
+IMAGES = {f"i{n}": pixels(n) for n in range(6)}
+QUICK = {"methods": ["gradient", "gradcam"], "n_samples": 2, "removal_samples": 2, "progress": False}
+
+
+def peak(attribution):
+    return attribution.max()
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    masks = {name: Box(0, 0, 12, 10) for name in list(IMAGES)[:4]}
+    metrics = ["removal", "infidelity", "localisation", Metric(peak, better="lower")]
+    out = tmp_path_factory.mktemp("study")
+    return compare({"a": cnn()}, IMAGES, out=out, masks=masks, targets=[0, 1, 2] * 2, metrics=metrics, **QUICK)
+
+
+@pytest.fixture
+def widget(study):
+    yield (made := StudyExplorer(study))
+    made.close()
+
+
+def select(widget, **changes):
+    widget._overview._handle_custom_msg({"type": "select", "changes": changes}, [])
+    widget._overview._flush()
+    return json.loads(json.dumps(widget._overview._view, allow_nan=False))
+
+
+def test_each_cell_has_its_own_count(widget):
+    view = select(widget)
+    counts = {key: cell["images"] for key, cell in view["rows"][0]["cells"].items()}
+    assert (counts["removal_gain"], counts["mass_in_mask"], counts["peak"]) == (6, 4, 6)
+    assert list(view["verdicts"]) == ["removal", "infidelity"]
+
+
+def test_every_column_sorts_with_empty_cells_last(study, widget):
+    rows = study.to_frame().query("method == 'gradient'")
+    for column in select(widget)["columns"]:
+        view = select(widget, method="gradient", sort=column["key"], descending=True)
+        wanted = rows.sort_values(column["key"], ascending=False, kind="stable").image
+        assert [one["image"] for one in view["images"]] == list(wanted) == list(widget.selection.to_frame().image)
+
+
+def test_a_filter_narrows_the_images_and_a_refused_one_changes_nothing(widget):
+    view = select(widget, target=1, limit=1)
+    assert (len(view["images"]), view["matching"]) == (1, 2)
+    assert view["images"][0]["image"] in ("i1", "i4")
+    refused = select(widget, sort="nope")
+    assert "nope" in refused["notice"]
+    assert refused["choice"] == view["choice"]
+    assert select(widget, target=3)["images"] == []
+
+
+def test_an_image_opens_with_its_mask_and_the_users_metric(study, widget):
+    row = study.to_frame().query("method == 'gradient' and image == 'i2'").iloc[0]
+    score = widget.explore("a", "i2").wait().scores["gradient"]
+    assert (score.mass_in_mask, score.peak) == pytest.approx((row.mass_in_mask, row.peak), rel=1e-3)
+
+
+def test_a_study_with_no_verdict_has_a_screen_too(tmp_path):
+    widget = StudyExplorer(compare({"a": cnn()}, IMAGES, out=tmp_path, metrics="sparseness", **QUICK))
+    view = select(widget)
+    widget.close()
+    assert (view["questions"], view["choice"]["sort"], len(view["images"])) == ([], "sparseness", 6)

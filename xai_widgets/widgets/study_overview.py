@@ -1,0 +1,185 @@
+"""The upper part of a StudyExplorer: the summary, and the images that the user has sorted and filtered."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from torch import Tensor
+
+from xai_widgets.columns import Column, shown_columns
+from xai_widgets.errors import InputError
+from xai_widgets.export.view import Blobs, verdicts_view
+from xai_widgets.export.wording import interval_text, value_text
+from xai_widgets.images.colours import to_screen
+from xai_widgets.images.picture import to_pil
+from xai_widgets.study.reopen import image_of, model_of, row_keywords
+from xai_widgets.study.selection import Selection
+from xai_widgets.study.study import Study
+from xai_widgets.widgets.base import ViewWidget
+from xai_widgets.widgets.explorer import MetricExplorer
+from xai_widgets.widgets.snapshot import Snapshot
+
+_POINTS_A_METHOD = 150
+_THUMBNAIL = (160, 160)
+_CONFIDENCE = Column("confidence", "Confidence", "The model's probability for its top class.", None, "percent")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The keywords of `study.select` that the screen has controls for."""
+
+    model: str
+    method: str
+    sort: str
+    descending: bool
+    limit: int = 12
+    target: int | None = None
+    correct: bool | None = None
+
+
+class Overview(ViewWidget):
+    def __init__(self, study: Study, show: Callable[[MetricExplorer], None]) -> None:
+        self._origin, self._show, self._study = study._origin, show, study._view()
+        self.summary, self.snapshot = self._study.summary(), Snapshot()
+        shown = shown_columns(self._study.metrics)
+        self._columns = {column.key: column for column in (*shown, _CONFIDENCE)}
+        self._table = [self._row_view(row) for row in self.summary.table.to_dict("records")]
+        manifest = self._study.manifest
+        self._model = functools.lru_cache(1)(functools.partial(model_of, manifest=manifest, origin=self._origin))
+        self._thumbnails: dict[str, str | None] = {}
+        self._opened = "Click an image or a point to open it below."
+        leader = next(filter(None, (verdict.leader for verdict in self.summary.verdicts.values())), None)
+        model, method = next(iter(manifest["models"])), leader or next(iter(self.summary._titles))
+        self._choose(Choice(model, method, shown[0].key, descending=shown[0].better == "lower"))
+        super().__init__("study")
+        self._flush()
+
+    def _row_view(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        marks = {r.column: r.mark for r in self.summary._rankings.values() if row[f"{r.prefix}best"]}
+        cells = {
+            column.key: {
+                "text": value_text(column, row[column.key]),
+                "interval": interval_text(column, (row[f"{column.key}_low"], row[f"{column.key}_high"])),
+                "images": int(row[f"{column.key}_images"]),
+                "mark": marks.get(column.key, ""),
+            }
+            for column in self.summary._columns
+        }
+        return {"model": row["model"], "method": row["method"], "cells": cells}
+
+    def _thumbnail(self, row: Any) -> str | None:
+        if row.image not in self._thumbnails:
+            try:
+                self._thumbnails[row.image] = _as_jpeg(image_of(row, self._origin))
+            except InputError:
+                return None
+        return self._thumbnails[row.image]
+
+    def _choose(self, choice: Choice) -> None:
+        """Changes nothing if the choice is refused."""
+        selection, column = Selection(self._study, **asdict(choice)), self._columns[choice.sort]
+        rows = self._study.frame[self._study.frame.model == choice.model]
+        classes = rows.dropna(subset="target").drop_duplicates("target").sort_values("target_label")
+        images = [
+            {
+                "image": row.image,
+                "text": value_text(column, row[column.key]),
+                "label": "" if pd.isna(row.target_label) else row.target_label,
+                "correct": None if pd.isna(row.correct) else bool(row.correct),
+                "thumbnail": self._thumbnail(row),
+            }
+            for _, row in selection.to_frame().iterrows()
+        ]
+        self._detail = {
+            "choice": asdict(choice),
+            "classes": [{"name": str(int(row.target)), "title": row.target_label} for row in classes.itertuples()],
+            "hasTruth": bool(rows.correct.notna().any()),
+            "matching": int(selection._matching),
+            "images": images,
+            **self._charts(rows, column.key),
+        }
+        self._choice, self.selection = choice, selection
+
+    def _charts(self, rows: pd.DataFrame, key: str) -> dict[str, Any]:
+        """The column's spread for each method, and a sample of its values against another column."""
+        rows = rows.dropna(subset=key)
+        ranked = (ranking.column for ranking in self.summary._rankings.values())
+        against = next(other for other in (*ranked, *self._columns) if other != key)
+        # Seeds are hashes, so the lowest are a random sample, and the same images for every method.
+        sample = rows.dropna(subset=against).sort_values("seed").groupby("method").head(_POINTS_A_METHOD)
+        return {
+            "boxes": [
+                {"method": name, "quantiles": np.quantile(part[key], [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()}
+                for name, part in rows.groupby("method")
+            ],
+            "against": against,
+            "points": sample[["method", "image"]].assign(x=sample[against], y=sample[key]).to_dict("records"),
+        }
+
+    def _compose(self) -> tuple[dict[str, Any], Blobs]:
+        summary = self.summary
+        view = {
+            "questions": [
+                {"name": name, "question": ranking.question, "symbol": ranking.mark, "ignores": []}
+                for name, ranking in summary._rankings.items()
+            ],
+            "verdicts": verdicts_view(summary.verdicts),
+            "disagreement": summary.disagreement,
+            "status": summary.status,
+            "models": list(self._study.manifest["models"]),
+            "methods": [{"name": name, "title": title} for name, title in summary._titles.items()],
+            "columns": [
+                {"key": c.key, "label": c.heading, "help": c.help, "better": c.better, "format": c.format}
+                for c in self._columns.values()
+            ],
+            "rows": self._table,
+            "opened": self._opened,
+            "snapshot": self.snapshot.css_class,
+        }
+        return view | self._detail, Blobs()
+
+    def _on_select(self, message: Mapping[str, Any]) -> None:
+        changes = dict(message["changes"])
+        if changes.get("model", self._choice.model) != self._choice.model:
+            changes = {"target": None} | changes  # another model may number its classes otherwise
+        self._choose(replace(self._choice, **changes))
+
+    def _on_export(self, message: Mapping[str, Any]) -> None:
+        self._reply(message, self.selection._html)
+
+    def _on_open(self, message: Mapping[str, Any]) -> None:
+        self.open_row(self._choice.model, str(message["image"]))
+
+    def open_row(self, name: str, image: str) -> MetricExplorer:
+        frame = self._study.frame
+        rows = frame[(frame.model == name) & (frame.image == image) & frame.predicted.notna()]
+        if rows.empty:
+            raise InputError(
+                f"The study has no scores for the model {name!r} on the image {image!r}. See study.to_frame()."
+            )
+        row = rows.iloc[0]
+        model, keywords = self._model(name)
+        explorer = MetricExplorer(model, image_of(row, self._origin), **keywords | row_keywords(row, self._origin))
+        self._opened = f"Below: {image} on {name}, with the study's settings and this row's seed."
+        self._show(explorer)
+        self._publish()
+        return explorer
+
+
+def _as_jpeg(image: Any) -> str:
+    """A small picture, as a data URL."""
+    if isinstance(image, Tensor):
+        picture = Image.fromarray(to_screen(image.detach().cpu().float().reshape(-1, *image.shape[-2:]), None).numpy())
+    else:
+        picture = to_pil(image.pixels)
+    picture.thumbnail(_THUMBNAIL)
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
