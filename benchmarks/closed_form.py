@@ -65,7 +65,7 @@ def _summary(aa: Tensor, ad: Tensor, dd: Tensor) -> tuple[float, float]:
 
 def reseeded(model: Any, img: Any, runs: int, **settings: Any) -> Iterator[Result]:
     """What `evaluate` gives for seeds 0 to runs − 1, without computing the maps again."""
-    prepared = prepare_image(model, img, {"sensitivity_samples": 0, **settings})
+    prepared = prepare_image(model, img, {"metrics": "infidelity", **settings})
     for seed in range(runs):
         job = Job(prepared, prepared.bench.settings.changed(seed=seed))
         drain(advance([job]))

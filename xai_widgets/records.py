@@ -120,7 +120,8 @@ def disagreement(
     leaders = {name: verdict.leader for name, verdict in verdicts.items() if verdict.leader}
     if len(set(leaders.values())) < 2 or not any(verdict.best for verdict in verdicts.values()):
         return None
-    parts = (f"{titles[leader]} leads on {rankings[name].leads_on}" for name, leader in leaders.items())
+    first, *rest = ((titles[leader], rankings[name].leads_on) for name, leader in leaders.items())
+    parts = [" leads on ".join(first), *map(" on ".join, rest)]
     return f"The tests ask different questions: {', and '.join(parts)}."
 
 

@@ -13,6 +13,7 @@ import torch
 from matplotlib.figure import Figure
 
 from xai_widgets.checks import choice
+from xai_widgets.columns import rankings_of
 from xai_widgets.engine.assemble import record_of
 from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
@@ -56,9 +57,15 @@ class Result(Record):
     def __repr__(self) -> str:
         table = tables.score_table(self)
         body = pd.DataFrame(table.rows, columns=table.header).to_string(index=False)
-        return "\n".join(
-            [" ".join(table.caption.split()), body, wording.settings_line(self), *(f"- {n}" for n in self.notes)]
-        )
+        lines = [
+            wording.headline(self),
+            wording.UNFINISHED * (not self.finished),
+            *wording.verdict_lines(self.verdicts, rankings_of(self._metrics), self.disagreement),
+            body,
+            wording.settings_line(self),
+            *(f"- {note}" for note in self.notes),
+        ]
+        return "\n".join(filter(None, lines))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return html.snapshot(self) | {"text/plain": repr(self)}
