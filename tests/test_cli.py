@@ -105,7 +105,7 @@ xai_widgets.MetricExplorer(model, {str(photos / "cats/000.png")!r}).save("a.html
     subprocess.run(
         [sys.executable, "-c", script],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *filter(None, sys.path)])},
         check=True,
     )
     assert "xai-explorer" in (tmp_path / "a.html").read_text()
