@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,15 +13,16 @@ from xai_widgets.errors import InputError
 from xai_widgets.from_plain import from_plain
 from xai_widgets.study.description import refusal
 from xai_widgets.study.entries import Entry
+from xai_widgets.study.growth import has_numbers
 from xai_widgets.study.items import Item, Loaded
-from xai_widgets.study.layout import Row, metrics_of, split
+from xai_widgets.study.layout import Row, StoredMetric
 from xai_widgets.study.ledger import Ledger
 from xai_widgets.study.manifest import Manifest, Probe
 from xai_widgets.study.masks import Masks
 from xai_widgets.study.probe import same_model, same_output
 from xai_widgets.study.rows import Part, Request, Task, compute
 
-_CONFIDENCES = 8  # stored images whose prediction is made again, where there is no probe
+_IMAGES_TRIED = 8  # of the stored ones, where a probe cannot tell
 _ROUNDING = 1e-2
 
 
@@ -74,12 +76,12 @@ class Checks:
                     yield image, rows
 
     def _predicts_the_same(self, entry: Entry) -> bool:
-        for _, (image, rows) in zip(range(_CONFIDENCES), self._present(entry.name), strict=False):
+        for image, rows in itertools.islice(self._present(entry.name), _IMAGES_TRIED):
             row = next((row for row in rows if row["predicted"] is not None), None)
             if row is None or isinstance(image.decoded, str):
                 continue
             try:
-                prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(image.decoded, image.name))
+                prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(image.decoded, image.name), passes=0)
                 now = prepared.predictions(prepared.target_index(row["predicted"]))
             except InputError:
                 return False
@@ -112,35 +114,34 @@ class Checks:
 
     def _computes_the_same(self, kind: str, name: str) -> bool | None:
         """Computes one stored row again. None if there is none with a number and its image."""
-        metrics = metrics_of(self._ledger.manifest)
         for model, entry in self._entries.items() if self._ledger.has_numbers(kind, name) else ():
-            for image, rows in self._present(model):
-                mask = self._masks.load(self._items[image.name])
+            for image, rows in itertools.islice(self._present(model), _IMAGES_TRIED):
+                request = Request(image, rows[0]["target"], self._masks.load(self._items[image.name]))
                 for row in (row for row in rows if kind == "metrics" or row["method"] == name):
-                    usable = [
-                        metric
-                        for key, metric in metrics.items()
-                        # A method is not to be blamed for a change in a user's metric, if one of ours can tell.
-                        if (key == name if kind == "metrics" else key in entry.metrics)
-                        and key in split(row["metrics"])
-                        and any(row[column] is not None for column in metric.values)
-                        and (not metric.uses_mask or mask.digest == row["mask_digest"])
-                    ]
-                    if not (usable := [metric for metric in usable if not metric.code] or usable):
+                    metrics = self._comparable(row, request, [name] if kind == "metrics" else entry.metrics)
+                    if not metrics:
                         continue
-                    part = Part((row["method"],), tuple(metric.info.name for metric in usable))
-                    again = compute(entry.bench, Task(model, [Request(image, row["target"], mask)], (part,)))[0]
-                    return all(
-                        _is_close(row[column.key], again.get(column.key), 1e-3 * (column.format == "percent"))
-                        for metric in usable
-                        for column in metric.info.columns
-                        # Another estimator is this release's doing.
-                        if all(
-                            row[fact] == again.get(fact, row[fact]) for fact, t in metric.facts.items() if t == "text"
-                        )
-                    )
+                    part = Part((row["method"],), tuple(metric.info.name for metric in metrics))
+                    again = compute(entry.bench, Task(model, [request._replace(target=row["target"])], (part,)))[0]
+                    if agreements := [one for metric in metrics for one in _agreements(metric, row, again)]:
+                        return all(agreements)
         return None
 
+    def _comparable(self, row: Row, request: Request, names: list[str]) -> list[StoredMetric]:
+        """Ours where they can tell, so that a method is not blamed for a change in a user's metric."""
+        metrics = [
+            metric
+            for metric in (self._ledger.metrics[name] for name in names)
+            if has_numbers(row, [metric]) and (not metric.uses_mask or request.mask.digest == row["mask_digest"])
+        ]
+        return [metric for metric in metrics if not metric.code] or metrics
 
-def _is_close(before: float | None, now: float | None, floor: float) -> bool:
-    return before is None or (now is not None and math.isclose(before, now, rel_tol=_ROUNDING, abs_tol=floor + 1e-12))
+
+def _agreements(metric: StoredMetric, before: Row, now: Row) -> Iterator[bool]:
+    """For each stored number. None count if they were estimated in another way, which is not the user's doing."""
+    ways = (fact for fact, kind in metric.facts.items() if kind == "text" and before[fact] and now.get(fact))
+    if all(before[fact] == now[fact] for fact in ways):
+        for column in (column for column in metric.info.columns if before[column.key] is not None):
+            floor = 1e-3 if column.format == "percent" else 1e-12
+            value = now.get(column.key)
+            yield value is not None and math.isclose(before[column.key], value, rel_tol=_ROUNDING, abs_tol=floor)

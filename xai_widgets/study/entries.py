@@ -112,7 +112,7 @@ class Entry:
             if isinstance(decoded := item.load().decoded, str):
                 continue
             try:
-                prepared = PreparedImage(self.bench, self.bench.intake.prepare(decoded, item.name))
+                prepared = PreparedImage(self.bench, self.bench.intake.prepare(decoded, item.name), passes=0)
                 Job(prepared, self.bench.settings)
             except InputError as error:
                 failures.append(error)

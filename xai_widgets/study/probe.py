@@ -57,7 +57,7 @@ def take_probe(bench: Workbench, like: Probe | Tensor) -> Probe | None:
     bench.catalogue = bench.catalogue.fresh()  # what a method learns about itself, it is to learn from a real image
     x = like.low + ((like.high - like.low) or 1) * _pattern(like.shape, seed=0)
     try:
-        prepared = PreparedImage(bench, bench.intake.prepare(x, "probe"))
+        prepared = PreparedImage(bench, bench.intake.prepare(x, "probe"), passes=0)
         target = prepared.target_index(None if like.target < 0 else like.target)
         with exact_autograd(prepared.classifier.device):
             leaf = prepared.x[None].clone().requires_grad_(prepared.classifier.differentiable)
@@ -96,7 +96,7 @@ def _own_sketch(prepared: PreparedImage, target: int, own: Method | Metric) -> S
         shape = (len(prepared.x), prepared.x.shape[1], prepared.x.shape[2])
         fixed = (_pattern(shape, seed=1) - 0.4).to(prepared.x)
         for _ in range(2):
-            again = PreparedImage(prepared.bench, prepared.source)
+            again = PreparedImage(prepared.bench, prepared.source, passes=0)
             job = Job(again, settings.changed(methods=["gradient"], metrics=[own], mask=_pattern(shape, 2)[0] > 0.5))
             job.methods[0].map.fill(fixed, fixed, len(fixed))
             drain(advance([job]))

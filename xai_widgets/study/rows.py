@@ -13,7 +13,7 @@ from xai_widgets.engine.assemble import record_of
 from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import advance
+from xai_widgets.engine.run import advance, planned_passes
 from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import describe
@@ -126,7 +126,8 @@ def compute(bench: Workbench, task: Task, tick: Tick = lambda: None) -> list[Row
         decoded = request.image.decoded
         try:
             if not isinstance(decoded, str):
-                prepared = PreparedImage(bench, bench.intake.prepare(decoded, request.image.name))
+                source = bench.intake.prepare(decoded, request.image.name)
+                prepared = PreparedImage(bench, source, planned_passes(bench))
                 by_classifier[prepared.classifier].append((request, prepared))
                 continue
         except Exception as error:

@@ -139,7 +139,9 @@ class Selection:
     def _maps(self, entry: Entry, rows: list[dict[str, Any]]) -> Record | str:
         row, origin = SimpleNamespace(**rows[0]), self._view.origin
         try:
-            prepared = PreparedImage(entry.bench, entry.bench.intake.prepare(image_of(row, origin), row.image))
+            prepared = PreparedImage(
+                entry.bench, entry.bench.intake.prepare(image_of(row, origin), row.image), passes=0
+            )
             keywords = row_keywords(row, origin)
             job = Job(prepared, entry.bench.settings.changed(methods=[one["method"] for one in rows], **keywords))
             drain(maps_only([job]))

@@ -77,7 +77,7 @@ def _check_unsealed(table: pa.Table, name: str, manifest: Mapping[str, Any]) -> 
     needed = list(FIRST_COLUMNS)
     if "metrics" in table.column_names:
         computed = frozenset[str]().union(*map(split, table["metrics"].unique().to_pylist()))
-        needed = [*COMMON, *(c for name, own in metrics_of(manifest).items() if name in computed for c in own.columns)]
+        needed = [*COMMON, *(c for name, own in metrics_of(manifest).items() if name in computed for c in own.values)]
     if missing := [column for column in needed if column not in table.column_names]:
         raise Damaged(f"does not hold a study's rows (it has no column {missing[0]!r})")
     ours = _OUR_NAME.fullmatch(name)
