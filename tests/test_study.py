@@ -97,10 +97,17 @@ def test_order_sharding_and_source_change_nothing(photos, tmp_path):
     assert_same_rows(study(tensors, tmp_path / "one"), study(tensors[::-1], tmp_path / "other"))
 
 
-def test_small_images_share_batches(tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "per_image"),
+    [
+        ({"metrics": ["infidelity", "sensitivity"]}, 3 * 4),  # draws × path steps
+        ({"metrics": ["removal"], "methods": ["gradient"], "removal_samples": 1}, 4 * 8),  # maps and controls × passes
+    ],
+)
+def test_small_images_share_batches(tmp_path, settings, per_image):
     model, sizes = spied()
-    study([image(seed) for seed in range(16)], tmp_path, {"a": model})
-    assert max(sizes) >= 16 * 3 * 4
+    study([image(seed) for seed in range(16)], tmp_path, {"a": model}, batch_size=600, **settings)
+    assert max(sizes) == 16 * per_image
 
 
 def test_only_what_is_new_is_computed(photos, tmp_path, computed):

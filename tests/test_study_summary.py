@@ -102,6 +102,13 @@ def test_the_removal_verdict(means, controls, best, near_tie, words):
     assert set(summary.table.method[summary.table.removal_best]) >= {best} - {None}
 
 
+def test_the_verdict_on_noise_says_what_it_favours():
+    verdicts = summary_of({"a": (0.5, 0.3, 0.2)}, 20)[1].verdicts
+    assert [name for name, one in verdicts.items() if "favours gradient maps" in one.text] == ["infidelity"]
+    square = Settings.of({"perturbation": "square", "metrics": ["infidelity"]})
+    assert StoredMetric.of(scorers_for(square)[0], square).info.ranking.caveat == ""
+
+
 def test_copies_of_a_picture_count_once(tmp_path):
     photos = fill(tmp_path / "photos", 1)
     for index in range(4):

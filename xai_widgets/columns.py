@@ -51,6 +51,7 @@ class Ranking:
     prefix: str  # of its comparisons' columns, as in "removal_best"
     least_lead: float = 0.0  # over the controls
     near_tie: float = 0.0  # a lead under this share of the leader's value is called a near tie
+    caveat: str = ""  # a sentence on what the test favours, for a study's verdict
 
 
 @dataclass(frozen=True)

@@ -140,11 +140,12 @@ def verdict_of(contests: Mapping[str, Contest], titles: Mapping[str, str], ranki
     if (agreement := agreement_of(contests)) is not None:
         text += f"; the models' rankings agree with a mean Kendall's τ of {agreement:.2f}"
     leaders = {finding.leader for finding in findings.values()}
+    caveats = [ranking.caveat] if ranking.caveat and any(leaders) else []
     means = pd.DataFrame([contest.control_means() for contest in contests.values()]).mean()
     is_known = count == 1 or column.across_models
     return Verdict(
         best,
-        " ".join([f"{text}.", *_remarks(findings)]),
+        " ".join([f"{text}.", *_remarks(findings), *caveats]),
         leader=leaders.pop() if len(leaders) == 1 else None,
         near_tie=any(finding.near_tie for finding in findings.values()),
         controls=Frozen({name: float(mean) if is_known and pd.notna(mean) else None for name, mean in means.items()}),

@@ -18,7 +18,8 @@ def has_numbers(row: Row, metrics: Iterable[StoredMetric]) -> bool:
 def without_metrics(row: Row, metrics: Sequence[StoredMetric]) -> Row:
     """The row as if those had never been computed."""
     left = split(row["metrics"]) - {metric.info.name for metric in metrics}
-    error = None if any(row.get(metric.error) == row["error"] for metric in metrics) else row["error"]
+    failed = {name for name in split(row["metrics"]) if row.get(f"{name}_error") == row["error"]}
+    error = None if failed and not failed & left else row["error"]
     emptied = dict.fromkeys(column for metric in metrics for column in metric.columns)
     return row | emptied | {"metrics": joined(left), "error": error}
 

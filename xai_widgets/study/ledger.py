@@ -117,6 +117,8 @@ class Ledger:
                     and not has_numbers(row, [metric])
                 )
             ]
+            if retry_errors and not has_failed and not any(row[metric.error] for metric in self.metrics.values()):
+                row = row | {"error": None}  # version 1 did not say which metric had failed
             if source != pair:  # what a table or `truth` said belongs to the other name
                 row = row | dict.fromkeys([*self.manifest["details"], "truth", "truth_label", "path"])
             rows.append(without_metrics(row, outdated) | {"image": pair[1]})

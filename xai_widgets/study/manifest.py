@@ -24,9 +24,9 @@ FORMAT, VERSION = "xai-widgets-study", 2
 Manifest = dict[str, Any]
 Sketch = tuple[float, ...]
 _LARGEST = 64 * 2**20  # bytes; fifty models with 21,000 labels each take half of that
-_FIRST_SETTINGS = (
+_NEEDED_SETTINGS = (
     "target", "noise_std", "radius", "n_samples", "sensitivity_samples", "perturbation", "square_size", "baseline",
-    "ig_steps", "estimator", "seed",
+    "ig_steps", "estimator", "seed", "precision",
 )  # fmt: skip
 
 
@@ -128,7 +128,7 @@ def _from_version_1(manifest: Manifest) -> Manifest:
 
 def _checked(manifest: Manifest) -> Manifest:
     parts = {key: from_plain(kind, manifest[key]) for key, kind in _PARTS.items()}
-    if missing := [name for name in _FIRST_SETTINGS if name not in manifest["settings"]]:
+    if missing := [name for name in _NEEDED_SETTINGS if name not in manifest["settings"]]:
         raise KeyError(missing[0])
     if not all(name in DECLARED and DECLARED[name].scope == "run" for name in manifest["settings"]):
         raise ValueError("it has a setting that is not known")

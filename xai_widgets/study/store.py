@@ -1,6 +1,6 @@
 """A study's folder: a manifest and Parquet shards.
 
-docs/study-format.md describes it; every released version must keep opening.
+docs/formats.md describes it; every released version must keep opening.
 """
 
 from __future__ import annotations

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from xai_widgets.columns import Column, Control, Ranking
+from xai_widgets.columns import Column, Control, MetricInfo, Ranking
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.scorers import infidelity_state as state
 from xai_widgets.engine.scorers.base import Cells, Cost, Outcome, Scorer, draws_in_words, scale_notes
@@ -60,6 +61,7 @@ class Infidelity(Scorer):
         ),
         prefix="",
         least_lead=LEAST_LEAD,
+        caveat="This test favours gradient maps.",
     )
     cost = Cost.SHARED_PASSES
     depends_on = ("seed", "perturbation", "noise_std", "square_size", "baseline", "estimator")  # see `drops_of`
@@ -99,6 +101,12 @@ class Infidelity(Scorer):
     def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         estimator = "Stein estimator" if facts.get("estimator") == "stein" else "plain sampling"
         return f"infidelity: {_perturbation(settings)}, {draws_in_words(settings.n_samples)}, {estimator}"
+
+    def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
+        info = super().info(settings, facts)
+        if info.ranking and settings.perturbation != "gaussian":  # only under noise does the gradient win by design
+            return replace(info, ranking=replace(info.ranking, caveat=""))
+        return info
 
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         fill = f", {settings.baseline_in_words}" if settings.perturbation == "square" else ""

@@ -1,0 +1,136 @@
+"""Masks, true classes, and the selection of images that an audit ends in."""
+
+import html
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.study_support import album, assert_cells_kept, cheap, contents, refused, tiny, watched
+from tests.support import NASTY, cnn, run
+from xai_widgets import Box, InputError, Study
+from xai_widgets.cli import main
+
+AUDIT = {"methods": ["gradient", "gbp"], "metrics": ["localisation"]}
+
+
+def region(columns):
+    inside = np.zeros((16, 16), bool)
+    inside[:, :columns] = True
+    return inside
+
+
+def draw_masks(folder, widths):
+    folder.mkdir(exist_ok=True)
+    for name, columns in widths.items():
+        Image.fromarray(region(columns).astype(np.uint8)).save(folder / name)
+    return folder
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return album(tmp_path / "photos")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+FORMS = {
+    "a folder": lambda photos: draw_masks(photos.parent / "masks", {"0.png": 4, "1.png": 8, "2.png": 12}),
+    "a subfolder": lambda photos: draw_masks(photos / "masks", {"0.png": 4, "1.png": 8, "2.png": 12}),
+    "the same folder": lambda photos: draw_masks(photos, {"0_mask.png": 4, "1_mask.png": 8, "2_mask.png": 12}),
+    "a mapping": lambda _: {"2": region(12), "0.png": Box(0, 0, 4, 16), "1.png": region(8)},
+    "a list": lambda _: [region(4), region(8), region(12)],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_image_gets_its_own_mask(photos, out, form):
+    rows = tiny(photos, out, masks=FORMS[form](photos), **AUDIT).to_frame().query("method == 'gradient'")
+    assert rows.mask_area.tolist() == [0.25, 0.5, 0.75]
+    alone = run(cnn(), photos / "1.png", mask=region(8), **AUDIT).scores["gradient"]
+    assert rows.mass_in_mask.iloc[1] == pytest.approx(alone.mass_in_mask, rel=1e-4)
+    assert tiny(photos, out).to_frame().image.nunique() == 3  # a later run without masks takes none for an image
+
+
+def test_a_missing_empty_or_misfitting_mask_gives_a_reason_and_no_number(photos, out):
+    study = tiny(photos, out, masks={"0.png": region(0), "1.png": np.ones((5, 9), bool)}, methods=["gradient"])
+    rows = study.to_frame()
+    assert (rows.mass_in_mask.count(), rows.explained.count(), rows.error.count()) == (0, 3, 0)
+    for reason, words in zip(rows.localisation_error, ("empty", "5", "no mask"), strict=True):
+        assert words in reason
+    assert "Localisation lacks a number in 3 rows" in study.summary().status
+
+
+def test_masks_and_truth_join_a_finished_study_and_a_new_mask_costs_only_its_cells(photos, out, tmp_path):
+    before = cheap(photos, out).to_frame()
+    masks, truth = draw_masks(tmp_path / "masks", {"0.png": 4, "1.png": 8}), [int(before.predicted[0]), 0, 1]
+    rows = tiny(photos, out, masks=masks, truth=truth).to_frame()
+    assert_cells_kept(before[["model", "image", "method", "target", "sparseness"]], rows)
+    assert rows.correct.tolist() == (before.predicted == truth).tolist()
+    assert set(rows.correct) == {True, False}
+    draw_masks(masks, {"1.png": 2, "2.png": 12})
+    with watched() as cells:
+        later = tiny(photos, out, masks=masks).to_frame()
+    assert sorted(cells) == [("1.png", "gradient", "localisation"), ("2.png", "gradient", "localisation")]
+    assert later.mask_area.tolist() == [0.25, 0.125, 0.75]
+    assert later.correct.equals(rows.correct)
+
+
+def test_masks_that_fit_no_image_are_refused(photos, out, tmp_path):
+    with refused(out, "None of the masks has the name of an image"):
+        cheap(photos, out, masks=draw_masks(tmp_path / "masks", {"other.png": 4}))
+
+
+def test_the_command_line_takes_a_table_masks_truth_and_a_metric(photos, out, tmp_path, capsys):
+    (photos / "list.csv").write_text("file,site,answer\n0.png,north,0\n2.png,south,3\n")
+    masks = draw_masks(tmp_path / "masks", {"0.png": 4, "2.png": 8})
+    (tmp_path / "mine.py").write_text(
+        "from xai_widgets import Metric\nlargest = Metric(lambda target: target, name='index', better='higher')"
+    )
+    flags = f"--images {photos}/list.csv --masks {masks} --truth-column answer --out {out} --methods gradient"
+    flags += f" --metrics removal localisation {tmp_path}/mine.py:largest --removal-samples 2 --precision full"
+    assert main(["compare", "--model", "a=tests.support:cnn", *flags.split()]) == 0
+    assert "Regions that matter" in capsys.readouterr().out
+    rows = Study.open(out).to_frame()
+    assert rows[["site", "truth", "mask_area"]].to_numpy().tolist() == [["north", 0, 0.25], ["south", 3, 0.5]]
+    assert rows["index"].tolist() == rows.target.tolist()
+    assert Study.open(out).summary().by("site").site.tolist() == ["north", "south"]
+
+
+@pytest.fixture(scope="module")
+def audit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    photos = album(folder / "photos", 4)
+    images = {name: photos / f"{index}.png" for index, name in enumerate(["a", "b", NASTY, "d"])}
+    top = run(cnn(), images["a"], **AUDIT).target
+    truth, masks = [top, top, (top + 1) % 4, (top + 1) % 4], [region(width) for width in (14, 6, 2, 10)]
+    return tiny(images, folder / "out", masks=masks, truth=truth, labels=list("wxyz"), **AUDIT), folder
+
+
+def test_a_selection_sorts_and_filters_as_pandas_would(audit):
+    study, rows = audit[0], audit[0].to_frame()
+    wanted = rows[(rows.method == "gradient") & ~rows.correct].sort_values("mass_in_mask", ascending=False)
+    chosen = study.select(sort="mass_in_mask", descending=True, method="gradient", correct=False).to_frame()
+    assert chosen.image.tolist() == wanted.image.tolist() == ["d", NASTY]
+    assert study.select(sort="mask_area", limit=2).to_frame().image.unique().tolist() == [NASTY, "b"]
+    assert set(study.select(truth=rows.truth_label[rows.image == "a"].iloc[0]).to_frame().image) == {"a", "b"}
+    for keywords, words in (({"sort": "mass"}, "mass_in_mask"), ({"correct": "no"}, "True or False")):
+        with pytest.raises(InputError, match=words):
+            study.select(**keywords)
+
+
+def test_a_selection_saves_as_one_page_with_its_maps(audit, tmp_path):
+    study, folder = audit
+    before = contents(folder)
+    page = study.select(sort="mask_area", limit=3).save(tmp_path / "page.html").read_text()
+    assert list(map(html.unescape, re.findall(r"<h2>\d\. (.*?)</h2>", page))) == [NASTY, "b", "d"]
+    assert page.count('src="data:image/') == page.count("<svg") == 3 * 3
+    assert "The first 3 of 4 images" in page
+    assert "</script>" not in page
+    assert contents(folder) == before
+    with pytest.raises(InputError, match="models="):
+        Study.open(folder / "out").select(limit=1).save(tmp_path / "other.html")

@@ -1,0 +1,156 @@
+"""Stored studies of each version open whole, and damaged manifests are refused.
+
+`python -m tests.test_study_formats` writes the fixture of the current version.
+"""
+
+import copy
+import itertools
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.study_support import (
+    assert_cells_kept,
+    assert_pandas_reads_whole_rows,
+    contents,
+    killed_at,
+    refused,
+    watched,
+)
+from tests.support import cnn, image
+from tests.test_exports import FIXTURES
+from xai_widgets import Box, InputError, Metric, Study, compare
+
+IMAGES = {f"image {seed}": image(seed) for seed in range(2)}
+
+
+def resume(out, images=IMAGES, model=None, **more):
+    return compare({"a": model or cnn()}, images, out=out, n_samples=3, ig_steps=4, progress=False, **more)
+
+
+def peak(attribution):
+    return attribution.abs().max()
+
+
+def write_version_2(out, images=IMAGES):
+    metrics = ["infidelity", "sensitivity", "removal", "localisation", Metric(peak, better="lower")]
+    masks, truth = dict.fromkeys(images, Box(0, 0, 8, 8)), dict.fromkeys(images, 1)
+    return resume(out, images, metrics=metrics, masks=masks, truth=truth, removal_samples=2, labels=list("wxyz"))
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(FIXTURES / "study-v1", tmp_path / "old")
+
+
+def test_opening_version_1_changes_nothing(old, tmp_path):
+    before, study = contents(old), Study.open(old)
+    assert_pandas_reads_whole_rows(study, old)
+    assert list(study.summary().verdicts) == ["infidelity"]
+    assert len(study.select(sort="explained", limit=1)) == 3
+    study.save(tmp_path / "report.md")
+    assert contents(old) == before
+    assert not (old / ".locks").exists()
+
+
+def test_version_1_resumes_with_its_own_metrics_and_precision(old):
+    with refused(old, "precision was 'full'"):
+        resume(old, precision="auto")
+    other = cnn()
+    other.features[3].stride = (1, 1)
+    with refused(old, "other outputs"):
+        resume(old, model=other)
+    with watched() as cells:
+        resume(old, IMAGES | {"new": image(2)})
+    assert {(name, metric) for name, _, metric in cells} == {("new", "infidelity"), ("new", "sensitivity")}
+    manifest = json.loads((old / "manifest.json").read_text())
+    assert (manifest["format_version"], manifest["settings"]["precision"]) == (2, "full")
+
+
+def test_version_1_grows_and_a_kill_at_any_step_loses_nothing(old, tmp_path):
+    before, more = Study.open(old).to_frame(), {"methods": ["gradient"], "metrics": ["sparseness"], "batch_size": 24}
+    for step in itertools.count():
+        out = shutil.copytree(old, tmp_path / str(step))
+        was_killed = killed_at(step, lambda out=out: resume(out, **more))
+        assert_cells_kept(before, Study.open(out).to_frame())
+        grown = resume(out, **more)
+        assert_cells_kept(before, grown.to_frame())
+        assert grown.to_frame()[["explained", "sparseness"]].count().tolist() == [8, 8]
+        assert_pandas_reads_whole_rows(grown, out)
+        if not was_killed:
+            break
+    assert step >= 4
+
+
+def test_a_version_1_row_without_sensitivity_is_mended_by_a_retry(old):
+    shard = next((old / "rows").iterdir())
+    table = pq.read_table(shard)
+    first, *others = table.to_pylist()
+    failed = first | {"sensitivity": None, "sensitivity_abs": None, "error": "out of memory"}
+    pq.write_table(pa.Table.from_pylist([failed, *others], table.schema), shard)
+    rows = resume(old, retry_errors=True).to_frame().set_index(["image", "method"])
+    row = rows.loc[first["image"], first["method"]]
+    assert (rows.error.count(), row.explained) == (0, first["explained"])
+    assert row.sensitivity == pytest.approx(first["sensitivity"], rel=1e-2)
+
+
+def test_version_2_opens_and_resumes(tmp_path):
+    out = shutil.copytree(FIXTURES / "study-v2", tmp_path / "out")
+    before, summary = Study.open(out).to_frame(), Study.open(out).summary()
+    assert list(summary.verdicts) == ["removal", "infidelity"]
+    assert summary.table.peak.tolist() == pytest.approx(before.groupby("method").peak.mean()[summary.table.method])
+    assert (set(before.mask_area), set(before.truth_label)) == ({0.25}, {"x"})
+    with watched() as cells:
+        resumed = write_version_2(out, IMAGES | {"new": image(2)})
+    assert {name for name, *_ in cells} == {"new"}
+    assert_cells_kept(before, resumed.to_frame(), but=())
+
+
+def _places(value, path=()):
+    """The first entry of each list or group of like entries, and every key of a record."""
+    own = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    is_group = isinstance(value, list) or path in (("methods",), ("metrics",), ("versions",))
+    for key, inner in itertools.islice(own, 1 if is_group else None):
+        yield (*path, key)
+        yield from _places(inner, (*path, key))
+
+
+@pytest.mark.parametrize("version", ["study-v1", "study-v2"])
+def test_a_manifest_with_a_missing_or_wrong_entry_opens_or_is_refused(version, tmp_path):
+    out = shutil.copytree(FIXTURES / version, tmp_path / "out")
+    sound, refusals = json.loads((out / "manifest.json").read_text()), 0
+    for (*parents, key), wrong in itertools.product(_places(sound), (..., None, [[1]])):
+        parent = manifest = copy.deepcopy(sound)
+        for step in parents:
+            parent = parent[step]
+        parent.pop(key) if wrong is ... else parent.__setitem__(key, wrong)
+        (out / "manifest.json").write_text(json.dumps(manifest))
+        try:
+            assert Study.open(out)._view().methods_paragraph()
+        except InputError:
+            refusals += 1
+    assert refusals > 50
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", "[" * 200_000, '{"format": "xai-widgets-study"', "\0" * 99], ids=len)
+def test_an_unreadable_manifest_is_named(old, text):
+    (old / "manifest.json").write_text(text)
+    for call in (Study.open, resume):
+        with refused(old, r"manifest\.json is damaged"):
+            call(old)
+
+
+def test_an_oversized_manifest_is_not_read(old):
+    with (old / "manifest.json").open("ab") as file:
+        file.truncate(2**27)
+    with pytest.raises(InputError, match="over 64 MB"):
+        Study.open(old)
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FIXTURES / "study-v2", ignore_errors=True)
+    write_version_2(FIXTURES / "study-v2")
+    shutil.rmtree(FIXTURES / "study-v2/.locks")
