@@ -25,6 +25,12 @@ def test_a_jump_counts_at_the_noise_that_reaches_it(forward, sigma):
         assert has_note(result, "plain sampling")
 
 
+@pytest.mark.parametrize("sigma", [0.003, 0.03, 0.1])
+def test_rounding_with_a_straight_through_gradient_is_sampled(sigma):
+    model = Wired(lambda net, x: net(x + ((x * 15).round() / 15 - x).detach()))
+    assert run(model, X, noise_std=sigma, **ALONE).estimator == "sampling"
+
+
 @pytest.mark.parametrize("n_samples", [1, 3, 40])
 @pytest.mark.parametrize("sigma", [0.003, 0.3, 3])
 def test_a_continuous_model_keeps_stein(sigma, n_samples):
