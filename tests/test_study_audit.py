@@ -4,6 +4,7 @@ import html
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -134,3 +135,27 @@ def test_a_selection_saves_as_one_page_with_its_maps(audit, tmp_path):
     assert contents(folder) == before
     with pytest.raises(InputError, match="models="):
         Study.open(folder / "out").select(limit=1).save(tmp_path / "other.html")
+
+
+def test_the_command_line_selects_as_python_does(audit, tmp_path, capsys):
+    study, folder = audit
+    select = ["select", str(folder / "out"), "--sort", "mass_in_mask", "--descending", "--where", "method=gbp"]
+    files = ["--out", str(tmp_path / "a.csv"), "--out", str(tmp_path / "a.html")]
+    assert main([*select, "correct=False", *files, "--model", "a=tests.support:cnn"]) == 0
+    wanted = study.select(sort="mass_in_mask", descending=True, method="gbp", correct=False)
+    assert repr(wanted) in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "a.csv").mass_in_mask.tolist() == pytest.approx(wanted.to_frame().mass_in_mask)
+    page = (tmp_path / "a.html").read_text()
+    assert (page.count('src="data:image/'), "the prediction is wrong" in page) == (2 * 2, True)
+    row = study.to_frame().query("image == 'a'").iloc[0]
+    for condition in (f"truth={row.truth}", f"truth={row.truth_label}"):
+        assert main([*select, condition, "mask_area=0.875", "mask_area=0.125"]) == 0
+        assert (
+            capsys.readouterr().out.splitlines()[1:]
+            == repr(study.select(image="a", method="gbp", sort="mass_in_mask")).splitlines()[1:]
+        )
+    for slip, words in (("corect=true", "Did you mean 'correct'"), ("correct=no", "True or False")):
+        assert main([*select, slip]) == 2
+        assert words in capsys.readouterr().err
+    assert main([*select, *files]) == 2
+    assert "--model NAME=SPEC" in capsys.readouterr().err

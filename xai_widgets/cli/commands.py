@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from dataclasses import fields
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
-from xai_widgets.cli.flags import add_settings, files_named, settings_in
+from xai_widgets.cli import selecting
+from xai_widgets.cli.flags import add_display, add_settings, display_in, files_named, models_in, settings_in
 from xai_widgets.errors import InputError, require
 from xai_widgets.evaluation import evaluate
 from xai_widgets.export import formats
 from xai_widgets.export.atomic import checked_destination, save_file
-from xai_widgets.export.display import MODES, Display, DisplayKeywords
+from xai_widgets.export.display import Display
 from xai_widgets.export.figure import checked_width
 from xai_widgets.models.spec import FORMS
 from xai_widgets.study.compare import compare
@@ -48,9 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument(
         "--out", required=True, action="append", metavar="FILE", help=" ".join(formats.SUFFIXES) + "; may be repeated"
     )
-    explain.add_argument("--overlay", type=float, help="the maps' opacity, 0 to 1")
-    explain.add_argument("--mode", choices=MODES)
-    explain.add_argument("--clip", type=float, help="the percentile at which colours saturate")
+    add_display(explain)
     add_settings(explain, per_model=False)
     study = command("compare", "Score many images on several models. The same command resumes.")
     study.add_argument("--model", required=True, action="append", metavar="[NAME=]SPEC", help=FORMS)
@@ -74,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "Save a study's summary.")
     report.add_argument("study", metavar="DIR")
     report.add_argument("--out", required=True, action="append", metavar="FILE", help=" ".join(SUFFIXES))
+    selecting.add_arguments(command("select", "Sort and filter a study's rows, and save them with their maps."))
     drop = command("drop", "Delete methods, metrics or models from a study.")
     drop.add_argument("study", metavar="DIR")
     for kind in ("methods", "metrics", "models"):
@@ -84,9 +83,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _explain(arguments: argparse.Namespace) -> None:
-    display: Any = {
-        name: value for name in DisplayKeywords.__annotations__ if (value := getattr(arguments, name, None)) is not None
-    }
+    display = display_in(arguments)
     Display.of(display)  # all checked now, so that a slip costs no computing
     checked_width(arguments.width)
     paths = [checked_destination(path, formats.SUFFIXES) for path in arguments.out]
@@ -99,11 +96,7 @@ def _explain(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    models: dict[str, str] = {}
-    for text in arguments.model:
-        name, _, spec = text.partition("=") if "=" in text.partition(":")[0] else (text, "", text)
-        if models.setdefault(name, spec) != spec:
-            raise InputError(f"Two models are called {name!r}. Give each its own NAME=.")
+    models = models_in(arguments)
     settings = settings_in(arguments, list(models))
     options = {option.name: getattr(arguments, option.name) for option in fields(Options)}
     if arguments.dry_run:
@@ -159,6 +152,9 @@ def _demo(options: Sequence[str]) -> int:
     return subprocess.call(command)
 
 
+_COMMANDS = {"explain": _explain, "compare": _compare, "report": _report, "select": selecting.select, "drop": _drop}
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take σ
         sys.stdout.reconfigure(errors="replace")
@@ -171,7 +167,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unrecognized arguments: {' '.join(others)}")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
-            {"explain": _explain, "compare": _compare, "report": _report, "drop": _drop}[arguments.command](arguments)
+            _COMMANDS[arguments.command](arguments)
     except InputError as error:
         print(error, file=sys.stderr)
         return 2

@@ -15,6 +15,7 @@ import torch
 
 from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError, describe
+from xai_widgets.export.display import MODES, DisplayKeywords
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import import_object
 from xai_widgets.settings import DECLARED, Settings
@@ -30,10 +31,10 @@ _SPELLINGS = {
 }
 
 
-def add_settings(parser: argparse.ArgumentParser, *, per_model: bool) -> None:
+def add_settings(parser: argparse.ArgumentParser, *, per_model: bool, only: Sequence[str] = ()) -> None:
     group = parser.add_argument_group("settings")
-    for name, setting in DECLARED.items():
-        default = getattr(Settings, name)
+    for name in only or DECLARED:
+        setting, default = DECLARED[name], getattr(Settings, name)
         repeats = per_model and setting.scope == "model"
         forms = [*setting.options, *filter(None, [_SPELLINGS.get(name)])]
         text = setting.help + (", " if setting.scope == "choice" else ": ") * bool(forms) + ", ".join(forms)
@@ -79,7 +80,7 @@ def _value(name: str, text: Any) -> Any:
 
 def settings_in(arguments: argparse.Namespace, models: Sequence[str] = ()) -> dict[str, Any]:
     """The keywords of the flags that were given. With `models`, a model's setting maps their names to values."""
-    given = {name: value for name in DECLARED if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in DECLARED if (value := getattr(arguments, name, None)) is not None}
     settings = {
         name: _value(name, text) for name, text in given.items() if not (models and DECLARED[name].scope == "model")
     }
@@ -89,6 +90,27 @@ def settings_in(arguments: argparse.Namespace, models: Sequence[str] = ()) -> di
             model, _, value = text.rpartition("=")
             settings[name] |= dict.fromkeys([model] if model else models, _value(name, value))
     return settings
+
+
+def add_display(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overlay", type=float, help="the maps' opacity, 0 to 1")
+    parser.add_argument("--mode", choices=MODES)
+    parser.add_argument("--clip", type=float, help="the percentile at which colours saturate")
+
+
+def display_in(arguments: argparse.Namespace) -> Any:
+    names = DisplayKeywords.__annotations__
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def models_in(arguments: argparse.Namespace) -> dict[str, str]:
+    """The SPEC of each `--model [NAME=]SPEC`, by name."""
+    models: dict[str, str] = {}
+    for text in arguments.model:
+        name, _, spec = text.partition("=") if "=" in text.partition(":")[0] else (text, "", text)
+        if models.setdefault(name, spec) != spec:
+            raise InputError(f"Two models are called {name!r}. Give each its own NAME=.")
+    return models
 
 
 def files_named(arguments: argparse.Namespace) -> Iterator[str]:

@@ -43,6 +43,9 @@ def grown(rows: Sequence[Row], computed: Sequence[Row], metrics: Metrics) -> lis
         row |= {key: value for key, value in new.items() if key in COMMON and key != "error" and row.get(key) is None}
         row |= {column: new.get(column) for metric in added for column in metric.columns}
         row["metrics"] = joined(split(row["metrics"]) | split(new["metrics"]))
+        for caution in new.get("cautions", ()):
+            if caution not in row["notes"]:
+                row["notes"] = f"{row['notes']}\n{caution}".lstrip("\n")
         if not is_scored:
             row["error"] = row["error"] or new["error"]
         elif new["error"]:  # the row stays a scored one, and the reason goes to the cells

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import io
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -126,3 +126,11 @@ class Collection:
     scanned: bool = False  # found in a folder, rather than listed by the user
     table: Table | None = None  # the one that lists them
     detail_types: Mapping[str, str] = field(default_factory=dict)  # "integer", "number" or "text", by column
+
+
+def named_from(items: Sequence[Item], root: Path) -> Collection:
+    return Collection([replace(i, name=relative_name(i.path, root)) if i.path else i for i in items], root)
+
+
+def common_folder(paths: list[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))

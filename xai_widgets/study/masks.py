@@ -15,7 +15,7 @@ import pandas as pd
 from xai_widgets.errors import InputError
 from xai_widgets.images.mask import Mask, optional_mask
 from xai_widgets.images.read import printable
-from xai_widgets.study.images import files_in
+from xai_widgets.study.folders import files_in
 from xai_widgets.study.items import Collection, Item, absolute, content_digest, file_digest, relative_name
 from xai_widgets.study.names import Names
 from xai_widgets.study.table import has_picture_suffix

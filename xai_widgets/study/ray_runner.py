@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
-import sys
-import sysconfig
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import cloudpickle
 import torch
-from torch import nn
 
 from xai_widgets.errors import InputError, describe
 from xai_widgets.study.entries import Entry
@@ -21,6 +16,7 @@ from xai_widgets.study.fingerprints import differences
 from xai_widgets.study.layout import Row
 from xai_widgets.study.ray_cluster import connected, starts_its_own
 from xai_widgets.study.ray_layout import Layout, lay_out, torch_can_use_a_gpu
+from xai_widgets.study.ray_packing import packed_for_ray
 from xai_widgets.study.rows import Task, compute, error_rows
 from xai_widgets.study.run import Deliver
 from xai_widgets.study.work import Work
@@ -49,44 +45,6 @@ class StudyWorker:
             return compute(self._entries[task.model].bench, task)
 
 
-def _packed(entry: Entry) -> bytes:
-    """The user's own modules go by value, since a worker may not be able to import them."""
-    parts = [
-        *(entry.model.modules() if isinstance(entry.model, nn.Module) else [entry.model]),
-        entry.source,
-        entry.settings.preprocess,
-    ]
-    functions = [getattr(own, "fn", None) for own in (*entry.settings.methods, *(entry.settings.metrics or ()))]
-    parts += [*functions, *(function.func for function in functions if isinstance(function, functools.partial))]
-    installed = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),)
-    names = {getattr(part, "__module__", None) or "" for part in parts} - cloudpickle.list_registry_pickle_by_value()
-    files = {
-        name: getattr(sys.modules.get(name), "__file__", None)
-        for name in names
-        if name.partition(".")[0] != "xai_widgets"
-    }
-    own = [
-        sys.modules[name]
-        for name, file in files.items()
-        if file and not file.startswith(installed) and "-packages" not in file
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        for source in (entry.model, entry.source):
-            try:
-                return cloudpickle.dumps((source, entry.settings, entry.marks))
-            except Exception as error:  # such as TorchScript, which a factory or SPEC can still build over there
-                failure = describe(error)
-        raise InputError(
-            f"The model {entry.name} or its settings cannot be sent to Ray ({failure[:200]}). "
-            "Pass a factory or a SPEC for it."
-        )
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 class _Pool:
     """Replaces dead actors itself: Ray's own restart would hold their tasks for ever if their node is gone."""
 
@@ -95,7 +53,7 @@ class _Pool:
         self._actor_class = ray.remote(StudyWorker).options(
             num_cpus=layout.cpus, num_gpus=layout.gpus, max_concurrency=_IN_FLIGHT, runtime_env=environment
         )
-        self._models = ray.put({name: _packed(entry) for name, entry in entries.items()})
+        self._models = ray.put({name: packed_for_ray(entry) for name, entry in entries.items()})
         self._room: dict[Any, int] = {}  # for each actor; 0 until it has loaded the models
         self._waiting: dict[Any, tuple[Any, Task | None]] = {}
         self._again: deque[Task] = deque()

@@ -103,7 +103,9 @@ def entry_of(
                 if stored["spec"]
                 else "is not stored"
             )
-            raise InputError(f"The model {name} {named}. Pass it: Study.open(out, models={{{name!r}: model}}).")
+            raise InputError(
+                f"The model {name} {named}. Pass it: Study.open(out, models={{{name!r}: model}}), or --model NAME=SPEC."
+            )
         source = stored["spec"]
     shared = {key: value for key, value in origin.keywords.items() if key != "mask"}
     given = settings_by_model(list(manifest["models"]), shared)[name]

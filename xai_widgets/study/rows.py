@@ -104,6 +104,7 @@ def _record_rows(identity: Row, record: Record) -> list[Row]:
         "predicted_label": top.label,
         "confidence": top.probability,
         "notes": "\n".join(record.notes),
+        "cautions": record._cautions,  # no column: they join the notes of a row that grows
         "input_digest": content_digest(record.input),
         **record._facts,
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -14,47 +13,15 @@ from xai_widgets.errors import InputError
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.layout import Row
 from xai_widgets.study.manifest import Manifest, migrated
-from xai_widgets.study.plan import TRIAL_IMAGES
 from xai_widgets.study.planned import read_planned, write_planned
 from xai_widgets.study.rows import Task, compute
-from xai_widgets.study.store import Writer, damage_in_words
+from xai_widgets.study.store import damage_in_words
+from xai_widgets.study.trial import NothingWorks, Trial
 from xai_widgets.study.work import Work
+from xai_widgets.study.writer import Writer
 
 Deliver = Callable[[Task | None, list[Row]], None]  # with no task, only so that rows in hand are written in time
 Runner = Callable[[Work, Deliver], None]
-
-
-class _NothingWorks(InputError):
-    def __init__(self, model: str, error: str) -> None:
-        super().__init__(
-            f"Model {model} failed on each of its first {TRIAL_IMAGES} images, so the run was stopped: "
-            f"{error.rstrip('.')}. Fix that, and run the same command again."
-        )
-        self.model = model
-
-
-class _Trial:
-    """Holds a model's error rows back until it has scored an image, and stops the run if it scores none."""
-
-    def __init__(self, work: Work) -> None:
-        self._proven = {model for model in work.plan.entries if any(work.plan.ledger.scored_images(model))}
-        self._held: dict[str, list[list[Row]]] = defaultdict(list)
-
-    def passed(self, task: Task, rows: list[Row]) -> list[Row]:
-        image = next(request.image for request in task.requests if request.image.name == rows[0]["image"])
-        if any(not row["error"] for row in rows):
-            self._proven.add(task.model)
-        if task.model in self._proven:
-            return [row for held in self._held.pop(task.model, []) for row in held] + rows
-        if isinstance(image.decoded, str):  # not the model's fault
-            return rows
-        self._held[task.model].append(rows)
-        if len(self._held[task.model]) >= TRIAL_IMAGES:
-            raise _NothingWorks(task.model, rows[0]["error"])
-        return []
-
-    def rest(self) -> list[Row]:
-        return [row for pairs in self._held.values() for rows in pairs for row in rows]
 
 
 def run_here(work: Work, deliver: Deliver) -> None:
@@ -73,7 +40,7 @@ def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
         except BaseException as error:
             with contextlib.suppress(InputError):  # such as a full disk, which `error` is about already
                 _tidy(work)
-                if isinstance(error, _NothingWorks):
+                if isinstance(error, NothingWorks):
                     _forget(work, error.model, lock)
             raise
         _tidy(work)
@@ -104,7 +71,7 @@ def _join(work: Work, lock: str) -> Manifest:
 
 
 def _compute(work: Work, runner: Runner, writer: Writer, progress: bool) -> None:
-    trial, settled = _Trial(work), work.size - sum(map(len, work.pending.values()))
+    trial, settled = Trial(work), work.size - sum(map(len, work.pending.values()))
     with tqdm(
         total=work.size, initial=settled, unit="image", desc="images × models", disable=not progress, smoothing=0.05
     ) as bar:

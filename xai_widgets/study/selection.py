@@ -20,6 +20,7 @@ from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import drain, maps_only
 from xai_widgets.errors import InputError, describe, suggest
+from xai_widgets.export import markup
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display, DisplayKeywords
 from xai_widgets.export.study_gallery import Case, gallery_page
@@ -27,9 +28,11 @@ from xai_widgets.records import Record
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.dropping import stored_name
 from xai_widgets.study.entries import Entry
+from xai_widgets.study.overwriting import refuse_to_overwrite
 from xai_widgets.study.reopen import entry_of, image_of, row_keywords
 from xai_widgets.study.view import View
 
+SUFFIXES = (".html", ".csv")
 _PAIR = ["model", "image"]
 _CLASS_COLUMNS = ("target", "predicted", "truth")
 _PAGE_IMAGES = 100  # unless there is a limit: each has its maps computed again
@@ -93,8 +96,10 @@ class Selection:
         return len(self._rows)
 
     def save(self, path: str | os.PathLike[str], **display: Unpack[DisplayKeywords]) -> Path:
-        """Write one .html page with each image's maps, mask outline and scores. The maps are computed again."""
-        return save_file(checked_destination(path, (".html",)), self._html(Display.of(display)))
+        """Write the rows as .csv, or one .html page with each image's maps (computed again), mask and scores."""
+        path, shown = checked_destination(path, SUFFIXES), Display.of(display)
+        refuse_to_overwrite(path, self._view.inputs())
+        return save_file(path, markup.csv(self._rows) if path.suffix.lower() == ".csv" else self._html(shown))
 
     def _html(self, display: Display | None = None) -> bytes:
         view, pairs = self._view, list(self._rows[_PAIR].drop_duplicates().itertuples(index=False, name=None))
@@ -155,7 +160,9 @@ class Selection:
         return self._rows[list(dict.fromkeys(names))]
 
     def __repr__(self) -> str:
-        return repr(self._shown())
+        if not len(self):
+            return "No row of the study fits."
+        return str(self._shown().to_string(index=False, max_rows=60, na_rep="–", float_format="{:.4g}".format))
 
     def _repr_html_(self) -> str:
         return f'<div class="tex2jax_ignore mathjax_ignore">{self._shown().to_html(max_rows=30, na_rep="–")}</div>'

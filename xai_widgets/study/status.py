@@ -38,7 +38,11 @@ def status_of(frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, In
     done, errors = len(whole - outdated), frame.error.dropna()
     sentences = [
         f"{'Unfinished: ' * (done < total)}{done:,} of {total:,} pairs of image and model are in, with "
-        + (f"{len(errors):,} error rows (the commonest: {_commonest(errors)})." if len(errors) else "no errors.")
+        + (
+            f"{_counted(len(errors), 'error row')} (the commonest: {_commonest(errors)})."
+            if len(errors)
+            else "no errors."
+        )
     ]
     partial = set(pairs.index) - whole
     for own, whose in ((partial & wanted, ""), (partial - wanted, " whose images are gone")):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,12 +19,9 @@ import pyarrow as pa
 
 from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
-from xai_widgets.study.layout import KEY, Row, schema_of
+from xai_widgets.study.layout import KEY, schema_of
 from xai_widgets.study.manifest import Manifest, read_manifest
 from xai_widgets.study.shards import Damaged, encoded, read_shard
-
-_FLUSH_SECONDS = 20
-_FLUSH_IMAGES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +75,14 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self, name: str, *, wait: bool) -> Iterator[None]:
-        """The system drops the lock when its process dies, however it dies."""
+        """The system drops a `flock` however its process dies. Without one, a newer filelock uses marker files."""
         lock = filelock.FileLock(self.folder / ".locks" / name)
         try:
             lock.acquire(blocking=wait)
         except filelock.Timeout:
             raise InputError(
-                f"Another run is working on {self.folder}. Wait for it, or give each run its own --shard I/N."
+                f"Another run is working on {self.folder}. Wait for it, or give each run its own --shard I/N. "
+                "If none is, the file system has kept the lock of a killed run: delete the folder .locks there."
             ) from None
         except (OSError, NotImplementedError) as error:  # older filelocks raise the second where there is no flock
             reason = getattr(error, "strerror", None) or "its file system has no locks"
@@ -109,6 +106,9 @@ class Store:
 
     def shards(self) -> list[Path]:
         return _oldest_first(self._rows.glob("[!._]*.parquet"))
+
+    def last_run(self) -> int:
+        return max(map(_run_of, self.shards()), default=0)
 
     def read(self, manifest: Manifest) -> Contents:
         """Changes nothing, and may be called while a run writes."""
@@ -192,33 +192,3 @@ def damage_error(damaged: Mapping[Path, str]) -> InputError:
 def damage_in_words(damaged: Mapping[Path, str]) -> str:
     named = [f"{path} {reason}." for path, reason in damaged.items()]
     return " ".join(named[:5]) + f" So are {len(named) - 5:,} more files." * (len(named) > 5)
-
-
-class Writer:
-    """Gathers rows into shards. All rows of one model and image go into the same shard."""
-
-    def __init__(self, store: Store, manifest: Manifest, images_at_once: int) -> None:
-        self._store, self._room = store, _FLUSH_IMAGES - images_at_once
-        self._study, self._schema = manifest["id"], schema_of(manifest)
-        run = max(map(_run_of, store.shards()), default=0) + 1
-        self._prefix = f"{run:06d}-{self._study}-{uuid.uuid4().hex[:8]}"
-        self._written = 0
-        self._rows: list[Row] = []
-        self._images: set[str] = set()
-        self._due = time.monotonic() + _FLUSH_SECONDS
-
-    def add(self, rows: list[Row]) -> None:
-        """Call this often, also with no rows, so that those in hand are written in time."""
-        self._rows += rows
-        self._images.update(row["image"] for row in rows)
-        if len(self._images) > self._room or time.monotonic() >= self._due:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._rows:
-            if unknown := set().union(*self._rows) - set(self._schema.names):
-                raise RuntimeError(f"The study's manifest declares no column {min(unknown)!r}.")
-            table = pa.Table.from_pylist(self._rows, self._schema)
-            self._store.write_shard(f"{self._prefix}-{self._written:06d}.parquet", table, self._study)
-            self._rows, self._images, self._written = [], set(), self._written + 1
-            self._due = time.monotonic() + _FLUSH_SECONDS

@@ -1,0 +1,65 @@
+"""Finds the pictures in a folder, or that a glob matches."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from xai_widgets.errors import InputError
+from xai_widgets.study.items import Collection, Item, absolute, named_from, relative_name
+from xai_widgets.study.table import has_picture_suffix
+
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
+# The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
+_OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
+_AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _SYSTEM_FOLDERS
+
+
+def files_in(folder: Path) -> Iterable[Path]:
+    """Recursively and in order, without hidden and system files."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in seen else sorted(filter(_is_visible, folders))  # links can form a loop
+        if real not in seen:
+            yield from (Path(parent, name) for name in sorted(filter(_is_visible, files)))
+        seen.add(real)
+
+
+def _is_our_figure(path: Path, root: Path) -> bool:
+    if path.suffix.lower() != ".png":
+        return False
+    try:
+        with path.open("rb") as file:
+            head = file.read(256)
+    except OSError:
+        return False
+    if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
+        folders = itertools.takewhile(lambda folder: folder != root, path.parents)
+        return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
+    return _OUR_TAG in head
+
+
+def from_folder(text: str) -> Collection:
+    path = absolute(text)
+    if path.is_file():
+        return named_from([Item("", path)], path.parent)
+    if path.is_dir():
+        root, files = path, files_in(path)
+    else:
+        root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
+        matches = (Path(match) for match in sorted(glob.glob(str(path), recursive=True)))
+        files = (m for m in matches if m.is_file() and all(map(_is_visible, m.relative_to(root).parts)))
+    pictures = [file for file in files if has_picture_suffix(file.name) and not _is_our_figure(file, root)]
+    if not pictures:
+        raise InputError(
+            f"No pictures were found at {text!r}. Give a folder, a glob or a table with PNG, JPEG or similar files."
+        )
+    return Collection([Item(relative_name(file, root), file) for file in pictures], root, scanned=True)

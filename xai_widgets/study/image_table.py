@@ -1,0 +1,53 @@
+"""Takes a run's images from a table, with their other cells."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from xai_widgets.errors import InputError
+from xai_widgets.study.items import Collection, Item, absolute, common_folder, named_from
+from xai_widgets.study.table import Reading, has_picture_suffix, read_table
+
+_CELL_TYPES = {"integer": r"-?(0|[1-9]\d{0,14})", "number": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\.\d+)([eE][-+]\d+)?"}
+
+
+def from_table(source: Any, reading: Reading) -> Collection:
+    """Paths are relative to the table's file, or for a data frame to the current folder."""
+    folder = Path.cwd() if isinstance(source, pd.DataFrame) else source.parent
+    table = read_table(source, lambda cell: cell if has_picture_suffix(cell) else None, reading, least_columns=1)
+    for line in table.skipped:
+        if line.at(table.files) and sum(map(bool, line.cells)) >= min(2, table.body[0].width):
+            raise InputError(
+                f"{table.place(line)}: {line.at(table.files)!r} is not a picture's file name. Write it with its suffix."
+            )
+    types = {}
+    for column in table.others:
+        cells = {line.at(column) for line in table.body} - {""}
+        fitting = (kind for kind, form in _CELL_TYPES.items() if all(re.fullmatch(form, cell) for cell in cells))
+        types[column] = next(fitting, "text")  # "007" is text, so that it stays as it is
+    titles = {column: table.title(column) for column in table.others}
+    uses = Counter(titles.values())
+    titles = {column: title if uses[title] == 1 else f"{title} {column + 1}" for column, title in titles.items()}
+    items: dict[Path, Item] = {}
+    for line in table.body:
+        if not (cell := line.at(table.files)):
+            raise InputError(f"{table.place(line)} names no image. Fill it in, or remove the line.")
+        path = absolute(folder / os.path.expanduser(cell.replace("\\", "/")))
+        item = Item("", path, details={title: line.at(column) or None for column, title in titles.items()})
+        if items.setdefault(path, item).details != item.details:
+            raise InputError(f"{table.place(line)} lists {cell} again, with other values. Keep one line an image.")
+    if not any(path.exists() for path in items):
+        raise InputError(
+            f"None of the files in {table.name} is there, such as {next(iter(items))}. Write their paths relative to "
+            f"{folder}."
+        )
+    root = folder if all(path.is_relative_to(folder) for path in items) else common_folder(list(items))
+    named = named_from(list(items.values()), root)
+    return replace(named, table=table, detail_types={titles[column]: kind for column, kind in types.items()})
