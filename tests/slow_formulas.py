@@ -1,9 +1,12 @@
 """Each built-in metric once more, in plain loops: from a model, a result and a method's name to its columns."""
 
+import itertools
+
 import numpy as np
 import torch
 
 from tests.support import run
+from xai_widgets.metrics.draws import imputation_noise, tie_order
 from xai_widgets.metrics.removal import RemovalDraw
 
 SIGNED = ("integrated_gradients", "grad_cam")
@@ -83,3 +86,97 @@ def localisation(model, result, name):
         "pointing": float(inside.isclose(plane.max(), 1e-6, 0).sum() / plane.isclose(plane.max(), 1e-6, 0).sum()),
         "mask_area": inside.numel() / plane.numel(),
     }
+
+
+def probability(model, x, target):
+    with torch.no_grad():
+        return float(model(x[None].float())[0].softmax(0)[target])
+
+
+def beside_chance(formula):
+    """The column of a formula that takes the (H, W) importance, and the same for the random map."""
+
+    def columns(model, result, name):
+        chance = torch.as_tensor(RemovalDraw(result.settings.seed, 0, *result.input.shape[1:]).chance)
+        planes = {formula.__name__: importance(result, name), f"{formula.__name__}_chance": chance}
+        return {key: formula(model, result, plane) for key, plane in planes.items()}
+
+    return columns
+
+
+def pixel_order(result, plane):
+    values, width = plane.flatten().tolist(), plane.shape[1]
+    return [divmod(i, width) for i in sorted(tie_order(result.settings.seed, len(values)), key=lambda i: -values[i])]
+
+
+def area_between(model, result, plane, start, end):
+    order, x, done = pixel_order(result, plane), start.clone(), 0
+    steps = min(result.settings.curve_steps, len(order))
+    area, before = 0, probability(model, x, result.target)
+    for step in range(1, steps + 1):
+        count = round(step * len(order) / steps)
+        for row, column in order[done:count]:
+            x[:, row, column] = end[:, row, column]
+        now = probability(model, x, result.target)
+        area, before, done = area + (before + now) / 2 * (count - done) / len(order), now, count
+    return area
+
+
+@beside_chance
+def deletion(model, result, plane):
+    return area_between(model, result, plane, result.input, result._baseline)
+
+
+@beside_chance
+def insertion(model, result, plane):
+    _, height, width = result.input.shape
+    sigma = 5 * min(height, width) / 224
+    reach = max(1, round(sigma))
+    padded = np.pad(result.input.numpy(), ((0, 0), (reach, reach), (reach, reach)), mode="symmetric")
+    kernel = {
+        (i, j): np.exp(-((i - reach) ** 2 + (j - reach) ** 2) / (2 * sigma**2))
+        for i, j in np.ndindex(2 * reach + 1, 2 * reach + 1)
+    }
+    blurred = sum(k * padded[:, i : i + height, j : j + width] for (i, j), k in kernel.items()) / sum(kernel.values())
+    return area_between(model, result, plane, torch.from_numpy(blurred).float(), result.input)
+
+
+def filled_from_neighbours(x, removed):
+    """One dense equation for each removed pixel."""
+    unknown = {pixel: place for place, pixel in enumerate(removed)}
+    left, right = np.zeros((len(unknown), len(unknown))), np.zeros((len(unknown), len(x)))
+    values = x.double().numpy().copy()
+    for (row, column), place in unknown.items():
+        for down, across in itertools.product((-1, 0, 1), repeat=2):
+            other = row + down, column + across
+            if (down or across) and 0 <= other[0] < x.shape[1] and 0 <= other[1] < x.shape[2]:
+                weight = 1 / 12 if down and across else 1 / 6
+                left[place, place] += weight
+                if other in unknown:
+                    left[place, unknown[other]] -= weight
+                else:
+                    right[place] += weight * values[:, *other]
+    for pixel, solved in zip(unknown, np.linalg.solve(left, right), strict=True):
+        values[:, *pixel] = solved
+    return torch.from_numpy(values)
+
+
+@beside_chance
+def road(model, result, plane):
+    order, noise = pixel_order(result, plane), 0.01 * imputation_noise(result.settings.seed, result.input)
+
+    def without(removed):
+        x = filled_from_neighbours(result.input, removed)
+        for pixel in removed:
+            x[:, *pixel] += noise[:, *pixel]
+        return probability(model, x, result.target)
+
+    counts = [round(tenth / 10 * len(order)) for tenth in range(1, 10)]
+    return np.mean([(without(order[-count:]) - without(order[:count])) / 2 for count in counts])
+
+
+@beside_chance
+def average_drop(model, result, plane):
+    scaled = (plane - plane.min()) / (plane.max() - plane.min())
+    clean = probability(model, result.input, result.target)
+    return max(0, clean - probability(model, result.input * scaled, result.target)) / clean

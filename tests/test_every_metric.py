@@ -21,6 +21,7 @@ SETTINGS = {
     "noise_std": 0.2,
     "radius": 0.1,
     "removal_samples": 2,
+    "curve_steps": 9,
     "precision": "full",
     "mask": Box(3, 4, 20, 15),
 }

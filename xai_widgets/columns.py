@@ -78,6 +78,9 @@ class MethodInfo:
     details: tuple[str, ...] = ()  # its settings, in words
     references: tuple[str, ...] = ()  # each as "Authors (year), Title, Venue"
     settings: tuple[str, ...] = ()  # the names of those that its map depends on
+    own: bool = False  # the user's, so that its name never stands for a method of ours
+    latex: str = ""  # the user's title for a paper, as LaTeX source
+    cite: str = ""  # its keys in the user's bibliography
 
 
 def shown_columns(metrics: Iterable[MetricInfo]) -> list[Column]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from xai_widgets.engine.scorers.infidelity import INFIDELITY
 from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export import stored
-from xai_widgets.methods.names import method_info
+from xai_widgets.methods.names import StoredName, method_info
 from xai_widgets.records import Record
 from xai_widgets.settings import Settings
 
@@ -35,7 +35,9 @@ def read_record(path: Path) -> Record:
         if document["format"] != stored.FORMAT:
             raise ValueError(f"its format is {document['format']!r}")
         if (version := document["format_version"]) <= stored.VERSION:
-            return stored.record_from(_upgraded(document) if version == 1 else document, BUILT_IN_COLUMNS)
+            record = stored.record_from(_upgraded(document) if version == 1 else document, BUILT_IN_COLUMNS)
+            names = [StoredName(name) if method.own else name for name, method in record._methods.items()]
+            return replace(record, settings=record.settings.changed(methods=names))
     except OSError as error:
         raise InputError(f"Cannot open {str(path)!r}: {error.strerror}. Check the path.") from error
     except _DAMAGE as error:

@@ -167,6 +167,7 @@ class Settings(Mapping[str, Any]):
         live=True,
         slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1),
     )
+    curve_steps: int = _count(224, 1, MAX_STEPS, "Steps of the deletion and insertion curves")
     perturbation: str = _one_of(("gaussian", "square"), "Infidelity's perturbation", live=True)
     square_size: float = _declared(
         0.35,

@@ -117,7 +117,7 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
     for stage, other in _stages(job):
         if other is not None:
             yield from maps_only([other])
-        maps = {method.algorithm.name: method.map.on_cpu for method in other.mapped} if other else {}
+        maps = {one.name: one.map.on_cpu for one in other.mapped if one.algorithm.is_computed} if other else {}
         rows += [
             (stage, name, similarity(before, maps[name]) if name in maps else np.nan)
             for name, before in result.attributions.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,4 +75,6 @@ def method_batch(pieces: list[Piece], inputs: Tensor, *, scoring: bool, with_lay
         layer=first.layer if with_layer else None,
         ig_steps=first.settings.ig_steps,
         scoring=scoring,
+        image_names=np.array([piece.job.prepared.source.name for piece in pieces for _ in piece.draws], dtype=object),
+        model_name=first.prepared.bench.name_in_study,
     )

@@ -19,6 +19,8 @@ from xai_widgets.settings import Settings
 class Workbench:
     """Everything about a model that serves any number of images. Making one does not run the model."""
 
+    name_in_study: str | None = None
+
     def __init__(self, model: Any, settings: Settings, *, threaded: bool = False) -> None:
         Catalogue(settings.methods)  # a wrong name fails before a model is loaded
         self.network = Network(model, settings.device, settings.batch_size, threaded=threaded)

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from xai_widgets.errors import InputError, Unavailable, describe, is_out_of_memory
-from xai_widgets.methods.base import Algorithm, Batch, Maps
+from xai_widgets.methods.base import Batch, Maps, upsampled
 from xai_widgets.methods.captum_adapter import CaptumCall
+from xai_widgets.methods.flattery import Flattery
+from xai_widgets.methods.grad_cam_adapter import GradCamCall
 from xai_widgets.methods.method import Method
+from xai_widgets.methods.own import Own
+from xai_widgets.methods.shapes import returned_maps
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.guest import GuestModel
+from xai_widgets.models.layers import Layer
 from xai_widgets.random_state import RandomState, borrowed_random_state
+from xai_widgets.settings import Settings
 
 
-class Custom(Algorithm):
+class Custom(Own):
     """A `Method`, with what has been learnt about its function on one model."""
 
     def __init__(self, method: Method, module_name: Callable[[Any], str]) -> None:
-        self.method = method
-        self.name = self.title = method.name
-        self.kind = method.kind
+        super().__init__(method)
         if isinstance(call := method.fn, CaptumCall):
             self.includes_input, self.depends_on = call.multiplies_by_inputs, call.depends_on
             if method.name == call.name:
                 self.title = call.attribution.__name__
+        elif _names_layer(call):
+            self.depends_on = ("layer",)
+        if isinstance(call, GradCamCall) and method.name == call.name:
+            self.title = call.title
+        self._flattery = Flattery()
         self._module_name = module_name
         self._guest: tuple[Classifier, GuestModel] | None = None
         self._examined = False
@@ -44,9 +53,12 @@ class Custom(Algorithm):
         model, fn = self._guest[1], self.method.fn
         try:
             if isinstance(fn, CaptumCall):
-                shown, scored = fn.maps(model, batch, self.kind, self._module_name)
-                return Maps(_checked(shown, batch.inputs), _checked(scored, batch.inputs))
-            return Maps.same(self._run(model, batch))
+                both = fn.maps(model, batch, self.kind, self._module_name)
+                return Maps(*(upsampled(returned_maps(maps, batch.inputs), batch.inputs) for maps in both))
+            maps = self._run(model, batch)
+            if batch.scoring:
+                self._flattery.see(maps)
+            return Maps.same(upsampled(maps, batch.inputs))
         except Exception as error:
             if is_out_of_memory(error) and batch.classifier.batch > 1:
                 raise
@@ -64,8 +76,12 @@ class Custom(Algorithm):
         return torch.cat([self._call(model, batch.rows(slice(i, i + 1))) for i in range(len(batch.inputs))])
 
     def _call(self, model: GuestModel, batch: Batch) -> Tensor:
+        fn = self.method.fn
+        more: dict[str, Any] = {"layer": _layer_module(model, batch.layer)} if self.uses_layer else {}
+        if isinstance(fn, GradCamCall) and batch.layer:
+            more["layout"] = batch.layer.layout
         with borrowed_random_state(device=batch.inputs.device) if self._random else nullcontext():
-            return _checked(self.method.fn(model, batch.inputs.clone(), batch.targets.clone()), batch.inputs)
+            return returned_maps(fn(model, batch.inputs.clone(), batch.targets.clone(), **more), batch.inputs)
 
     def _examine(self, model: GuestModel, one: Batch) -> Tensor:
         """Learns whether the function is random, and whether an image's map depends on the rest of its batch."""
@@ -73,24 +89,30 @@ class Custom(Algorithm):
         # Beside a running cell, the draws may be the user's own, which must not be undone.
         is_alone = threading.current_thread() is threading.main_thread()
         try:
-            first = self._call(model, one)
+            with self._flattery.watching(model):
+                first = self._call(model, one)
             self._random = found.was_drawn_from() and (is_alone or not torch.equal(self._call(model, one), first))
         finally:
             if is_alone or self._random:
                 found.restore()
         if self._random:
             first = self._call(model, one)
-        self._batches = not self._random and one.classifier.batch > 1 and self._batch_agrees(model, one, first)
+        self._batches = self._try_another_input(model, one, first)
         self.repeatable = self._batches or _close(self._call(model, one), first)
         self._examined = True
         return first
 
-    def _batch_agrees(self, model: GuestModel, one: Batch, first: Tensor) -> bool:
+    def _try_another_input(self, model: GuestModel, one: Batch, first: Tensor) -> bool:
+        """Notes whether its map differs. Returns whether the two get the same maps in one batch as alone."""
         pair = one.rows(torch.zeros(2, dtype=torch.long).to(one.inputs.device))
         other = replace(one, inputs=one.inputs.flip(2, 3) * 0.5 + 0.25)
         try:
+            second = self._call(model, other)
+            self._flattery.ignores_input = bool(first.any()) and torch.equal(second, first)
+            if self._random or one.classifier.batch == 1:
+                return False
             both = self._call(model, replace(pair, inputs=torch.cat([one.inputs, other.inputs])))
-            return _close(both[:1], first) and _close(both[1:], self._call(model, other))
+            return _close(both[:1], first) and _close(both[1:], second)
         except Exception:  # any failure means no
             return False
 
@@ -98,7 +120,7 @@ class Custom(Algorithm):
         return 10  # unknown; enough to keep it apart from the quick methods
 
     def notes(self, classifier: Classifier) -> list[str]:
-        notes = []
+        notes = self._flattery.notes(self.title) if self._examined else []
         if self.method._kind_assumed:
             notes.append(
                 f"{self.title} was given no kind, and is scored as a gradient map. Pass kind to Method to settle it."
@@ -107,18 +129,26 @@ class Custom(Algorithm):
             notes.append(f"{self.title} is random, so it runs one image a call under a fixed seed.")
         return notes
 
+    def sensitivity_notes(self, settings: Settings) -> list[str]:
+        return super().sensitivity_notes(settings) or self._flattery.sensitivity_notes(self.title)
+
 
 def _close(got: Tensor, wanted: Tensor) -> bool:
     return got.shape == wanted.shape and not bool((got - wanted).norm() > 1e-3 * wanted.norm())
 
 
-def _checked(maps: Any, inputs: Tensor) -> Tensor:
-    if isinstance(maps, np.ndarray):
-        maps = torch.from_numpy(maps.copy())
-    count, channels, height, width = inputs.shape
-    if not isinstance(maps, Tensor) or maps.shape not in (inputs.shape, (count, 1, height, width)):
-        got = f"shape {tuple(maps.shape)}" if isinstance(maps, Tensor) else f"a {type(maps).__name__}"
-        raise Unavailable(
-            f"it returned {got}, where a tensor of shape ({count}, {channels} or 1, {height}, {width}) was expected"
-        )
-    return maps.detach().to(inputs, copy=True)
+def _names_layer(fn: Callable[..., Any]) -> bool:
+    try:
+        parameters = list(inspect.signature(getattr(fn, "forward", fn)).parameters.values())
+    except (TypeError, ValueError):  # a compiled function has no signature
+        return False
+    later = [one for place, one in enumerate(parameters) if place > 2 or one.kind is one.KEYWORD_ONLY]
+    return any(one.name == "layer" and one.default is one.empty for one in later)
+
+
+def _layer_module(model: GuestModel, layer: Layer | None) -> nn.Module:
+    if layer is None:
+        raise Unavailable("it takes a layer, and the model has no spatial feature map that reaches its output")
+    if layer.place != "output" or layer.call:
+        raise Unavailable(f"it takes a module, and Grad-CAM's layer ({layer.name}) is not one. Name one with layer=")
+    return model.get_submodule(layer.owner)

@@ -5,22 +5,28 @@
 
 from __future__ import annotations
 
-from torch.nn import functional as F
+from torch import Tensor
 
-from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps
+from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps, upsampled
 
 
 class GradCam(Algorithm):
+    """The other CAMs differ only in their `weights`."""
+
     name = "grad_cam"
     title = "Grad-CAM"
-    references = (
+    references: tuple[str, ...] = (
         "Selvaraju et al. (2017), Grad-CAM: Visual Explanations from Deep Networks via Gradient-based "
         "Localization, ICCV",
     )
     kind = RELEVANCE
     depends_on = ("layer",)
 
+    def weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
+        """What multiplies the activations. All three are (N, C, h, w), or broadcast to that."""
+        return gradients.mean((2, 3), keepdim=True)
+
     def maps(self, batch: Batch) -> Maps:
         activations, gradients = batch.trace.features
-        coarse = (gradients.mean((2, 3), keepdim=True) * activations).sum(1, keepdim=True).relu()
-        return Maps.same(F.interpolate(coarse, size=batch.inputs.shape[2:], mode="bilinear", align_corners=False))
+        coarse = (self.weights(activations, gradients) * activations).sum(1, keepdim=True).relu()
+        return Maps.same(upsampled(coarse, batch.inputs))

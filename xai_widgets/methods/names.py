@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from xai_widgets.columns import MethodInfo
 from xai_widgets.errors import InputError, suggest
+from xai_widgets.methods.attention_rollout import AttentionRollout
 from xai_widgets.methods.base import Algorithm
 from xai_widgets.methods.custom import Custom
 from xai_widgets.methods.grad_cam import GradCam
+from xai_widgets.methods.grad_cam_pp import GradCamPlusPlus
 from xai_widgets.methods.gradient import Gradient
 from xai_widgets.methods.guided_backprop import GuidedBackprop
 from xai_widgets.methods.guided_grad_cam import GuidedGradCam
+from xai_widgets.methods.hires_cam import HiResCam
+from xai_widgets.methods.input_x_gradient import InputTimesGradient
 from xai_widgets.methods.integrated_gradients import IntegratedGradients
+from xai_widgets.methods.layer_cam import LayerCam
 from xai_widgets.methods.method import Method
+from xai_widgets.methods.occlusion import Occlusion
+from xai_widgets.methods.own import Own
+from xai_widgets.methods.rise import Rise
+from xai_widgets.methods.saved import Saved
+from xai_widgets.methods.saved_maps import SavedMaps
 from xai_widgets.methods.smooth import Smooth
 from xai_widgets.settings import Settings
 
-_BUILT_IN: dict[str, Callable[[], Algorithm]] = {
-    algorithm.name: algorithm for algorithm in (GuidedBackprop, IntegratedGradients, GradCam, Gradient, GuidedGradCam)
-}
+_FIRST_RELEASED = (GuidedBackprop, IntegratedGradients, GradCam, Gradient, GuidedGradCam)
+# Programs may use these names for methods of their own, which then keep them.
+_ADDED = (InputTimesGradient, GradCamPlusPlus, LayerCam, HiResCam, Occlusion, Rise, AttentionRollout)
+_BUILT_IN: dict[str, Callable[[], Algorithm]] = {algorithm.name: algorithm for algorithm in (*_FIRST_RELEASED, *_ADDED)}
 _ALIASES = {
     "gbp": "guided_backprop",
     "gpb": "guided_backprop",
@@ -30,7 +40,20 @@ _ALIASES = {
     "gradcam": "grad_cam",
     "guided_gradcam": "guided_grad_cam",
     "smoothgrad": "smooth_gradient",
+    "gradcam++": "grad_cam_pp",
+    "grad_cam++": "grad_cam_pp",
+    "layercam": "layer_cam",
+    "hirescam": "hires_cam",
+    "input_×_gradient": "input_x_gradient",
 }
+
+
+class StoredName(str):
+    """The name of a user's method, read from a file that cannot hold its function. It never means one of ours."""
+
+
+def _root(name: str) -> str:
+    return re.sub(r"^(smooth_)+", "", name)
 
 
 def folded(name: str) -> str:
@@ -40,15 +63,15 @@ def folded(name: str) -> str:
 
 def method_info(name: str, title: str, settings: Settings) -> MethodInfo:
     """For a version 1 file, which has only names and titles. A user's method may bear one of our names."""
-    with contextlib.suppress(InputError):
-        if (ours := Catalogue([name]).chosen([name])[0]).title == title:
-            return ours.info(settings)
-    return MethodInfo(name, title)
+    could_be_ours = name.count("smooth_") < 3 and any(one.name == _root(name) for one in _FIRST_RELEASED)
+    if could_be_ours and (ours := Catalogue([]).chosen([name])[0]).title == title:
+        return ours.info(settings)
+    return MethodInfo(name, title, own=True)
 
 
 def as_setting(algorithm: Algorithm) -> str | Method:
     """What to list in `methods` to get this algorithm again."""
-    return algorithm.method if isinstance(algorithm, Custom) else algorithm.name
+    return algorithm.method if isinstance(algorithm, Own) else algorithm.name
 
 
 class Catalogue:
@@ -71,20 +94,38 @@ class Catalogue:
                 raise InputError(
                     f"methods holds {method!r}. Give a name, Method(fn, name=..., kind=...) or Method.from_captum(...)."
                 )
-        ours = {_ALIASES.get(folded(method), folded(method)) for method in methods if isinstance(method, str)}
+        names = [folded(one) for one in methods if isinstance(one, str) and not isinstance(one, StoredName)]
+        ours = {_ALIASES.get(name, name) for name in names}
         for method in methods:
             if isinstance(method, Method) and self._own.get(key := folded(method.name)) is not method:
+                self._give_way(key)
                 if key in self._known or key in ours:
                     raise InputError(f"Two methods are called {method.name!r}. Give yours another name.")
-                self._own[key], self._known[key] = method, Custom(method, self._module_name)
+                self._own[key], self._known[key] = method, self._algorithm(method)
         return tuple(map(as_setting, self.chosen(methods)))
 
+    def _give_way(self, key: str) -> None:
+        """Forgets an added method of ours with this name, and its smoothed twins, which `offered` may have made."""
+        if key not in self._own and any(one.name == _root(key) for one in _ADDED):
+            for name in (key, f"smooth_{key}", f"smooth_smooth_{key}"):
+                if name in self._known and not self._known[name].is_own:
+                    del self._known[name]
+
+    def _algorithm(self, method: Method) -> Algorithm:
+        return Saved(method, method.fn) if isinstance(method.fn, SavedMaps) else Custom(method, self._module_name)
+
     def chosen(self, methods: Sequence[Any]) -> list[Algorithm]:
+        for name in (method for method in methods if isinstance(method, StoredName)):
+            if not any(key in self._own for key in (folded(name), _root(folded(name)))):
+                raise InputError(
+                    f"{str(name)!r} was your own method, and a stored result does not hold its function. "
+                    "Pass your Method again in methods."
+                )
         return list(dict.fromkeys(self._find(folded(getattr(method, "name", method))) for method in methods))
 
     def offered(self) -> list[Algorithm]:
         plain = [self._find(name) for name in dict.fromkeys((*_BUILT_IN, *self._own))]
-        return plain + [self._find(f"smooth_{folded(algorithm.name)}") for algorithm in plain]
+        return plain + [self._find(f"smooth_{folded(one.name)}") for one in plain if one.is_computed]
 
     def _find(self, name: str) -> Algorithm:
         if name not in self._known:

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Algorithm, Batch, Maps
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.settings import Settings
@@ -42,8 +43,11 @@ class Smooth(Algorithm):
         self.title = f"Smooth {inner.title}"
         self.references = (*inner.references, _REFERENCE)
         self.kind, self.includes_input, self.depends_on = inner.kind, inner.includes_input, inner.depends_on
+        self.is_own, self.is_costly = inner.is_own, inner.is_costly
 
     def maps(self, batch: Batch) -> Maps:
+        if not self.inner.is_computed:
+            raise Unavailable("saved maps cannot be computed again on noisy copies")
         count, limit = len(batch.inputs), batch.classifier.batch
         at_once = min(COPIES, max(1, limit // count))
         sums = [torch.zeros((), dtype=batch.inputs.dtype, device=batch.inputs.device)] * 2
@@ -61,6 +65,10 @@ class Smooth(Algorithm):
 
     def notes(self, classifier: Classifier) -> list[str]:
         return self.inner.notes(classifier)
+
+    def sensitivity_notes(self, settings: Settings) -> list[str]:
+        is_inherited = self.is_own and self.repeatable
+        return self.inner.sensitivity_notes(settings) if is_inherited else super().sensitivity_notes(settings)
 
     def details(self, settings: Settings) -> tuple[str, ...]:
         return self.inner.details(settings)

@@ -14,6 +14,7 @@ from torch import Tensor
 from xai_widgets.settings import Settings
 
 _GAUSSIAN, _SQUARE, _UNIFORM, _REMOVAL = 0, 1, 2, 4
+_TIES, _IMPUTATION = 20, 21
 _THREADS_FROM = 2**20  # elements; numpy draws without the GIL, and a GPU should not wait for one core
 _MOST_THREADS = 5
 _REMEMBERED_DRAWS, _REMEMBERED_ELEMENTS = 16, 2**19  # at most 64 MB
@@ -71,3 +72,13 @@ def infidelity_draws(settings: Settings, indices: range, x: Tensor, baseline: Te
 def removal_generator(seed: int, index: int) -> np.random.Generator:
     """The source of all that is random in one draw of the removal test."""
     return _generator(seed, _REMOVAL, index)
+
+
+def tie_order(seed: int, pixels: int) -> np.ndarray:
+    """The order in which pixels of equal importance are taken."""
+    return _generator(seed, _TIES, 0).permutation(pixels)
+
+
+def imputation_noise(seed: int, x: Tensor) -> Tensor:
+    """Standard normal, and shaped as x."""
+    return _unit_noise(seed, _IMPUTATION, range(1), x)[0]

@@ -126,6 +126,8 @@ class Sensitivity(Scorer):
         def work(pieces: list[Piece]) -> None:
             due = {job: [p for p, count in counts(job).items() if count == draws.start] for job, draws, _ in pieces}
             everyone = sorted({place for own in due.values() for place in own})
+            for place in everyone:
+                jobs[0].methods[place].algorithm.warn_of_cost(jobs[0].settings)
             for piece, method, maps in run_methods(
                 everyone, pieces, _moved(pieces), scoring=False, arithmetic=arithmetic
             ):
@@ -155,12 +157,8 @@ class Sensitivity(Scorer):
         return done, sum(cost * self._wanted(job, method) for method, cost in costs.items())
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
-        notes = [
-            f"{method.algorithm.title} gives another map each time, which would count as sensitivity, so none is "
-            "reported. Seed its generator, or draw from torch's or numpy's global one."
-            for method in job.mapped
-            if not method.algorithm.repeatable
-        ]
+        measured = job.mapped if job.settings.sensitivity_draws else []
+        notes = [note for method in measured for note in method.algorithm.sensitivity_notes(job.settings)]
         notes += scale_notes(job, "radius") if job.settings.sensitivity_draws else []
         used = (
             self._series(job, method).arithmetic or FULL for method in job.live if len(self.per_draw(job, method)) > 1

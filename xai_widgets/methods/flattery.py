@@ -1,0 +1,57 @@
+"""Notices the mistakes in a user's function that would flatter its scores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from xai_widgets.errors import Caution
+
+# Each follows the method's title. A study keeps them in its rows' notes, where the paper's table looks for them.
+IGNORES_INPUT = (
+    " gives the same map for a very different input. That earns a perfect sensitivity of 0, which says nothing: "
+    "check that its function uses its inputs."
+)
+IS_SCALED = (
+    "'s maps are scaled to a largest value of 1. The same maps unscaled have another sensitivity, so rank it only "
+    "against methods that are scaled alike."
+)
+_IGNORES_MODEL = (
+    " never ran the model that it was given. If it uses one from outside the function, that model's maps are being "
+    "scored as this one's: use the function's first argument."
+)
+
+
+class Flattery:
+    """What has been seen of one function on one model."""
+
+    def __init__(self) -> None:
+        self.ignores_input = self._is_scaled = self._ran_model = False
+
+    @contextmanager
+    def watching(self, model: nn.Module) -> Iterator[None]:
+        """Sees whether the model, a part of it or a copy of it runs within the block."""
+
+        def ran(*_: object) -> None:
+            self._ran_model = True
+
+        with ExitStack() as stack:
+            for part in model.modules():
+                if not isinstance(part, torch.jit.ScriptModule):
+                    stack.enter_context(part.register_forward_pre_hook(ran))
+            yield
+
+    def see(self, maps: Tensor) -> None:
+        """Of clean images, and before upsampling, which would lower the peak."""
+        self._is_scaled = self._is_scaled or bool(((maps.abs().flatten(1).amax(1) - 1).abs() < 1e-5).any())
+
+    def notes(self, title: str) -> list[str]:
+        return [] if self._ran_model else [Caution(title + _IGNORES_MODEL)]
+
+    def sensitivity_notes(self, title: str) -> list[str]:
+        if self.ignores_input:
+            return [Caution(title + IGNORES_INPUT)]
+        return [Caution(title + IS_SCALED)] if self._is_scaled else []

@@ -1,0 +1,66 @@
+"""Scores saved maps as a method's."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from xai_widgets.errors import Caution, Unavailable
+from xai_widgets.methods.base import Batch, Maps, upsampled
+from xai_widgets.methods.method import Method
+from xai_widgets.methods.own import Own
+from xai_widgets.methods.saved_maps import Found, SavedMaps
+from xai_widgets.methods.shapes import fits
+from xai_widgets.models.classifier import Classifier
+from xai_widgets.settings import Settings
+
+
+class Saved(Own):
+    repeatable = False
+    is_computed = False
+
+    def __init__(self, method: Method, source: SavedMaps) -> None:
+        super().__init__(method)
+        self._source = source
+        self._shared: dict[str, None] = {}  # what a study's maps are not chosen by
+
+    def maps(self, batch: Batch) -> Maps:
+        if not batch.scoring:
+            raise Unavailable("its maps are saved ones, so there is none for a changed input")
+        found = [self._source(image, batch.model_name) for image in batch.image_names]
+        if batch.model_name is not None:
+            self._shared |= {"image": None for one in found if not one.by_image}
+            self._shared |= {"model": None for one in found if not one.by_model}
+        maps = [_fitted(one, batch.inputs[:1]) for one in found]
+        if len({one.shape for one in maps}) > 1:
+            raise Unavailable("its maps differ in their number of channels")
+        return Maps.same(torch.cat(maps))
+
+    def notes(self, classifier: Classifier) -> list[str]:
+        notes = [f"{self.title}'s maps are saved ones. Nothing checks that they are of this model, class and crop."]
+        if "image" in self._shared:
+            notes.append(Caution(f"{self.title} is one map for every image. Give a folder or a mapping by image name."))
+        if "model" in self._shared:
+            notes.append(
+                f"{self.title} has the same maps for every model. With several, give each a subfolder of its name."
+            )
+        return notes
+
+    def sensitivity_notes(self, settings: Settings) -> list[str]:
+        return [f"{self.title} has no sensitivity, since a saved map cannot be computed again on a changed input."]
+
+    def details(self, settings: Settings) -> tuple[str, ...]:
+        return ("saved maps",)
+
+
+def _fitted(found: Found, like: Tensor) -> Tensor:
+    shaped = found.values[(None,) * max(0, 4 - found.values.ndim)]
+    if not fits(shaped, like):
+        _, channels, height, width = like.shape
+        raise Unavailable(
+            f"{found.place} has shape {tuple(found.values.shape)}. Give ({height}, {width}), ({channels} or 1, "
+            f"{height}, {width}) or a coarser grid, for the model's input after its resize and crop"
+        )
+    if not bool(shaped.isfinite().all()):
+        raise Unavailable(f"{found.place} has NaN or infinite values")
+    return upsampled(shaped.to(like), like)

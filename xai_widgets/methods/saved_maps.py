@@ -1,0 +1,119 @@
+"""Maps that were computed elsewhere: arrays, files and folders."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_widgets.checks import short
+from xai_widgets.errors import InputError, Unavailable, describe
+from xai_widgets.methods.shapes import as_tensor
+
+_FORMS = "Give an array, a tensor or a .npy file; or for several images a folder, a .npz or a mapping by image name."
+
+
+class Found(NamedTuple):
+    values: Tensor
+    place: str  # for messages
+    by_image: bool
+    by_model: bool
+
+
+def _checked(source: Any) -> Any:
+    """With absolute paths, text keys and private copies, so that it means the same later and in another process."""
+    if isinstance(source, Mapping):
+        return {PurePosixPath(str(key).replace("\\", "/")).as_posix(): _checked(one) for key, one in source.items()}
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser().absolute()
+        if not path.exists():
+            raise InputError(f"from_maps got {str(path)!r}, which does not exist. Check the path.")
+        if not path.is_dir() and path.suffix.lower() not in (".npy", ".npz"):
+            raise InputError(f"from_maps cannot read {path.name}. Save the map with numpy.save. {_FORMS}")
+        return path
+    if (values := as_tensor(source)) is None:
+        raise InputError(f"from_maps got {short(source)}. {_FORMS}")
+    return values.to("cpu", torch.float32, copy=True)
+
+
+def _stamp(source: Any) -> str:
+    if isinstance(source, dict):
+        content = repr([(key, _stamp(one)) for key, one in sorted(source.items())]).encode()
+    elif isinstance(source, Path):
+        files = sorted(source.rglob("*.np[yz]")) if source.is_dir() else [source]
+        content = repr([(str(file), file.stat().st_mtime_ns) for file in files if file.exists()]).encode()
+    else:
+        content = source.numpy().tobytes()
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read(path: Path, key: str | None = None) -> Tensor:
+    try:
+        if key is None:
+            loaded = np.load(path)
+        else:
+            with np.load(path) as archive:
+                loaded = archive[key]
+    except Exception as error:  # numpy raises many kinds for a damaged file
+        raise Unavailable(f"{path} cannot be read ({describe(error)})") from error
+    if (values := as_tensor(loaded)) is None:
+        raise Unavailable(f"{path} does not hold an array of real numbers")
+    return values
+
+
+def _part(source: Any, name: str) -> Any:
+    """What a mapping or a folder holds under a model's name, if anything."""
+    if isinstance(source, dict):
+        return source.get(name)
+    if isinstance(source, Path) and source.is_dir():
+        return next((path for path in (source / name, source / f"{name}.npz") if path.exists()), None)
+    return None
+
+
+def _find(source: Any, image: str) -> Found:
+    if isinstance(source, Tensor):
+        return Found(source, "the array", False, False)
+    if isinstance(source, Path) and source.is_file() and source.suffix.lower() == ".npy":
+        return Found(_read(source), str(source), False, False)
+    if not image:
+        raise Unavailable("its maps go by image name, and this image has none. Pass the image's file, or its one map")
+    keys = list(dict.fromkeys([image, os.path.splitext(image)[0]]))
+    if isinstance(source, dict):
+        if (key := next((key for key in keys if key in source), None)) is None:
+            raise Unavailable(f"the mapping has no map under {' or '.join(map(repr, keys))}")
+        if isinstance(source[key], Tensor):
+            return Found(source[key], f"the map of {key!r}", True, False)
+        return _find(source[key], image)._replace(by_image=True)
+    if source.is_dir():
+        files = [source / f"{key}.npy" for key in keys]
+        if (file := next((file for file in files if file.is_file()), None)) is None:
+            raise Unavailable(f"there is no file {files[-1]}")
+        return Found(_read(file), str(file), True, False)
+    try:
+        with np.load(source) as archive:
+            key = next((key for key in keys if key in archive), None)
+    except Exception as error:
+        raise Unavailable(f"{source} cannot be read ({describe(error)})") from error
+    if key is None:
+        raise Unavailable(f"{source} has no array called {' or '.join(map(repr, keys))}")
+    return Found(_read(source, key), f"{key!r} in {source}", True, False)
+
+
+class SavedMaps:
+    """Finds an image's map. Files are read when they are needed."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = _checked(source)
+        self._stamp = _stamp(self._source)  # by which a resumed study sees that the maps have changed
+
+    def __call__(self, image: str, model: str | None = None) -> Found:
+        """`model` is its name in a study. Raises Unavailable, naming the file, if there is no such map."""
+        if model is not None and (own := _part(self._source, model)) is not None:
+            return _find(own, image)._replace(by_model=True)
+        return _find(self._source, image)
