@@ -24,7 +24,9 @@ def fits(maps: Tensor, inputs: Tensor) -> bool:
         return False
     (rows, columns), (height, width) = maps.shape[2:], inputs.shape[2:]
     # A single row or column is more likely a mistaken axis than a grid.
-    return min(2, height) <= rows <= height and min(2, width) <= columns <= width
+    is_coarser = min(2, height) <= rows <= height and min(2, width) <= columns <= width
+    # A grid of other proportions is transposed, or belongs to the picture before its crop.
+    return is_coarser and (rows == columns or abs(rows * width - columns * height) < max(height, width))
 
 
 def returned_maps(returned: Any, inputs: Tensor) -> Tensor:

@@ -97,6 +97,7 @@ class Entry:
         try:
             model = built(source)
             bench = Workbench(model, settings.changed(device=device))
+            bench.name_in_study = name
             return cls(name, source, settings, model, bench, model_marks(bench))
         except InputError as error:
             raise InputError(f"Model {name}: {error}") from error
