@@ -8,7 +8,7 @@ import torch
 
 import xai_widgets
 from tests.support import assert_same, cnn, has_note, image, run, spied
-from xai_widgets import InputError, evaluate
+from xai_widgets import InputError, Method, evaluate
 from xai_widgets.engine.cache import Cache, Series
 from xai_widgets.engine.run import prepare_image
 from xai_widgets.models import devices
@@ -149,3 +149,20 @@ def test_the_cache_forgets_the_least_recently_used():
     first.extend(0, np.zeros(200))
     cache.entry("next", Series)
     assert cache.nbytes <= 1000
+
+
+@pytest.mark.filterwarnings("ignore:.*sensitivity takes")
+@pytest.mark.parametrize("which", ["lazy", "device"])
+def test_what_papers_report_runs_on_another_device(request, which):
+    def numbers(device, methods, metrics):
+        settings = {"methods": methods, "metrics": metrics, "curve_steps": 3, "batch_size": 500, "device": device}
+        return run(img=image(shape=(3, 8, 8)), **settings).to_frame()[metrics].to_numpy(float)
+
+    saved = Method.from_maps(image(2, (4, 4)))
+    for job in (
+        ([saved, "input_x_gradient", "gradcam++", "layer_cam", "hires_cam", "occlusion", "rise"], ["average_drop"]),
+        ([saved], ["deletion", "insertion", "road"]),
+    ):
+        wanted = numbers("cpu", *job)
+        assert np.isfinite(wanted).sum() >= 3
+        assert numbers(request.getfixturevalue(which), *job) == pytest.approx(wanted, abs=1e-3, nan_ok=True)

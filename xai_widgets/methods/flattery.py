@@ -19,7 +19,8 @@ IS_SCALED = (
     "'s maps are scaled to a largest value of 1. The same maps unscaled have another sensitivity, so rank it only "
     "against methods that are scaled alike."
 )
-_IGNORES_MODEL = (
+SHARED_BY_MODELS = " has the same maps for every model. With several, give each a subfolder of its name."
+IGNORES_MODEL = (
     " never ran the model that it was given. If it uses one from outside the function, that model's maps are being "
     "scored as this one's: use the function's first argument."
 )
@@ -49,7 +50,7 @@ class Flattery:
         self._is_scaled = self._is_scaled or bool(((maps.abs().flatten(1).amax(1) - 1).abs() < 1e-5).any())
 
     def notes(self, title: str) -> list[str]:
-        return [] if self._ran_model else [Caution(title + _IGNORES_MODEL)]
+        return [] if self._ran_model else [Caution(title + IGNORES_MODEL)]
 
     def sensitivity_notes(self, title: str) -> list[str]:
         if self.ignores_input:

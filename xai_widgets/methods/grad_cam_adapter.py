@@ -17,7 +17,7 @@ from xai_widgets.models.layouts import Layout
 
 _OF_THE_CALL = ("aug_smooth", "eigen_smooth")
 _SET_BY_US = ("model", "target_layers")
-_OURS_TOO = ("grad_cam", "layer_cam")
+_OURS_TOO = ("grad_cam", "grad_cam_plus_plus", "layer_cam", "hi_res_cam")
 
 
 @dataclass(frozen=True, eq=False)

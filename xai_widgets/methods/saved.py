@@ -7,6 +7,7 @@ from torch import Tensor
 
 from xai_widgets.errors import Caution, Unavailable
 from xai_widgets.methods.base import Batch, Maps, upsampled
+from xai_widgets.methods.flattery import SHARED_BY_MODELS
 from xai_widgets.methods.method import Method
 from xai_widgets.methods.own import Own
 from xai_widgets.methods.saved_maps import Found, SavedMaps
@@ -41,9 +42,7 @@ class Saved(Own):
         if "image" in self._shared:
             notes.append(Caution(f"{self.title} is one map for every image. Give a folder or a mapping by image name."))
         if "model" in self._shared:
-            notes.append(
-                f"{self.title} has the same maps for every model. With several, give each a subfolder of its name."
-            )
+            notes.append(self.title + SHARED_BY_MODELS)
         return notes
 
     def sensitivity_notes(self, settings: Settings) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -40,17 +39,6 @@ def _checked(source: Any) -> Any:
     if (values := as_tensor(source)) is None:
         raise InputError(f"from_maps got {short(source)}. {_FORMS}")
     return values.to("cpu", torch.float32, copy=True)
-
-
-def _stamp(source: Any) -> str:
-    if isinstance(source, dict):
-        content = repr([(key, _stamp(one)) for key, one in sorted(source.items())]).encode()
-    elif isinstance(source, Path):
-        files = sorted(source.rglob("*.np[yz]")) if source.is_dir() else [source]
-        content = repr([(str(file), file.stat().st_mtime_ns) for file in files if file.exists()]).encode()
-    else:
-        content = source.numpy().tobytes()
-    return hashlib.sha256(content).hexdigest()
 
 
 def _read(path: Path, key: str | None = None) -> Tensor:
@@ -110,7 +98,6 @@ class SavedMaps:
 
     def __init__(self, source: Any) -> None:
         self._source = _checked(source)
-        self._stamp = _stamp(self._source)  # by which a resumed study sees that the maps have changed
 
     def __call__(self, image: str, model: str | None = None) -> Found:
         """`model` is its name in a study. Raises Unavailable, naming the file, if there is no such map."""

@@ -21,6 +21,7 @@ from xai_widgets.study.manifest import Manifest, Probe
 from xai_widgets.study.masks import Masks
 from xai_widgets.study.probe import same_model, same_output
 from xai_widgets.study.rows import Part, Request, Task, compute
+from xai_widgets.study.saved_maps import map_digest, sources_in
 
 _IMAGES_TRIED = 8  # of the stored ones, where a probe cannot tell
 _ROUNDING = 1e-2
@@ -97,6 +98,9 @@ class Checks:
             return True
         if not now["code"]:
             return False
+        source = sources_in(next(iter(self._entries.values())).settings.methods).get(name)
+        if kind == "methods" and source and (maps := list(self._ledger.saved_maps(name))):
+            return any(map_digest(source, model, image) not in (digest, None) for model, image, digest in maps)
         if kind == "metrics" and before["info"]["columns"][0]["better"] != now["info"]["columns"][0]["better"]:
             return True
         probes = [(stored_probe(stored, model), entry.probe) for model, entry in self._entries.items()]

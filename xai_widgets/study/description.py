@@ -16,7 +16,16 @@ from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.fingerprints import code_mark, differences, tensor_hash
 from xai_widgets.study.layout import StoredMetric, metrics_of
-from xai_widgets.study.manifest import FORMAT, VERSION, Manifest, StoredMethod, new_id, plain, repeated_column
+from xai_widgets.study.manifest import (
+    FORMAT,
+    VERSION,
+    Manifest,
+    StoredMethod,
+    method_names,
+    new_id,
+    plain,
+    repeated_column,
+)
 
 _INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
 _NEVER_FREE = {"seed", "baseline"}  # any method may depend on these
@@ -50,7 +59,7 @@ def completed(settings: Settings, named: Collection[str], stored: Manifest | Non
         raise refusal([f"metrics were {', '.join(stored['metrics'])} and are now none"], "Pass your Metric again")
     inherited = {name: stored["settings"][name] for name in _INHERITED if name not in named}
     return settings.changed(
-        methods=list(({name: name for name in stored["methods"]} | methods).values()),
+        methods=list((method_names(stored) | methods).values()),
         metrics=metrics,
         labels=settings.labels or stored["models"].get(model, {}).get("labels"),
         **inherited,

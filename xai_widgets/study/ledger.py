@@ -63,6 +63,11 @@ class Ledger:
     def scored_images(self, model: str) -> Iterator[str]:
         return (image for (own, image), stored in self.pairs.items() if own == model and stored.is_scored)
 
+    def saved_maps(self, method: str) -> Iterator[tuple[str, str, str]]:
+        """The model, the image and the map's digest, for each row of the method that was scored on a saved map."""
+        columns = zip(*map(self._column, ("model", "image", "map_digest", "method")), strict=True)
+        return ((model, image, digest) for model, image, digest, own in columns if own == method and digest)
+
     def labels(self, model: str) -> list[tuple[int, str]]:
         """The names that the model's rows give to classes."""
         found = set()

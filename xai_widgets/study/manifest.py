@@ -16,7 +16,7 @@ from xai_widgets.columns import MethodInfo
 from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.errors import InputError, describe
 from xai_widgets.from_plain import from_plain
-from xai_widgets.methods.names import method_info
+from xai_widgets.methods.names import StoredName, method_info
 from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.study.layout import FIRST_METRICS, Kind, StoredMetric, columns_of
 
@@ -89,6 +89,11 @@ def settings_of(manifest: Mapping[str, Any]) -> Settings:
     """The shared settings. A tensor baseline is not stored, and a placeholder stands for it."""
     stored = manifest["settings"]
     return Settings.of(stored | ({"baseline": torch.zeros(())} if stored["baseline"].startswith("tensor") else {}))
+
+
+def method_names(manifest: Manifest) -> dict[str, str]:
+    """Each as `methods` takes it, so that a user's "smooth_occlusion" is never run as ours."""
+    return {name: StoredName(name) if one["info"].get("own") else name for name, one in manifest["methods"].items()}
 
 
 def read_manifest(path: Path) -> Manifest:

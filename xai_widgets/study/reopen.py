@@ -18,7 +18,7 @@ from xai_widgets.study.entries import Entry, named_models, settings_by_model
 from xai_widgets.study.fingerprints import differences, tensor_hash
 from xai_widgets.study.images import find_images
 from xai_widgets.study.items import Collection, Item
-from xai_widgets.study.manifest import Manifest
+from xai_widgets.study.manifest import Manifest, method_names
 from xai_widgets.study.masks import Masks, load_mask
 from xai_widgets.study.probe import same_model, same_output, take_probe
 
@@ -85,7 +85,7 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     own = {method.name: method for method in given.methods if isinstance(method, Method)}
     if missing := [key for key in methods if manifest["methods"][key]["code"] and key not in own]:
         raise InputError(f"Your method {missing[0]} is not stored. Pass it: Study.open(out, methods=[...]).")
-    keywords["methods"] = [own.get(key, key) for key in manifest["methods"] if key in methods or key in own]
+    keywords["methods"] = [own.get(key, key) for key in method_names(manifest).values() if key in methods or key in own]
     own_metrics = {metric.name: metric for metric in given.metrics or () if isinstance(metric, Metric)}
     metrics = [own_metrics.get(key) if metric["code"] else key for key, metric in manifest["metrics"].items()]
     return keywords | {"metrics": list(filter(None, metrics)) or None}

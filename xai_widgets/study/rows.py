@@ -23,6 +23,7 @@ from xai_widgets.settings import Settings
 from xai_widgets.study.items import Loaded, content_digest, stable_number
 from xai_widgets.study.layout import Row, joined
 from xai_widgets.study.masks import LoadedMask
+from xai_widgets.study.saved_maps import with_map_digests
 
 MOST_AT_ONCE = 16
 Tick = Callable[[], None]
@@ -138,7 +139,7 @@ def compute(bench: Workbench, task: Task, tick: Tick = lambda: None) -> list[Row
         size = images_at_once(bench, classifier)
         for first in range(0, len(members), size):
             rows += _together(bench, task, members[first : first + size], size, tick)
-    return rows
+    return with_map_digests(rows, bench.settings.methods)
 
 
 def _together(bench: Workbench, task: Task, members: Members, size: int, tick: Tick) -> list[Row]:

@@ -21,6 +21,7 @@ from xai_widgets.export.wording import interval_text, value_text
 from xai_widgets.images.colours import to_screen
 from xai_widgets.images.picture import to_pil
 from xai_widgets.study.reopen import image_of, model_of, row_keywords
+from xai_widgets.study.saved_maps import with_row_maps
 from xai_widgets.study.selection import Selection
 from xai_widgets.study.study import Study
 from xai_widgets.widgets.base import ViewWidget
@@ -167,6 +168,7 @@ class Overview(ViewWidget):
             )
         row = rows.iloc[0]
         model, keywords = self._model(name)
+        keywords = keywords | {"methods": with_row_maps(keywords["methods"], name, image)}
         explorer = MetricExplorer(model, image_of(row, self._origin), **keywords | row_keywords(row, self._origin))
         self._opened = f"Below: {image} on {name}, with the study's settings and this row's seed."
         self._show(explorer)

@@ -1,0 +1,48 @@
+"""Saved maps in a study. Each row remembers its map, since a file can change while the method's code does not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from xai_widgets.errors import Unavailable
+from xai_widgets.methods.method import Method
+from xai_widgets.methods.saved_maps import SavedMaps
+from xai_widgets.study.items import content_digest
+from xai_widgets.study.layout import Row
+
+
+def sources_in(methods: Iterable[Any]) -> dict[str, SavedMaps]:
+    return {one.name: one.fn for one in methods if isinstance(one, Method) and isinstance(one.fn, SavedMaps)}
+
+
+def map_digest(source: SavedMaps, model: str, image: str) -> str | None:
+    """None if the map is not there."""
+    try:
+        return content_digest(source(image, model).values.float().squeeze())
+    except Unavailable:
+        return None
+
+
+def with_map_digests(rows: list[Row], methods: Iterable[Any]) -> list[Row]:
+    sources = sources_in(methods)
+    for row in rows:
+        if row["method"] in sources and not row["error"]:
+            row["map_digest"] = map_digest(sources[row["method"]], row["model"], row["image"])
+    return rows
+
+
+def with_row_maps(methods: Iterable[Any], model: str, image: str) -> list[Any]:
+    """For an explorer, which knows neither name: saved maps are narrowed to the row's, and left out if it has none."""
+    methods = list(methods)
+    sources = sources_in(methods)
+
+    def narrowed(one: Any) -> list[Any]:
+        if not isinstance(one, Method) or one.name not in sources:
+            return [one]
+        try:
+            return [Method.from_maps(sources[one.name](image, model).values, one.name, one.kind)]
+        except Unavailable:
+            return []
+
+    return [kept for one in methods for kept in narrowed(one)] or methods
