@@ -179,7 +179,7 @@ def test_a_stored_method_is_never_run_as_ours(tmp_path):
         run(**stored.settings)
     models, out = {"m": cnn()}, tmp_path / "study"
     compare(models, [image()], out=out, methods=methods, **QUICK)
-    with pytest.raises(InputError, match="Pass your method layer_cam"):
+    with pytest.raises(InputError, match="your own method"):
         compare(models, [image()], out=out, methods=["layer_cam"], **QUICK)
     Study.open(out).drop(methods="layer_cam")
     with pytest.raises(InputError, match="your own method"):

@@ -17,6 +17,7 @@ METRICS = ["deletion", "insertion", "road", "average_drop"]
 # 400 distinct values, so that a percentile and a count choose the same pixels.
 MAP = (np.random.default_rng(0).permutation(400).reshape(20, 20) / 399).astype(np.float32)
 X, MODEL = image(shape=(3, 20, 20)), linear((3, 20, 20))
+MODEL[1].weight.data[0] += X.flatten() / 600  # so that taking pixels away lowers the top class
 
 
 def scored(metrics, model=MODEL, values=MAP, **settings):
@@ -69,7 +70,7 @@ def test_a_blank_map_gets_the_reason_and_no_number():
 
 def test_a_multi_label_head_is_read_through_its_sigmoid():
     result = scored("average_drop", nn.Sequential(MODEL, nn.Sigmoid()))
-    clean, masked = MODEL(torch.stack([X, X * MAP])).sigmoid()[:, result.target].tolist()
+    clean, masked = MODEL(torch.stack([X, X * torch.from_numpy(MAP)])).sigmoid()[:, result.target].tolist()
     assert result.scores["saved"].average_drop == pytest.approx(1 - masked / clean, rel=1e-4)
 
 

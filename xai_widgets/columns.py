@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+RANDOM_MAP = "a smooth random map"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -20,6 +22,7 @@ class Column:
     has_interval: bool = False
     place: int | None = 50  # its order on screen and in print; None keeps it to frames and files
     averaged: bool = True  # whether a study's summary gives its mean over images, if it has a place
+    chance: tuple[str, ...] = ()  # the column of a study's rows with what a blind map scores, and that in words
 
     @property
     def heading(self) -> str:

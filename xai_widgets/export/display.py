@@ -108,18 +108,25 @@ class Painted:
 
 
 def paint(
-    plane: NDArray[np.float32], picture: NDArray[np.uint8], display: Display, limit: float | None = None
+    plane: NDArray[np.float32],
+    picture: NDArray[np.uint8],
+    display: Display,
+    limit: float | None = None,
+    *,
+    table: NDArray[np.uint8] | None = None,
+    in_colour: bool = False,
 ) -> Painted:
+    """A paper's figure may have another colour `table`, and the picture `in_colour`."""
     values = {"signed": plane, "positive": plane.clip(min=0), "absolute": np.abs(plane)}[display.mode]
     if limit is None:
         sizes = np.abs(values)
         limit = float(np.percentile(sizes, display.clip, method="lower")) or float(sizes.max())
     shares = (values / (limit or 1)).clip(-1, 1)
     signed = display.mode == "signed"
-    table = colour_table(DIVERGING if signed else SEQUENTIAL)
+    table = colour_table(DIVERGING if signed else SEQUENTIAL) if table is None else table
     colours = table[np.rint(((shares + 1) / 2 if signed else shares) * 255).astype(int)]
-    grey = (picture @ np.array([0.299, 0.587, 0.114]))[..., None]
-    pixels = np.rint(display.overlay * colours + (1 - display.overlay) * grey).astype(np.uint8)
+    under = picture if in_colour else (picture @ np.array([0.299, 0.587, 0.114]))[..., None]
+    pixels = np.rint(display.overlay * colours + (1 - display.overlay) * under).astype(np.uint8)
     if signed and values.min() >= 0:
         return Painted(pixels, table[128:], 0.0, limit)
     return Painted(pixels, table, -limit if signed else 0.0, limit)

@@ -42,11 +42,17 @@ def markdown(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
     return ("\n\n".join([*blocks, *map(_markdown_text, paragraphs)]) + "\n").encode()
 
 
+_GREEK = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu µmu νnu ξxi πpi ρrho "
+    "σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega"
+)
 _LATEX = {
+    **{entry[0]: f"$\\{entry[1:]}$" for entry in f"{_GREEK} ±pm ∇nabla ≤leq ≥geq ∞infty".split()},
+    **{"²": "$^2$", "³": "$^3$", "—": "---", "’": "'"},
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
-    **{'"': r"\texttt{\char34}", "–": "--", "−": "$-$", "σ": r"$\sigma$", "τ": r"$\tau$", "·": r"$\cdot$"},
+    **{'"': r"\texttt{\char34}", "–": "--", "−": "$-$", "·": r"$\cdot$"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "×": r"$\times$", "…": r"\dots{}"},
     **{"★": r"$\star$", "◆": r"$\diamond$"},
 }
@@ -57,12 +63,11 @@ _LATEX_START = r"""\makeatletter
   {\def\xaiend{}}
   {\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs}%
    \begin{document}\def\xaiend{\end{document}}}
-\makeatother
-\providecommand{\xaichar}[1]{\ifdefined\Umathchar\char"#1\relax\else[U+#1]\fi}
-"""
+\makeatother"""
+ANY_CHARACTER = r'\providecommand{\xaichar}[1]{\ifdefined\Umathchar\char"#1\relax\else[U+#1]\fi}'
 
 
-def _latex_text(text: str) -> str:
+def latex_text(text: str) -> str:
     def escaped(character: str) -> str:
         is_latin = " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in _NOT_IN_EVERY_FONT)
         return _LATEX.get(character) or (character if is_latin else f"\\xaichar{{{ord(character):04X}}}")
@@ -73,13 +78,13 @@ def _latex_text(text: str) -> str:
 def latex(tables: Sequence[Table], paragraphs: Sequence[str]) -> bytes:
     blocks = []
     for table in tables:
-        header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
         columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
         size = r"\small" if len(table.header) < 5 else r"\footnotesize\setlength{\tabcolsep}{3pt}"
-        lines = [r"\begin{table}[ht]", rf"\centering{size}", rf"\caption{{{_latex_text(table.caption)}}}\smallskip"]
+        lines = [r"\begin{table}[ht]", rf"\centering{size}", rf"\caption{{{latex_text(table.caption)}}}\smallskip"]
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         blocks.append("\n".join([*lines, r"\end{tabular}", r"\end{table}"]))
-    return "\n\n".join([_LATEX_START, *blocks, *map(_latex_text, paragraphs), "\\xaiend\n"]).encode()
+    return "\n\n".join([_LATEX_START, ANY_CHARACTER, *blocks, *map(latex_text, paragraphs), "\\xaiend\n"]).encode()
 
 
 def html_table(table: Table) -> str:

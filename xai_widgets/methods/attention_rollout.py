@@ -39,7 +39,8 @@ class _Attentions(TorchFunctionMode):
             self.found.append(_fused_weights(*args, **kwargs).mean(1))
         elif func is F.multi_head_attention_forward:
             given = inspect.signature(func).bind(*args, **kwargs).arguments
-            self.found.append(func(**given | {"need_weights": True, "average_attn_weights": True})[1])
+            again: Any = func
+            self.found.append(again(**given | {"need_weights": True, "average_attn_weights": True})[1])
         elif getattr(func, "__name__", "") == "softmax" and output.ndim == 4:
             self.found.append(output.mean(1))
         return output

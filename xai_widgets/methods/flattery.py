@@ -19,6 +19,7 @@ IS_SCALED = (
     "'s maps are scaled to a largest value of 1. The same maps unscaled have another sensitivity, so rank it only "
     "against methods that are scaled alike."
 )
+SHARED_BY_IMAGES = " is one map for every image. Give a folder or a mapping by image name."
 SHARED_BY_MODELS = " has the same maps for every model. With several, give each a subfolder of its name."
 IGNORES_MODEL = (
     " never ran the model that it was given. If it uses one from outside the function, that model's maps are being "

@@ -12,7 +12,9 @@ from xai_widgets.models.classifier import Classifier
 class GuidedBackprop(Algorithm):
     name = "guided_backprop"
     title = "Guided Backprop"
-    references = ("Springenberg et al. (2015), Striving for Simplicity: The All Convolutional Net, ICLR Workshop",)
+    references: tuple[str, ...] = (
+        "Springenberg et al. (2015), Striving for Simplicity: The All Convolutional Net, ICLR Workshop",
+    )
 
     def maps(self, batch: Batch) -> Maps:
         batch.classifier.require_guided_rule()

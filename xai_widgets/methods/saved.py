@@ -7,7 +7,7 @@ from torch import Tensor
 
 from xai_widgets.errors import Caution, Unavailable
 from xai_widgets.methods.base import Batch, Maps, upsampled
-from xai_widgets.methods.flattery import SHARED_BY_MODELS
+from xai_widgets.methods.flattery import SHARED_BY_IMAGES, SHARED_BY_MODELS
 from xai_widgets.methods.method import Method
 from xai_widgets.methods.own import Own
 from xai_widgets.methods.saved_maps import Found, SavedMaps
@@ -23,15 +23,15 @@ class Saved(Own):
     def __init__(self, method: Method, source: SavedMaps) -> None:
         super().__init__(method)
         self._source = source
-        self._shared: dict[str, None] = {}  # what a study's maps are not chosen by
+        self._ignores_image = self._ignores_model = False  # in a study, when choosing a map
 
     def maps(self, batch: Batch) -> Maps:
         if not batch.scoring:
             raise Unavailable("its maps are saved ones, so there is none for a changed input")
         found = [self._source(image, batch.model_name) for image in batch.image_names]
         if batch.model_name is not None:
-            self._shared |= {"image": None for one in found if not one.by_image}
-            self._shared |= {"model": None for one in found if not one.by_model}
+            self._ignores_image |= not all(one.by_image for one in found)
+            self._ignores_model |= not all(one.by_model for one in found)
         maps = [_fitted(one, batch.inputs[:1]) for one in found]
         if len({one.shape for one in maps}) > 1:
             raise Unavailable("its maps differ in their number of channels")
@@ -39,9 +39,9 @@ class Saved(Own):
 
     def notes(self, classifier: Classifier) -> list[str]:
         notes = [f"{self.title}'s maps are saved ones. Nothing checks that they are of this model, class and crop."]
-        if "image" in self._shared:
-            notes.append(Caution(f"{self.title} is one map for every image. Give a folder or a mapping by image name."))
-        if "model" in self._shared:
+        if self._ignores_image:
+            notes.append(Caution(self.title + SHARED_BY_IMAGES))
+        if self._ignores_model:
             notes.append(self.title + SHARED_BY_MODELS)
         return notes
 

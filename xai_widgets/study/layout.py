@@ -30,7 +30,8 @@ COMMON: dict[str, Kind] = {
     **dict.fromkeys(("target", "seed", "predicted", "truth"), "integer"),
     "confidence": "number",
     "correct": "flag",
-    **dict.fromkeys(("truth_label", "metrics", "input_digest", "mask_digest", "mask_path", "map_digest"), "text"),
+    **dict.fromkeys(("truth_label", "metrics", "input_digest", "mask_digest", "mask_path"), "text"),
+    **dict.fromkeys(("map_digest", "input_size"), "text"),
 }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.columns import Column
+from xai_widgets.columns import RANDOM_MAP, Column
 from xai_widgets.engine.batching import Piece, in_batches
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job, MethodState
@@ -55,7 +55,8 @@ class Guide(NamedTuple):
 def with_chance(column: Column) -> tuple[Column, Column]:
     """The column, and one for what a random map scores on the same image."""
     key, label = f"{column.key}_chance", f"{column.label} by chance"
-    return column, replace(column, key=key, label=label, help="The same for a smooth random map.", place=None)
+    by_chance = replace(column, key=key, label=label, help=f"The same for {RANDOM_MAP}.", place=None)
+    return replace(column, chance=(key, RANDOM_MAP)), by_chance
 
 
 class AlteredScorer(Scorer):

@@ -22,6 +22,7 @@ from xai_widgets.settings import Settings
 
 YEH = "Yeh et al. (2019), On the (In)fidelity and Sensitivity of Explanations, NeurIPS"
 _FEW_DRAWS = 100
+_CHANCE = ("random", "the best of 100 random maps")
 _INFIDELITY_HELP = (
     "The mean squared gap between the predicted and the actual drop of the logit; it mostly reflects a map's scale, "
     "so do not rank by it."
@@ -46,7 +47,9 @@ class Infidelity(Scorer):
             averaged=False,
         ),
         Column("scaled_infidelity", "Scaled infidelity", _SCALED_HELP, "lower", across_models=False, place=None),
-        Column("explained", "Explained", _EXPLAINED_HELP, "higher", "percent", has_interval=True, place=10),
+        Column(
+            "explained", "Explained", _EXPLAINED_HELP, "higher", "percent", has_interval=True, place=10, chance=_CHANCE
+        ),
     )
     ranking = Ranking(
         column="explained",

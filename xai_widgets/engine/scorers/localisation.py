@@ -14,6 +14,7 @@ from xai_widgets.settings import Settings
 _MASS_HELP = "The share of the map's positive importance inside the mask; a blind map expects the mask's share of area."
 _POINTING_HELP = "Whether the map's highest point lies inside the mask; a tie counts by its share."
 _AREA_HELP = "The mask's share of the model's input."
+_CHANCE = ("mask_area", "the mask's share of the area")
 _TIED = 1e-6  # of the peak: upsampling leaves float32 rounding on a plateau
 
 
@@ -22,8 +23,8 @@ class Localisation(MapScorer):
     title = "Localisation"
     references = ("Zhang et al. (2016), Top-down Neural Attention by Excitation Backprop, ECCV",)
     columns = (
-        Column("mass_in_mask", "Mass in mask", _MASS_HELP, "higher", "percent", place=5),
-        Column("pointing", "Pointing", _POINTING_HELP, "higher", "percent", place=6),
+        Column("mass_in_mask", "Mass in mask", _MASS_HELP, "higher", "percent", place=5, chance=_CHANCE),
+        Column("pointing", "Pointing", _POINTING_HELP, "higher", "percent", place=6, chance=_CHANCE),
         Column("mask_area", "Mask's area", _AREA_HELP, None, "percent", place=None),
     )
     depends_on = ("mask",)

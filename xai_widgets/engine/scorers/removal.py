@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.columns import Column, Control, Ranking
+from xai_widgets.columns import RANDOM_MAP, Column, Control, Ranking
 from xai_widgets.engine.batching import Piece, in_batches
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job
@@ -27,6 +27,7 @@ _HELP = (
     "How much higher the logit is with only the map's top regions kept than with only those removed; a map that "
     "knows nothing expects 0."
 )
+_CHANCE = ("removal_chance", RANDOM_MAP)
 _CONTROLS = (
     Control("edges", "edge detector", "an edge detector", "mean"),
     Control("centre", "centre blob", "a blob in the centre", "mean"),
@@ -87,7 +88,9 @@ class Removal(Scorer):
     references = (
         "Blücher et al. (2024), Decoupling Pixel Flipping and Occlusion Strategy for Consistent XAI Benchmarks, TMLR",
     )
-    columns = (Column("removal_gain", title, _HELP, "higher", across_models=False, has_interval=True, place=0),)
+    columns = (
+        Column("removal_gain", title, _HELP, "higher", across_models=False, has_interval=True, place=0, chance=_CHANCE),
+    )
     ranking = Ranking(
         column="removal_gain",
         question="Regions that matter",
