@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 
 import torch
+from torch import Tensor
 
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job
@@ -23,7 +25,14 @@ class CleanPass:
         self.score = 0.0
         self.gradient = torch.empty(0)  # float64
         self.slope = 0.0  # ‖∇f‖²
-        self.has_gradient: bool | None = None
+        self.has_gradient: bool | None = None  # None until it is needed
+
+    def fill(self, score: Tensor, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self.gradient = gradient.clone()
+            self.slope = float(gradient.square().sum())
+            self.has_gradient = math.isfinite(self.slope)
+        self.score, self.ready = float(score), True
 
     @property
     def nbytes(self) -> int:
@@ -69,7 +78,7 @@ def checked_counts(job: Job) -> list[int]:
 
 def uses_stein(job: Job) -> bool:
     """True until something speaks against it."""
-    if not wants_stein(job) or clean_pass(job).has_gradient is False:
+    if not (wants_stein(job) and job.prepared.classifier.differentiable) or clean_pass(job).has_gradient is False:
         return False
     holds = drops_of(job, stein=True).identity_holds
     return all(holds.get(count, True) for count in checked_counts(job))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.engine.batching import Piece, in_batches, per_row, targets_of
+from xai_widgets.engine.batching import Piece, in_batches, targets_of
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.scorers.infidelity_state import checked_counts, clean_pass, draws_done, drops_of, uses_stein
 from xai_widgets.engine.scorers.stein_check import check_identity
@@ -19,18 +19,17 @@ from xai_widgets.metrics.dots import as_float64, dots, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.models.routes import scores_of
 
+_CLEAN = -1  # the clean image goes before draw 0, in the same batch
+
 
 def infidelity_steps(jobs: Sequence[Job]) -> Iterator[None]:
     """With Stein's identity for as long as it holds, and else by sampling."""
     jobs = [job for job in jobs if job.mapped]
-    if not jobs:
-        return
-    yield from _clean_passes(jobs)
     for stage in (0, -1):
         counts = {job: checked_counts(job)[stage] for job in jobs if uses_stein(job)}
         if counts:
             yield from _draws(counts, stein=True)
-            yield from check_identity(counts)
+            yield from check_identity({job: count for job, count in counts.items() if uses_stein(job)})
     if counts := {job: job.settings.n_samples for job in jobs if not uses_stein(job)}:
         yield from _draws(counts, stein=False)
 
@@ -43,33 +42,35 @@ def _scores(pieces: list[Piece], inputs: Tensor, *, with_gradients: bool) -> tup
     return as_float64(scores_of(classifier.logits(inputs), targets)), None
 
 
-def _clean_passes(jobs: Sequence[Job]) -> Iterator[None]:
-    differentiable = jobs[0].prepared.classifier.differentiable
-
-    def work(pieces: list[Piece]) -> None:
-        scores, gradients = _scores(pieces, per_row(pieces, lambda job: job.prepared.x), with_gradients=differentiable)
-        for row, piece in enumerate(pieces):
-            clean = clean_pass(piece.job)
-            if gradients is not None:
-                clean.gradient = gradients[row].clone()
-                clean.slope = float(clean.gradient.square().sum())
-            clean.has_gradient = gradients is not None and bool(np.isfinite(clean.slope))
-            clean.score, clean.ready = float(scores[row]), True
-
-    return in_batches(jobs, lambda job: range(0 if clean_pass(job).ready else 1), work)
-
-
 def _draws(counts: dict[Job, int], *, stein: bool) -> Iterator[None]:
-    def work(pieces: list[Piece]) -> None:
-        drawn = [infidelity_draws(j.settings, draws, j.prepared.x, j.baseline.on_device) for j, draws, _ in pieces]
-        inputs = torch.cat([piece.job.prepared.x - noise for piece, (noise, _) in zip(pieces, drawn, strict=True)])
-        scores, gradients = _scores(pieces, inputs, with_gradients=stein)
-        for piece, (noise, masks) in zip(pieces, drawn, strict=True):
-            own_masks = None if masks is None else as_float64(masks)
-            own_gradients = None if gradients is None else gradients[piece.rows]
-            _record(piece, as_float64(noise), own_masks, scores[piece.rows], own_gradients)
+    def missing(job: Job) -> range:
+        if stein and not uses_stein(job):  # the clean image's gradient has turned out not to be finite
+            return range(0)
+        clean = clean_pass(job)
+        is_known = clean.has_gradient is not None if stein else clean.ready
+        return range(draws_done(job) if is_known else _CLEAN, counts[job])
 
-    return in_batches(list(counts), lambda job: range(draws_done(job), counts[job]), work)
+    def work(pieces: list[Piece]) -> None:
+        rests = [_without_clean(piece) for piece in pieces]
+        drawn = [infidelity_draws(j.settings, draws, j.prepared.x, j.baseline.on_device) for j, draws, _ in rests]
+        inputs = []
+        for (job, draws, _), (noise, _) in zip(pieces, drawn, strict=True):
+            inputs += [job.prepared.x[None]] * (_CLEAN in draws) + [job.prepared.x - noise]
+        scores, gradients = _scores(pieces, torch.cat(inputs), with_gradients=stein)
+        for (job, draws, rows), rest, (noise, masks) in zip(pieces, rests, drawn, strict=True):
+            if _CLEAN in draws:
+                clean_pass(job).fill(scores[rows.start], None if gradients is None else gradients[rows.start])
+            if rest.draws and uses_stein(job) == stein:
+                own_masks = None if masks is None else as_float64(masks)
+                own_gradients = None if gradients is None else gradients[rest.rows]
+                _record(rest, as_float64(noise), own_masks, scores[rest.rows], own_gradients)
+
+    return in_batches(list(counts), missing, work)
+
+
+def _without_clean(piece: Piece) -> Piece:
+    skipped = _CLEAN in piece.draws
+    return Piece(piece.job, piece.draws[skipped:], slice(piece.rows.start + skipped, piece.rows.stop))
 
 
 def _record(piece: Piece, noise: Tensor, masks: Tensor | None, scores: Tensor, gradients: Tensor | None) -> None:
