@@ -91,7 +91,7 @@ def test_removal_follows_its_own_settings_and_no_slider(make):
     sizes.clear()
     explorer.noise_std, explorer.radius, explorer.n_samples = 0.2, 0.1, 7
     explorer.wait()
-    until(lambda: explorer._worker.thread is None)
+    until(lambda: explorer._worker.is_idle)
     explorer._flush()
     assert sizes == []
     assert not explorer._view["panels"]["removal"]["stale"]
@@ -312,7 +312,18 @@ def test_later_training_does_not_reach_the_explorer(make):
     assert_same(explorer.wait(), run(seed=1))
 
 
-def test_the_idle_worker_exits_and_close_drops_the_model(make, tmp_path):
+def test_one_thread_serves_a_sliders_moves_and_ends_on_close(make):
+    explorer = make()
+    until(lambda: explorer._worker.is_idle)
+    thread, explorer.noise_std = explorer._worker.thread, 0.2
+    assert explorer.wait().settings.noise_std == 0.2
+    assert explorer._worker.thread is thread
+    explorer.close()
+    until(lambda: not thread.is_alive())
+
+
+def test_the_idle_worker_exits_and_close_drops_the_model(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("xai_widgets.widgets.worker._LINGER_SECONDS", 0)
     explorer = make()
     result = explorer.wait()
     until(lambda: explorer._worker.thread is None)

@@ -27,6 +27,7 @@ from xai_widgets.widgets.choices import map_settings, settings_of
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
 
 _REPORT_SECONDS = 0.1
+_FIRST_REPORT_SECONDS = 0.03  # a metric that is this quick would spend much of its time on reports
 _GRACE_SECONDS = 10
 
 
@@ -131,21 +132,23 @@ class Session:
                 checkpoint()
 
         job.prepared.classifier.checkpoint = check
-        shown = progress_of(job)[0]
+        done, total = progress_of(job)
+        shown = done
         for scorer in dict.fromkeys([*moved, *scorers]):
-            next_report = 0.0
+            next_report = time.monotonic() + _FIRST_REPORT_SECONDS
             for is_last in itertools.chain((False for _ in scorer.steps([job])), [True]):
-                start = time.monotonic()
-                if (is_last or start >= next_report) and (done := progress_of(job)[0]) != shown:
-                    self._show_unfinished(request, job)
+                if done == total:
+                    continue
+                start, (done, total) = time.monotonic(), progress_of(job)
+                if done == total:  # a finished job is shown once, at the end
+                    continue
+                is_waited_for = start < grace_ends and self._latest() is not request
+                if (is_last or is_waited_for or start >= next_report) and done != shown:
+                    self._show(request, job)
                     # Scoring takes longer as draws pile up; keep it to a tenth of the time.
-                    shown, grace_ends, next_report = (
-                        done,
-                        0,
-                        start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start)),
-                    )
-                if not _is_finished(job):
-                    check()
+                    next_report = start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
+                    shown, grace_ends = done, 0
+                check()
         self._show(request, job)
         job.prepared.classifier.checkpoint = checkpoint
 

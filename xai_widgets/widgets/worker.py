@@ -1,4 +1,4 @@
-"""A thread that always works on the latest request, and exits when there is none."""
+"""A thread that always works on the latest request, and exits when none has come for a while."""
 
 from __future__ import annotations
 
@@ -10,22 +10,26 @@ from collections.abc import Callable
 from xai_widgets.errors import Cancelled
 
 _JOIN_SECONDS = 10
+# torch keeps its plans for convolutions by thread, so a new thread for each move of a slider would make them again.
+_LINGER_SECONDS = 60
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
 class Worker:
     def __init__(self, task: Callable[[], None]) -> None:
         self._task = task
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
         self.thread: threading.Thread | None = None
+        self.is_idle = True
         self.superseded = False
         self.stopped = False
         _workers.add(self)
 
     def request(self) -> None:
         """Have the task run again from the start. Returns at once."""
-        with self._lock:
-            self.superseded = True
+        with self._changed:
+            self.superseded, self.is_idle = True, self.stopped
+            self._changed.notify()
             if self.thread is None and not self.stopped:
                 self.thread = threading.Thread(target=self._run, name="xai-widgets", daemon=True)
                 self.thread.start()
@@ -36,7 +40,9 @@ class Worker:
 
     def _run(self) -> None:
         while True:
-            with self._lock:
+            with self._changed:
+                self.is_idle = self.stopped or not self.superseded
+                self._changed.wait_for(lambda: self.superseded or self.stopped, _LINGER_SECONDS)
                 if self.stopped or not self.superseded:
                     self.thread = None
                     return
@@ -47,7 +53,9 @@ class Worker:
                 continue
 
     def stop(self, wait: float = 0) -> None:
-        self.stopped = True
+        with self._changed:
+            self.stopped = True
+            self._changed.notify()
         if (thread := self.thread) is not None and thread is not threading.current_thread():
             thread.join(wait)
 
