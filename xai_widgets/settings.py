@@ -36,6 +36,7 @@ class Slider:
     high: float
     step: float  # with `log`, in powers of ten
     log: bool = False
+    limits: tuple[float, float] = (0, MAX_SCALE)  # of its box
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class Settings(Mapping[str, Any]):
         MAX_SAMPLES,
         "Draws for infidelity and sensitivity",
         live=True,
-        slider=Slider("Samples", "Exact number of draws", 1, 100, 1),
+        slider=Slider("Samples", "Exact number of draws", 1, 100, 1, limits=(1, MAX_SAMPLES)),
     )
     sensitivity_samples: int | None = _count(None, 0, MAX_SAMPLES, "Draws for sensitivity alone; 0 skips it")
     removal_samples: int = _count(
@@ -165,7 +166,7 @@ class Settings(Mapping[str, Any]):
         MAX_SAMPLES,
         "Draws of the removal test",
         live=True,
-        slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1),
+        slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1, limits=(1, MAX_SAMPLES)),
     )
     curve_steps: int = _count(224, 1, MAX_STEPS, "Steps of the deletion and insertion curves")
     perturbation: str = _one_of(("gaussian", "square"), "Infidelity's perturbation", live=True)
@@ -175,7 +176,7 @@ class Settings(Mapping[str, Any]):
         _square_size,
         from_text=float,
         live=True,
-        slider=Slider("Square size", "Exact side of the square", 0.05, 1, 0.05),
+        slider=Slider("Square size", "Exact side of the square", 0.05, 1, 0.05, limits=(0.001, 1)),
     )
     baseline: str | torch.Tensor = _declared(
         "zero",

@@ -3,8 +3,6 @@
 type Child = Node | string | null | false | undefined;
 type Attributes = Record<string, string | number | boolean | null | undefined>;
 
-const FOCUSABLE = new Set(["button", "input", "select", "summary", "a"]);
-
 export function setAttributes(element: Element, attributes: Attributes): void {
   for (const [name, value] of Object.entries(attributes)) {
     if (value === false || value == null) element.removeAttribute(name);
@@ -14,9 +12,6 @@ export function setAttributes(element: Element, attributes: Attributes): void {
 
 function fill<E extends Element>(element: E, attributes: Attributes, children: Child[]): E {
   setAttributes(element, attributes);
-  if (FOCUSABLE.has(element.localName) || "tabindex" in attributes) {
-    element.setAttribute("data-lm-suppress-shortcuts", "true"); // or JupyterLab takes the keys
-  }
   element.append(...children.filter((child): child is Node | string => Boolean(child)));
   return element;
 }

@@ -1,16 +1,14 @@
 /** Form controls that keep their own position while the user holds them. */
 
 import { h, rebuild, uniqueId } from "./dom";
+import { type BoxOptions, numberBox } from "./numberBox";
 import type { Named } from "./types";
 
-interface SliderOptions {
+interface SliderOptions extends BoxOptions {
   label: string;
-  boxLabel: string;
   help: string;
   min: number;
   max: number;
-  step: number;
-  log?: boolean;
   onInput(value: number): void;
 }
 
@@ -19,27 +17,31 @@ export function slider(options: SliderOptions) {
   const id = uniqueId();
   const range = h("input", { id, type: "range", min: position(options.min), max: position(options.max) });
   range.step = String(options.step);
-  const box = h("input", { type: "number", step: "any", class: "xai-number", "aria-label": options.boxLabel });
+  const box = numberBox(options, (value) => {
+    place(value);
+    options.onInput(value);
+  });
   const element = h(
     "div",
     { class: "xai-slider", title: options.help },
     h("label", { for: id }, options.label),
     range,
-    box,
+    box.element,
   );
   let held = false;
-  let typing = false;
   let current = Number.NaN;
 
-  const showInBox = () => {
-    if (!typing && box.valueAsNumber !== current) box.value = String(current);
-    range.setAttribute("aria-valuetext", String(current));
+  const note = (value: number) => {
+    current = value;
+    box.show(value);
+    range.setAttribute("aria-valuetext", String(value));
   };
   const place = (value: number) => {
-    current = value;
+    note(value);
     // The track grows to hold a typed value, so that the thumb never lies.
     range.max = String(Math.max(position(options.max), options.log ? Math.ceil(position(value)) : value));
-    if (options.log && value > 0) range.min = String(Math.min(position(options.min), Math.floor(position(value))));
+    const lowest = options.log ? Math.floor(position(value || options.min)) : value;
+    range.min = String(Math.min(position(options.min), lowest));
     range.value = options.log && value <= 0 ? range.min : String(position(value));
   };
   range.addEventListener("pointerdown", () => {
@@ -51,32 +53,14 @@ export function slider(options: SliderOptions) {
     });
   }
   range.addEventListener("input", () => {
-    current = options.log ? Number((10 ** range.valueAsNumber).toPrecision(2)) : range.valueAsNumber;
-    showInBox();
+    note(options.log ? Number((10 ** range.valueAsNumber).toPrecision(2)) : range.valueAsNumber);
+    box.complain();
     options.onInput(current);
-  });
-  box.addEventListener("input", () => {
-    typing = true;
-  });
-  box.addEventListener("change", () => {
-    typing = false;
-    if (Number.isFinite(box.valueAsNumber)) {
-      current = box.valueAsNumber;
-      options.onInput(current);
-      if (current >= options.min) place(current);
-    }
-    showInBox();
-  });
-  box.addEventListener("blur", () => {
-    typing = false;
-    showInBox();
   });
   return {
     element,
     show(value: number) {
-      if (held) return;
-      if (value !== current || !range.matches(":focus")) place(value);
-      showInBox();
+      if (!held && (value !== current || !range.matches(":focus"))) place(value);
     },
   };
 }

@@ -1,6 +1,6 @@
 /** Fits a view into whatever shows it: its theme, its keyboard shortcuts, and the still picture beside it. */
 
-import { h } from "./dom";
+import { h, setAttributes } from "./dom";
 
 function isDark(followSystem: boolean): boolean {
   const { body, documentElement } = document;
@@ -9,6 +9,26 @@ function isDark(followSystem: boolean): boolean {
   if (body.dataset.jpThemeLight) return body.dataset.jpThemeLight === "false";
   if (documentElement.getAttribute("theme") === "dark" || body.matches(".dark, .theme-dark")) return true;
   return followSystem && matchMedia("(prefers-color-scheme: dark)").matches;
+}
+
+const EDITING_KEYS = /^([acvxyz]|Arrow.*|Backspace|Delete|Home|End)$/i;
+
+/** Ctrl+S, Cmd+P, F1 and their like. Ctrl with Alt is how AltGr types characters. */
+export function isForHost(event: Pick<KeyboardEvent, "key" | "ctrlKey" | "metaKey" | "altKey">): boolean {
+  const isCommand = event.metaKey || (event.ctrlKey && !event.altKey);
+  return /^F\d+$/.test(event.key) || (isCommand && !EDITING_KEYS.test(event.key));
+}
+
+/** Otherwise "b" would insert a cell, and arrows would never reach a slider. */
+function keepKeys(root: HTMLElement, signal: AbortSignal): void {
+  const mark = (event: KeyboardEvent) => {
+    const [target] = event.composedPath();
+    if (target instanceof Element && root.contains(target)) {
+      setAttributes(target, { "data-lm-suppress-shortcuts": !isForHost(event) && "true" });
+    }
+  };
+  window.addEventListener("keydown", mark, { capture: true, signal }); // before JupyterLab looks for that mark
+  root.addEventListener("keydown", (event) => isForHost(event) || event.stopPropagation());
 }
 
 export function adopt(root: HTMLElement, signal: AbortSignal, followSystem = false): void {
@@ -21,7 +41,7 @@ export function adopt(root: HTMLElement, signal: AbortSignal, followSystem = fal
   signal.addEventListener("abort", () => observer.disconnect());
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", applyTheme, { signal });
   applyTheme();
-  root.addEventListener("keydown", (event) => event.stopPropagation());
+  keepKeys(root, signal);
 }
 
 export function hideSnapshot(name: string | undefined, signal: AbortSignal): void {

@@ -119,6 +119,10 @@ export interface SliderField extends FieldBase {
   max: number;
   step: number;
   log: boolean;
+  /** What its box takes, which goes beyond the slider's ends. */
+  least: number;
+  most: number;
+  whole: boolean;
 }
 
 export interface OptionsField extends FieldBase {

@@ -106,7 +106,7 @@ def test_the_other_controls_and_the_keyboard(page, view):
     }
     assert assert_shows_evaluates_numbers(view, **settings)["n_samples"] == 150
     type_in(view, "radius", -3)
-    expect(view.get_by_role("alert")).to_contain_text("radius is -3")
+    expect(view.locator(".xai-complaint:not(:empty)")).to_have_text("The least is 0. It stays at 0.02.")
     expect(screen.box(view, "radius")).to_have_value("0.02")
     kernel_says(page, "explorer.radius = 0.5")
     expect(screen.box(view, "radius")).to_have_value("0.5")

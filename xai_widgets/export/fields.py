@@ -30,6 +30,7 @@ def fields_view(
         state = {"main": name in _ALWAYS_SHOWN, "used": name in used and name not in idle}
         if slider := setting.slider:
             ends = {"min": slider.low, "max": slider.high, "step": slider.step, "log": slider.log}
+            ends |= {"least": slider.limits[0], "most": slider.limits[1], "whole": setting.from_text is int}
             fields.append(
                 field | state | ends | {"kind": "slider", "label": slider.label, "boxLabel": slider.box_label}
             )

@@ -66,7 +66,7 @@ def _draw_map(
 
 def _draw_value(page: Page, x: float, y: float, width: float, column: Column, cell: Cell) -> None:
     if cell.failure:
-        page.paragraph(x, y + 1 / 72, width, f"– {cell.failure}", 6.5, WARNING, most=1)
+        page.paragraph(x, y + 1 / 72, width, cell.failure, 6.5, WARNING, most=1)
         return
     value, detail = wording.value_text(column, cell.value), wording.detail_text(column, cell)
     page.text(x, y, value, 7.5)
@@ -192,7 +192,7 @@ def _draw_grid_cell(
     """Returns the y below it."""
     cell = record.scores[name].cell(column.key)
     if cell.failure:
-        return page.paragraph(x, y, width, f"– {cell.failure}", size, WARNING, most=2)
+        return page.paragraph(x, y, width, cell.failure, size, WARNING, most=2)
     rankings = rankings_of(record._metrics).items()
     mark = "".join(r.mark for metric, r in rankings if r.column == column.key and record.verdicts[metric].best == name)
     value, interval = f"{wording.value_text(column, cell.value)} {mark}", wording.interval_text(column, cell.interval)
@@ -218,7 +218,7 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
         _draw_tile(page, record, pixels_of(record._picture), MARGIN, y, cell, display)
         for x, name in zip(lefts[1:], titles, strict=True):
             _draw_map(page, record, name, x, y, cell, display, size - 1)
-        caption = f"{target.label} {percent(target.probability)}"
+        caption = f"{target.label} ({percent(target.probability)})"
         y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
         if any(other._model_name != record._model_name for other in records):
             y = page.paragraph(MARGIN, y, cell, record._model_name, size, MUTED, most=2)

@@ -76,7 +76,7 @@ def verdicts_text(record: Record) -> str:
 def headline(record: Record) -> str:
     target = target_of(record)
     return " · ".join(
-        filter(None, [f"{target.label} {percent(target.probability)}", record._model_name, record._image_name])
+        filter(None, [f"{target.label} ({percent(target.probability)})", record._model_name, record._image_name])
     )
 
 
@@ -86,7 +86,7 @@ def settings_line(record: Record) -> str:
         *(metric.summary for metric in record._metrics),
         f"{settings.ig_steps} path steps" * ("ig_steps" in depended_on),
         settings.baseline_in_words,
-        f"layer {settings.layer}" * ("layer" in depended_on and bool(settings.layer)),
+        f"Grad-CAM at {settings.layer}" * ("layer" in depended_on and bool(settings.layer)),
         f"seed {settings.seed}",
     ]
     line = " · ".join(filter(None, parts))

@@ -119,6 +119,12 @@ class ToyExplorer(ViewWidget):
         for name, value in dict(message["changes"]).items():
             setattr(self, choice("setting", name, ("noise", "method")), value)
 
+    def _on_cell(self, message: Mapping[str, Any]) -> None:
+        row, column = divmod(whole_number("index", message["index"], 0, 8), 3)
+        noise = [list(values) for values in self.noise]
+        noise[row][column] = message["value"]
+        self.noise = noise
+
     def _on_draw(self, message: Mapping[str, Any]) -> None:
         self._draws_made += 1
         self.noise = self._toy.drawn(message["perturbation"], self._draws_made)

@@ -4,7 +4,7 @@ import type { Source } from "../connection";
 import { button, h, setAttributes, uniqueId } from "../dom";
 import { segments, slider } from "../fields";
 import type { Display, ExplorerView, Field } from "../types";
-import { clamp, type Stage } from "./stage";
+import type { Stage } from "./stage";
 
 const MODES = [
   { name: "signed", title: "Signed" },
@@ -40,8 +40,8 @@ export function settingControls(stage: Stage) {
     label: "Clip %",
     boxLabel: "Exact percentile",
     help: "The percentile at which the colours saturate",
-    ...{ min: 90, max: 100, step: 0.1 },
-    onInput: (value) => stage.change({ clip: clamp(value, 50, 100) }),
+    ...{ min: 90, max: 100, step: 0.1, least: 50, most: 100, clamps: true },
+    onInput: (clip) => stage.change({ clip }),
   });
   const group = (label: string, ...children: (HTMLElement | undefined)[]) =>
     h("fieldset", { class: "xai-contents", disabled: !source.live, "aria-label": label }, ...children);
@@ -85,8 +85,8 @@ export function displayControls(stage: Stage) {
     label: "Overlay",
     boxLabel: "Exact opacity",
     help: "The map's opacity over the picture",
-    ...{ min: 0, max: 1, step: 0.05 },
-    onInput: (value) => stage.change({ overlay: clamp(value, 0, 1) }),
+    ...{ min: 0, max: 1, step: 0.05, least: 0, most: 1, clamps: true },
+    onInput: (overlay) => stage.change({ overlay }),
   });
   const mode = segments("Values shown", ([mode]) => stage.change({ mode: mode as Display["mode"] }));
   const help = "Or click a map and scroll; drag to pan, and double-click to reset";

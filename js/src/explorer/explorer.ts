@@ -57,7 +57,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     );
     progress.style.setProperty("--progress", share(working ? done : 0));
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
-    if (marks.length || !working) rebuild(key, marks, () => barKey(marks));
+    if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));
     for (const part of [top, settings, cards, display, below]) part.show();
   }
   stage.onChange = render;

@@ -22,9 +22,12 @@ export function scoreLabels(columns: Column[]): HTMLElement {
   return h("div", { class: "xai-scores" }, ...rows);
 }
 
-export function barKey(marks: Mark[]): HTMLElement[] {
+export function barKey(marks: Mark[], hasMask: boolean): HTMLElement[] {
   const entry = (shape: string, text: string) => h("span", {}, h("i", { class: `xai-${shape}` }), text);
-  return marks.length ? [entry("whisker", "95% interval"), ...marks.map(({ shape, text }) => entry(shape, text))] : [];
+  const ofBars = marks.length ? [{ shape: "whisker", text: "95% interval" }, ...marks] : [];
+  return [...ofBars, ...(hasMask ? [{ shape: "mask", text: "mask" }] : [])].map(({ shape, text }) =>
+    entry(shape, text),
+  );
 }
 
 function barParts(bar: Bar, { value, interval }: Cell): HTMLElement[] {
@@ -61,7 +64,7 @@ function scoreRow(column: Column) {
       element.classList.toggle("xai-stale", outdated || state === "awaited");
       element.style.setProperty("--progress", share(coming && !outdated ? cell.done / cell.wanted : 0));
       why.hidden = state !== "failed";
-      detail.hidden = !why.hidden;
+      detail.hidden = value.hidden = !why.hidden;
       if (!cell) return;
       for (const place of [why, tip]) setText(place, cell.reason ?? "");
       setText(detail, coming ? `${cell.done}/${cell.wanted}` : cell.detail);

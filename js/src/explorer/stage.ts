@@ -1,13 +1,12 @@
 /** What the tiles share in the browser alone: display options, zoom, the crosshair and decoded arrays. */
 
 import type { Source } from "../connection";
+import { clamp } from "../numbers";
 import type { Backdrop } from "../paint";
 import type { Display, ExplorerView } from "../types";
 
 export const DEFAULT_DISPLAY: Display = { overlay: 0.8, mode: "signed", clip: 99, zoom: [0, 0, 1] };
 const SMALLEST_ZOOM = 1 / 32;
-
-export const clamp = (value: number, low: number, high: number) => Math.min(high, Math.max(low, value));
 
 export class Stage {
   display: Display;

@@ -1,8 +1,9 @@
 /** A picture or map that zooms, pans and points together with the others. */
 
 import { h, rebuild, setText, share } from "../dom";
+import { clamp } from "../numbers";
 import { outlineOf } from "./outline";
-import { clamp, type Stage } from "./stage";
+import type { Stage } from "./stage";
 
 const ARROWS: Record<string, [number, number]> = {
   ArrowLeft: [-1, 0],
@@ -60,6 +61,7 @@ export function tile(stage: Stage) {
     { passive: false },
   );
   element.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey) return; // the browser's own zoom
     const arrow = ARROWS[event.key];
     const [left, top, size] = stage.display.zoom;
     if (arrow) {

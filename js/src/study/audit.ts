@@ -9,7 +9,7 @@ import { sortedBy } from "./table";
 
 const named = (titles: Record<string, string>) => Object.entries(titles).map(([name, title]) => ({ name, title }));
 const ORDERS = named({ false: "Lowest first", true: "Highest first" });
-const OUTCOMES = named({ null: "All", true: "Right", false: "Wrong" });
+const OUTCOMES = named({ null: "Any prediction", true: "Right", false: "Wrong" });
 const LIMITS = [6, 12, 24, 48, 96].map((count) => ({ name: String(count), title: `Show ${count}` }));
 const SAVE = "Save as HTML";
 
@@ -77,7 +77,7 @@ export function audit(
       model.element.hidden = view.models.length < 2;
       method.show(view.methods, choice.method);
       sort.show(
-        view.columns.map(({ key, label }) => ({ name: key, title: label })),
+        view.columns.map(({ key, label }) => ({ name: key, title: `By ${label}` })),
         choice.sort,
       );
       order.show(ORDERS, [String(choice.descending)]);

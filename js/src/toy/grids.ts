@@ -1,15 +1,16 @@
 /** The 3×3 grids. */
 
 import { h, share } from "../dom";
+import { numberBox } from "../numberBox";
+import { clamp, stepped } from "../numbers";
+import { fixed } from "./sums";
 
 const CHANGED = 1e-6;
+const NOISE = { least: -0.5, most: 0.5, step: 0.05, clamps: true };
+const PIXELS_A_STEP = 8;
 const PLACES = ["top", "middle", "bottom"].flatMap((row) =>
   ["left", "centre", "right"].map((column) => `${row} ${column}`),
 );
-
-export function fixed(value: number, digits = 2): string {
-  return (Math.abs(value) < 0.5 * 10 ** -digits ? 0 : value).toFixed(digits).replace("-", "−");
-}
 
 /** `limit` is the value that gets the full colour; without it the values are grey levels. */
 function shade(value: number, limit?: number): string {
@@ -34,56 +35,62 @@ export function grid(
     const mark = changed && h("span", { class: "xai-unseen" }, " (changed)");
     return h(
       "div",
-      { class: changed ? "xai-changed" : null, style: shade(value, options.limit) },
-      fixed(value, options.digits),
+      { class: changed ? "xai-changed" : null, style: shade(value, options.limit), title: fixed(value, 2, 6) },
+      fixed(value, options.digits ?? 2, 4),
       mark,
     );
   });
   return framed(caption, cells);
 }
 
-export function noiseGrid(onEdit: (noise: number[][]) => void) {
-  const boxes = PLACES.map((place) =>
-    h("input", { type: "number", min: -0.5, max: 0.5, step: 0.05, "aria-label": `Noise, ${place}` }),
-  );
-  const commit = () => {
-    const values = boxes.map((box) => Math.max(-0.5, Math.min(0.5, box.valueAsNumber || 0)));
-    onEdit([0, 3, 6].map((first) => values.slice(first, first + 3)));
-  };
-  let editing: HTMLInputElement | null = null;
-  for (const box of boxes) {
-    let start: [number, number] | null = null;
-    box.addEventListener("input", () => {
-      editing = box;
-    });
-    box.addEventListener("change", () => {
-      editing = null;
-      commit();
-    });
-    box.addEventListener("pointerdown", (event) => {
-      start = [event.clientY, box.valueAsNumber || 0];
-    });
-    box.addEventListener("pointermove", (event) => {
-      const steps = start && event.buttons ? Math.trunc((start[0] - event.clientY) / 8) : 0;
-      if (!start || (!steps && editing !== box)) return;
-      box.setPointerCapture(event.pointerId);
-      editing = box;
-      box.value = String(Math.max(-0.5, Math.min(0.5, Number((start[1] + 0.05 * steps).toFixed(2)))));
-    });
-    box.addEventListener("pointerup", () => {
-      if (editing === box && start && box.valueAsNumber !== start[1]) box.dispatchEvent(new Event("change"));
-      start = null;
+/** A number box that can also be dragged up and down. */
+function noiseCell(place: string, onEdit: (value: number) => void) {
+  const { element, input, show } = numberBox({ ...NOISE, boxLabel: `Noise, ${place}` }, (value) => {
+    inUse = value;
+    onEdit(value);
+  });
+  let inUse = 0;
+  let startY: number | null = null;
+  let dragged: number | null = null;
+  input.addEventListener("pointerdown", (event) => {
+    startY = event.clientY;
+  });
+  input.addEventListener("pointermove", (event) => {
+    if (startY === null || !event.buttons) return;
+    const steps = Math.trunc((startY - event.clientY) / PIXELS_A_STEP);
+    if (!steps && dragged === null) return;
+    input.setPointerCapture(event.pointerId);
+    dragged = clamp(stepped(inUse, 1, steps * NOISE.step), NOISE.least, NOISE.most);
+    show(dragged);
+  });
+  for (const ending of ["pointerup", "pointercancel"]) {
+    input.addEventListener(ending, () => {
+      if (dragged !== null && dragged !== inUse) onEdit(dragged);
+      inUse = dragged ?? inUse;
+      startY = dragged = null;
     });
   }
   return {
-    element: framed("Noise I (edit me)", boxes),
+    element,
+    show(value: number) {
+      inUse = value;
+      if (dragged === null) show(value);
+      input.style.cssText = shade(value, NOISE.most);
+      input.classList.toggle("xai-changed", value !== 0);
+    },
+  };
+}
+
+/** An edit names its cell alone, so that it cannot undo a preset or a draw that is still on its way. */
+export function noiseGrid(onEdit: (index: number, value: number) => void) {
+  const cells = PLACES.map((place, index) => noiseCell(place, (value) => onEdit(index, value)));
+  return {
+    element: framed(
+      "Noise I (edit me)",
+      cells.map(({ element }) => element),
+    ),
     show(values: number[]) {
-      boxes.forEach((box, index) => {
-        const value = Number((values[index] ?? 0).toFixed(4));
-        if (box !== editing) box.value = String(value);
-        box.style.cssText = shade(value, 0.5);
-        box.classList.toggle("xai-changed", value !== 0);
-      });
+      for (const [index, cell] of cells.entries()) cell.show(values[index] ?? 0);
     },
   };
 }

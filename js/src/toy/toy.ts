@@ -9,7 +9,7 @@ import { tried, working } from "./working";
 
 export function toy(source: Source<ToyView>): HTMLElement {
   const method = dropdown("Method", (method) => source.set({ method }));
-  const noise = noiseGrid((noise) => source.set({ noise }));
+  const noise = noiseGrid((index, value) => source.send("cell", { index, value }));
   const presets = source.view.presets.map((title, index) =>
     button(title, () => source.send("preset", { index }), { class: "xai-chip" }),
   );

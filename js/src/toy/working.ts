@@ -1,12 +1,14 @@
 /** The two formulas with the actual numbers, and the perturbations tried so far. */
 
 import { h, share, short } from "../dom";
+import { exact } from "../numbers";
 import type { ToyView } from "../types";
-import { fixed, grid } from "./grids";
+import { grid } from "./grids";
+import { bracketed, fixed, holding } from "./sums";
 
 const precise = (value: number | null) =>
   value === null ? "undefined" : Math.abs(value) < 1e-12 ? "0" : short(value, 3);
-const operand = (value: number) => (value < -5e-4 ? `(${fixed(value, 3)})` : fixed(value, 3));
+const result = (value: number) => fixed(value, 3, 5);
 const sum = (...parts: (string | Node)[]) => h("div", { class: "xai-sum" }, ...parts);
 
 function step(title: string, ...content: (HTMLElement | false)[]): HTMLElement {
@@ -29,19 +31,53 @@ function classBars(view: ToyView): HTMLElement[] {
   );
 }
 
+/** The four sums, each as its left side with the sign, and its result. */
+export function sumsOf(view: ToyView) {
+  const line = (operands: number[], work: (v: number[]) => number, write: (t: string[]) => string, answer: string) => {
+    const { texts, sign } = holding(operands, work, answer);
+    return { left: operands.length ? `${write(texts)} ${sign} ` : "", texts, answer };
+  };
+  const noise = view.grids.noise.filter(Boolean);
+  return {
+    predicted: line(
+      view.grids.scored.filter((_, index) => view.grids.noise[index]),
+      (scored) => scored.reduce((total, value, index) => total + value * (noise[index] ?? 0), 0),
+      (texts) => texts.map((text, index) => `${bracketed(exact(noise[index] ?? 0))} × ${bracketed(text)}`).join(" + "),
+      result(view.predicted),
+    ),
+    actual: line(
+      view.logits.map((logits) => logits[0] ?? 0),
+      ([before = 0, after = 0]) => before - after,
+      ([before, after]) => `${before} − ${bracketed(after)}`,
+      result(view.actual),
+    ),
+    infidelity: line(
+      [view.predicted, view.actual],
+      ([predicted = 0, actual = 0]) => (predicted - actual) ** 2,
+      ([predicted, actual]) => `(${predicted} − ${bracketed(actual)})²`,
+      precise(view.infidelity),
+    ),
+    sensitivity: line(
+      [view.sensitivity_abs, view.norm],
+      ([change = 0, norm = 0]) => change / norm,
+      (texts) => texts.join(" / "),
+      precise(view.sensitivity),
+    ),
+  };
+}
+
 export function working(view: ToyView): HTMLElement[] {
   const { grids } = view;
-  const [before = 0, after = 0] = view.logits.map((logits) => logits[0] ?? 0);
+  const sums = sumsOf(view);
+  const worked = (name: keyof typeof sums, lead = "") =>
+    sum(lead + sums[name].left, h("b", { "data-metric": name }, sums[name].answer));
   const unscaled = grids.scored.some((value, index) => Math.abs(value - (grids.attribution[index] ?? 0)) > 1e-6);
-  const terms = grids.noise.flatMap((value, index) =>
-    value ? [`${fixed(value)} × ${operand(grids.scored[index] ?? 0)}`] : [],
-  );
   const limit = Math.max(...grids.products.map(Math.abs));
   return [
     step(
       "1. Predicted drop, I·Φ",
       grid("I × Φ, cell by cell", grids.products, { limit, digits: 3 }),
-      sum(terms.length ? `${terms.join(" + ")} = ` : "", h("b", {}, fixed(view.predicted, 3))),
+      worked("predicted"),
       unscaled &&
         h(
           "p",
@@ -52,21 +88,15 @@ export function working(view: ToyView): HTMLElement[] {
     step(
       "2. Actual drop, f(x) − f(x − I)",
       ...classBars(view),
-      sum(`${fixed(before, 3)} − ${operand(after)} = `, h("b", {}, fixed(view.actual, 3))),
+      worked("actual"),
       h("p", { class: "xai-detail" }, `f is class ${view.classes[0]}'s logit.`),
     ),
     step(
       "3. Infidelity, their squared difference",
-      sum(
-        `(${fixed(view.predicted, 3)} − ${operand(view.actual)})² = `,
-        h("b", { "data-metric": "infidelity" }, precise(view.infidelity)),
-      ),
+      worked("infidelity"),
       h("b", { class: "xai-apart" }, "Sensitivity, the map's change"),
-      sum("‖Φ(x − I) − Φ(x)‖ = ", h("b", {}, fixed(view.sensitivity_abs, 3))),
-      sum(
-        `relative to ‖Φ(x)‖: ${fixed(view.sensitivity_abs, 3)} / ${fixed(view.norm, 3)} = `,
-        h("b", { "data-metric": "sensitivity" }, precise(view.sensitivity)),
-      ),
+      sum("‖Φ(x − I) − Φ(x)‖ = ", h("b", {}, sums.sensitivity.texts[0])),
+      worked("sensitivity", "relative to ‖Φ(x)‖: "),
     ),
   ];
 }
@@ -82,7 +112,7 @@ export function tried(view: ToyView): HTMLElement[] {
       .map((first) =>
         noise
           .slice(first, first + 3)
-          .map((value) => short(value))
+          .map(exact)
           .join(" "),
       )
       .join("  |  ");
