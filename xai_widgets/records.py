@@ -127,7 +127,7 @@ def disagreement(
 
 @dataclass(frozen=True)
 class Prediction:
-    """A class, and the model's probability for it."""
+    """A class, and the model's probability for it. With output="value": an output, and its value."""
 
     index: int
     label: str
@@ -198,6 +198,11 @@ class Record:
 
 def target_of(record: Record) -> Prediction:
     return next(prediction for prediction in record.predictions if prediction.index == record.target)
+
+
+def shown_score(record: Record, prediction: Prediction) -> str:
+    """A probability as a percentage, or a value as it stands."""
+    return f"{prediction.probability:.4g}" if record.settings.output == "value" else percent(prediction.probability)
 
 
 def control_level(record: Record, metric: str = FIRST_RANKING) -> float | None:

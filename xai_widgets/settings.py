@@ -19,6 +19,7 @@ MAX_SEED = 2**53 - 1  # the largest integer that survives JSON and the browser
 MAX_SCALE = 1e12  # squares of larger noise overflow float32
 DEFAULT_METHODS = ("guided_backprop", "integrated_gradients", "grad_cam")
 BASELINES = ("zero", "black", "blur")
+OUTPUTS = ("auto", "logits", "multi_label", "probabilities", "value")
 
 Check = Callable[[str, Any], Any]
 # What a setting belongs to. "run": all rows of a study share it. "model" and "image": a study may have one for each.
@@ -199,6 +200,7 @@ class Settings(Mapping[str, Any]):
     preprocess: Any = _declared(None, "From a picture to the model's input", _preprocess, scope="model")
     labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
     layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)
+    output: str = _one_of(OUTPUTS, "What the model's outputs are; 'value' is a regression or similarity", scope="model")
     device: str | None = _declared(None, "Any torch device", _device, scope="machine")
     batch_size: int | None = _count(None, 1, MAX_SEED, "The most images in one model call", scope="machine")
 

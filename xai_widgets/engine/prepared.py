@@ -27,7 +27,7 @@ class PreparedImage:
     def __init__(self, bench: Workbench, source: Input, passes: float = math.inf) -> None:
         """`passes` is the work to come, if it is known. A short run would not repay the check of a speed-up."""
         self.bench, self.source = bench, source
-        classifier, logits = bench.network.examine(source.x, passes)
+        classifier, logits = bench.network.examine(source.x, passes, len(bench.settings.labels or ()))
         self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)
         self.cache = Cache()

@@ -23,7 +23,7 @@ class Workbench:
 
     def __init__(self, model: Any, settings: Settings, *, threaded: bool = False) -> None:
         Catalogue(settings.methods)  # a wrong name fails before a model is loaded
-        self.network = Network(model, settings.device, settings.batch_size, threaded=threaded)
+        self.network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
         self.intake = Intake(self.network, settings.preprocess)
         self.catalogue = Catalogue(settings.methods, self.network.module_name)
         self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
@@ -41,7 +41,7 @@ class Workbench:
     def with_module(self, module: torch.nn.Module) -> Workbench:
         """The same settings and methods, on an altered copy of our copy."""
         other = copy.copy(self)
-        other.network = Network(module, str(self.network.device), self.network.batch_size)
+        other.network = Network(module, str(self.network.device), self.network.batch_size, self.settings.output)
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
@@ -58,7 +58,7 @@ class Workbench:
     def labels(self, classes: int) -> tuple[tuple[str, ...] | None, str]:
         """The class names, if any are known, and a note."""
         if (given := self.settings.labels) is not None:
-            if len(given) == 1 and classes == 2:
+            if len(given) == 1 and classes == 2 and self.settings.output != "value":
                 return (f"not {given[0]}", given[0]), ""
             if len(given) != classes:
                 raise InputError(
@@ -67,6 +67,8 @@ class Workbench:
             return given, ""
         if classes not in self._labels:
             names, note = self.network.metadata.labels(classes)
+            if not names and self.settings.output == "value":
+                names, note = tuple(f"output {index}" for index in range(classes)) if classes > 1 else ("output",), ""
             unnamed = "No class names are known for this model, so classes are numbered. Pass labels to name them."
             self._labels[classes] = (names, note) if names else (None, unnamed)
         return self._labels[classes]

@@ -13,7 +13,7 @@ from xai_widgets.export.bars import Bar, Mark, bars_of
 from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
 from xai_widgets.export.page import ACCENT, BAND, INK, LINE_HEIGHT, MUTED, WARNING, Page, ReportFigure, text_width, wrap
 from xai_widgets.export.wording import number
-from xai_widgets.records import Cell, Record, percent, target_of
+from xai_widgets.records import Cell, Record, shown_score, target_of
 
 MARGIN, GAP = 0.08, 0.12
 _ROW, _ROW_WITH_BAR = 0.17, 0.33
@@ -218,7 +218,7 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
         _draw_tile(page, record, pixels_of(record._picture), MARGIN, y, cell, display)
         for x, name in zip(lefts[1:], titles, strict=True):
             _draw_map(page, record, name, x, y, cell, display, size - 1)
-        caption = f"{target.label} ({percent(target.probability)})"
+        caption = f"{target.label} ({shown_score(record, target)})"
         y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
         if any(other._model_name != record._model_name for other in records):
             y = page.paragraph(MARGIN, y, cell, record._model_name, size, MUTED, most=2)

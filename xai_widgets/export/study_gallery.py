@@ -78,7 +78,8 @@ def _tiles(case: Case, titles: Mapping[str, str], display: Display) -> list[str]
 def _subtitle(row: Mapping[str, Any]) -> str:
     parts = [escape(row["model"])]
     if row["predicted"] is not None:
-        parts.append(f"predicts {escape(row['predicted_label'])} {percent(row['confidence'])}")
+        if row["confidence"] is not None:  # a regression has none
+            parts.append(f"predicts {escape(row['predicted_label'])} {percent(row['confidence'])}")
         if row["correct"] is not None:
             truth = escape(row["truth_label"] or row["target_label"])
             parts.append("right" if row["correct"] else f'<span class="wrong">wrong: it is {truth}</span>')

@@ -82,6 +82,7 @@ def score_table(record: Record) -> Table:
 
 
 def paragraphs(record: Record) -> list[str]:
-    subject = f"the logit of the class {target_of(record).label} in {record._model_name}"
+    what = "the value of" if record.settings.output == "value" else "the logit of the class"
+    subject = f"{what} {target_of(record).label} in {record._model_name}"
     methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed)
     return [methods, *(["Notes: " + " ".join(record.notes)] if record.notes else [])]

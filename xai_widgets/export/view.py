@@ -15,7 +15,7 @@ from xai_widgets.columns import Column, MetricInfo, rankings_of, shown_columns
 from xai_widgets.export import wording
 from xai_widgets.export.bars import bars_of
 from xai_widgets.export.display import DIVERGING, SEQUENTIAL, colour_table, outline_of, pixels_of, plane_of
-from xai_widgets.records import Cell, Record, Score, Verdict, percent
+from xai_widgets.records import Cell, Record, Score, Verdict, shown_score
 
 
 class Blobs(dict[str, bytes]):
@@ -89,7 +89,7 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "model": record._model_name,
         "image": record._image_name,
         "target": record.target,
-        "classes": [{"index": p.index, "label": p.label, "share": percent(p.probability)} for p in record.predictions],
+        "classes": [{"index": p.index, "label": p.label, "share": shown_score(record, p)} for p in record.predictions],
         "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
         "verdicts": verdicts_view(record.verdicts),

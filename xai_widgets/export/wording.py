@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from xai_widgets.columns import Column, MethodInfo, MetricInfo, Ranking, rankings_of
-from xai_widgets.records import Cell, Interval, Record, Verdict, percent, target_of
+from xai_widgets.records import Cell, Interval, Record, Verdict, percent, shown_score, target_of
 from xai_widgets.settings import DECLARED, Settings
 
 UNFINISHED = "Unfinished: some numbers are missing or rest on fewer draws than stated."
@@ -76,7 +76,7 @@ def verdicts_text(record: Record) -> str:
 def headline(record: Record) -> str:
     target = target_of(record)
     return " · ".join(
-        filter(None, [f"{target.label} ({percent(target.probability)})", record._model_name, record._image_name])
+        filter(None, [f"{target.label} ({shown_score(record, target)})", record._model_name, record._image_name])
     )
 
 

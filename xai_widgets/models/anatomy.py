@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from xai_widgets.errors import describe
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.first_pass import FirstPass
+from xai_widgets.models.hooks import hook_notes
 from xai_widgets.models.layers import Layer, find_layers
 from xai_widgets.models.rectifiers import rectifiers
 from xai_widgets.models.routes import Route
@@ -27,10 +28,12 @@ class Anatomy:
         self.x = first.x.detach()
         self.notes = list(first.notes)
         self.classes = first.logits.shape[1]
-        self.hides_relu = first.hides_activation
+        self.hides_relu = first.hides_relu
         self.activations = {kind for _, kind in rectifiers(first.logits)}
         self.bytes_per_image = first.saved_bytes + _WORKING_COPIES * self.x.nbytes
         self.differentiable = first.logits.requires_grad and self._backward_works(first)
+        if self.differentiable:
+            self.notes += hook_notes(module, first.head.logits, self.x)
 
     def _backward_works(self, first: FirstPass) -> bool:
         try:

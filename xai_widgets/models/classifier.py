@@ -14,6 +14,7 @@ from xai_widgets.errors import InputError, Unavailable, suggest
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.arithmetic import FULL, Arithmetic
 from xai_widgets.models.layers import Layer, tap
+from xai_widgets.models.meaning import AS_THEY_ARE, SIGMOID, VALUE
 from xai_widgets.models.rectifiers import RELU, guided
 from xai_widgets.models.routes import Route, gradient_of, scores_of
 
@@ -57,9 +58,14 @@ class Classifier:
             return self.route.logits(inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        if self.head.probabilities == "as they are":
+        """As `output` reads them. Unless the model `gives_probabilities`, these are its values as they stand."""
+        if self.head.probabilities in (AS_THEY_ARE, VALUE):
             return logits
-        return logits.sigmoid() if self.head.probabilities == "sigmoid" else logits.softmax(-1)
+        return logits.sigmoid() if self.head.probabilities == SIGMOID else logits.softmax(-1)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.head.probabilities != VALUE
 
     def gradients(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """f and ∇f at each input."""
@@ -93,7 +99,9 @@ class Classifier:
     def require_guided_rule(self) -> None:
         self.require_gradients()
         if self._anatomy.hides_relu:
-            raise Unavailable("an in-place activation inside TorchScript cannot be reached. Pass the Python model")
+            if any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules()):
+                raise Unavailable("an in-place activation inside TorchScript cannot be reached. Pass the Python model")
+            raise Unavailable("an in-place activation inside compiled code cannot be reached. Turn its inplace off")
         if not self._anatomy.activations:
             raise Unavailable("the model has no ReLU or similar activation for the guided rule to act on")
 
@@ -121,7 +129,7 @@ class Trace:
 
     def __init__(self, classifier: Classifier, inputs: Tensor, targets: Tensor, layer: Layer | None) -> None:
         classifier.checkpoint()
-        self._layer = layer
+        self._layer, self._classifier = layer, classifier
         self._inputs = inputs.detach().requires_grad_()
         with tap(classifier.module, layer) if layer else nullcontext() as read:
             logits = classifier.plain.logits(self._inputs)
@@ -142,6 +150,7 @@ class Trace:
     def features(self) -> tuple[Tensor, Tensor]:
         """The layer's activations and their gradients, each (N, C, h, w)."""
         if self._layer is None or self._features is None:
+            self._classifier.require_gradients()
             raise Unavailable("the model has no spatial feature map that reaches its output")
         value, edge = self._features
         (gradient,) = torch.autograd.grad(self._total, [edge], retain_graph=True)

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.models.hints import Hints
+from xai_widgets.models.hooks import MUTED_NOTE, WithoutTensorHooks
 from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
 from xai_widgets.models.outputs import find_head
 
@@ -18,14 +20,15 @@ from xai_widgets.models.outputs import find_head
 class FirstPass:
     """Runs the model on x, a batch of one, and finds the logits in what it returns."""
 
-    def __init__(self, model: nn.Module, x: Tensor, *, multi_label: bool) -> None:
+    def __init__(self, model: nn.Module, x: Tensor, hints: Hints, classes: int | None) -> None:
         self.x = x.detach().requires_grad_()
         for out_of_place in (False, True):
             output, operators, vectors = self._watch(model, out_of_place)
             if not self.hides_activation:
                 break
-        head, self.logits, self.notes = find_head(model, output, vectors, multi_label=multi_label)
-        self.head = replace(head, out_of_place=out_of_place)
+        head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
+        self.head = replace(head, out_of_place=out_of_place, mutes_hooks=bool(self._muted.skipped))
+        self.notes += [MUTED_NOTE] * ("register_hook" in self._muted.skipped)
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
         self.course: Hashable = (x.shape, tuple(operators), self.head, tuple(self.notes))
 
@@ -34,11 +37,14 @@ class FirstPass:
         operators: list[str] = []
         vectors: list[tuple[str, Tensor]] = []
         saved: dict[int, Tensor] = {}
-        self.hides_activation = False  # from autograd
+        self.hides_activation = self.hides_relu = False  # from autograd
+        self._muted = WithoutTensorHooks()
 
         def see(name: str, tensor: Tensor) -> None:
             operators.append(name)
-            self.hides_activation |= hides_activation(name, tensor)
+            if hides_activation(name, tensor):
+                self.hides_activation = True
+                self.hides_relu |= name != "sigmoid_"  # as in a GRU's gates, which the guided rule leaves alone
             if tensor.is_floating_point() and tensor.numel() == max(tensor.shape, default=1):
                 vectors.append((name, tensor))
 
@@ -50,7 +56,7 @@ class FirstPass:
 
         inputs = self.x.clone()  # some models normalise their input in place
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
-        with hooks, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
+        with hooks, self._muted, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
             output = model(inputs)
         self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
         saved.clear()

@@ -25,7 +25,6 @@ class Metadata:
 
     preprocess: Callable[[], tuple[Any, str]]  # a Recipe, a callable or None; and a note if it is a guess
     labels: Callable[[int], tuple[tuple[str, ...] | None, str]]  # given the number of classes
-    multi_label: bool = False
 
 
 def input_channels(model: nn.Module) -> int | None:
@@ -49,14 +48,18 @@ def read_metadata(model: nn.Module) -> Metadata:
     return Metadata(lambda: (None, ""), lambda _: (None, ""))
 
 
+def library_part(model: nn.Module) -> nn.Module | None:
+    """The first timm, Hugging Face or torchvision model in it, which may be the model itself."""
+    return next((part for part in model.modules() if _declared(part)), None)
+
+
 def _declared(model: nn.Module) -> Metadata | None:
     config: Any = getattr(model, "pretrained_cfg", None)
     if isinstance(config, dict) and "input_size" in config:
         return Metadata(lambda: _timm_preprocess(model, config), lambda count: _timm_labels(config, count))
     config = getattr(model, "config", None)
     if hasattr(config, "id2label"):
-        multi_label = getattr(config, "problem_type", None) == "multi_label_classification"
-        return Metadata(lambda: _hf_preprocess(config), lambda count: _hf_labels(config, count), multi_label)
+        return Metadata(lambda: _hf_preprocess(config), lambda count: _hf_labels(config, count))
     is_torchvision = any(base.__module__.startswith("torchvision.models") for base in type(model).__mro__)
     if is_torchvision and any(hasattr(model, head) for head in ("fc", "classifier", "head", "heads")):  # not a block
         return Metadata(lambda: _torchvision_preprocess(model), lambda count: _torchvision_labels(model, count))

@@ -18,6 +18,7 @@ from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
 from xai_widgets.models.first_pass import FirstPass
+from xai_widgets.models.hints import Hints
 from xai_widgets.models.metadata import SPEC, input_channels, read_metadata
 from xai_widgets.models.outputs import select_part
 from xai_widgets.models.private_copy import Copier, unwrapped
@@ -31,7 +32,9 @@ _PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a
 class Network:
     """A private, frozen copy of a model on its device."""
 
-    def __init__(self, model: Any, device: str | None, batch_size: int | None, *, threaded: bool = False) -> None:
+    def __init__(
+        self, model: Any, device: str | None, batch_size: int | None, output: str = "auto", *, threaded: bool = False
+    ) -> None:
         model = unwrapped(_as_model(model))
         self.name = _name_of(model)
         self.batch_size = batch_size
@@ -39,7 +42,7 @@ class Network:
         self.device, self.notes = choose_device(device, weights[0].device if weights else None, threaded=threaded)
         dtypes = {weight.dtype for weight in weights}
         self.dtype = torch.float64 if dtypes == {torch.float64} and self.device.type != "mps" else torch.float32
-        copier = Copier(self._converted)
+        copier = Copier(self._converted, self.device)
         with exact_autograd(self.device):
             self.module = copier.model(model)
         names = {id(part): name for name, part in self.module.named_modules()}
@@ -50,10 +53,11 @@ class Network:
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)
         self.metadata = read_metadata(self.module)
+        self.hints = Hints(self.module, output)
         if dtypes - {self.dtype}:
             found = ", ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - {self.dtype}))
             self.notes.append(f"The model's {found} weights were copied to float32, in which all metrics are computed.")
-        if any(getattr(old, "training", False) for old, _ in copier.pairs):
+        if any(getattr(old, "training", False) and not isinstance(old, nn.RNNBase) for old, _ in copier.pairs):
             self.notes.append("The model is in train mode. A copy in eval mode is explained, and yours is unchanged.")
         if copier.dropped_backward_hooks:
             self.notes.append("The model has backward hooks, which could change gradients. Our copy runs without them.")
@@ -61,23 +65,23 @@ class Network:
     def _converted(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
-    def examine(self, x: Tensor, passes: float = math.inf) -> tuple[Classifier, Tensor]:
+    def examine(self, x: Tensor, passes: float = math.inf, classes: int | None = None) -> tuple[Classifier, Tensor]:
         """How to run the model on x, which is (C, H, W), and its logits there. `passes` is the work to come.
 
         Whatever depends on an image's values is checked on every image, so earlier ones make no difference. Images
-        that come out the same get the same classifier, and can share batches.
+        that come out the same get the same classifier, and can share batches. `classes` is how many the user named.
         """
         with exact_autograd(self.device):
             try:
-                return self._examine(x[None].to(self.device), passes)
+                return self._examine(x[None].to(self.device), passes, classes)
             except InputError:
                 raise
             except Exception as error:
                 raise InputError(_failure_message(error, x, self.channels)) from error
 
-    def _examine(self, x: Tensor, passes: float) -> tuple[Classifier, Tensor]:
+    def _examine(self, x: Tensor, passes: float, classes: int | None) -> tuple[Classifier, Tensor]:
         random_state = torch.get_rng_state()
-        first = FirstPass(self.module, x, multi_label=self.metadata.multi_label)
+        first = FirstPass(self.module, x, self.hints, classes)
         anatomy = self._anatomy(first)
         batch = self.batch_size or default_batch(self.device, anatomy.bytes_per_image)
         batches_work = batch == 1 or anatomy.batches_work(first)
@@ -199,8 +203,6 @@ def _as_model(model: Any) -> Any:
         raise InputError(f"model is the class {model.__name__}. Pass an instance with its trained weights.")
     if isinstance(model, torch.export.ExportedProgram):
         return model.module()
-    if getattr(model, "num_classes", None) == 0:
-        raise InputError("The model has no head (num_classes=0), so it gives features. Pass it with its classifier.")
     if not callable(model):
         raise InputError(
             f"model is of type {type(model).__name__}. Give a torch.nn.Module or a SPEC first, and the image second."

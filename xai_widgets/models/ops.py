@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -74,3 +74,22 @@ def graph_nodes(output: torch.Tensor | Node) -> Iterator[Node]:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
+
+
+def operation(node: Node) -> str:
+    """What an autograd node differentiates, such as "Mul"."""
+    return node.name().partition("Backward")[0]
+
+
+def sources(output: torch.Tensor, through: Collection[str]) -> list[Node]:
+    """The first nodes on the ways back from the output whose operation is not one of `through`."""
+    stack = [] if output.grad_fn is None else [output.grad_fn]
+    seen, found = set(stack), []
+    while stack:
+        if operation(node := stack.pop()) not in through:
+            found.append(node)
+            continue
+        parents = {parent for parent, _ in node.next_functions if parent is not None} - seen
+        seen |= parents
+        stack += parents
+    return found

@@ -11,9 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.errors import InputError
+from xai_widgets.errors import Caution, InputError
+from xai_widgets.models.hints import Hints
+from xai_widgets.models.hooks import WithoutTensorHooks
+from xai_widgets.models.meaning import (
+    AS_THEY_ARE,
+    SOFTMAX,
+    VALUE,
+    in_unit_range,
+    is_distribution,
+    is_log_distribution,
+    meaning_of,
+)
 from xai_widgets.models.ops import OutOfPlace, Watch
 
+_FEATURE_KEYS = ("pooler_output", "image_embeds", "last_hidden_state")  # as Hugging Face declares them
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "prediction", "probs")
 _WRAP = (
     "Only classifiers can be explained. For a detector or segmenter, wrap one score as a classifier:\n"
@@ -37,7 +49,8 @@ class Head:
     key: str | int | None = None  # which part of a tuple, dict or object
     source: tuple[str, int, int] | None = None  # operator, values an image, and place from the end, of hidden logits
     out_of_place: bool = False
-    probabilities: str = "softmax"  # or "sigmoid", or "as they are"
+    probabilities: str = SOFTMAX  # one of the readings in `meaning`
+    mutes_hooks: bool = False
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
         count = len(inputs)
@@ -47,14 +60,20 @@ class Head:
             if self.source and (name, tensor.numel()) == (self.source[0], self.source[1] * count):
                 seen.append(tensor)
 
-        with OutOfPlace() if self.out_of_place else nullcontext(), Watch(see) if self.source else nullcontext():
+        with (
+            WithoutTensorHooks() if self.mutes_hooks else nullcontext(),
+            OutOfPlace() if self.out_of_place else nullcontext(),
+            Watch(see) if self.source else nullcontext(),
+        ):
             output = model(inputs)
-        return _as_logits(seen[self.source[2]] if self.source else _parts(output)[self.key], count)
+        return self.as_classes(seen[self.source[2]] if self.source else _parts(output)[self.key], count)
 
-
-def _as_logits(scores: Tensor, count: int) -> Tensor:
-    logits = scores.reshape(count, -1)
-    return torch.cat([-logits, logits], 1) if logits.shape[1] == 1 else logits
+    def as_classes(self, scores: Tensor, count: int) -> Tensor:
+        """(count, classes). One logit or probability stands for two classes."""
+        rows = scores.reshape(count, -1)
+        if rows.shape[1] > 1 or self.probabilities == VALUE:
+            return rows
+        return torch.cat([1 - rows if self.probabilities == AS_THEY_ARE else -rows, rows], 1)
 
 
 def _parts(output: Any) -> dict[Any, Any]:
@@ -69,7 +88,7 @@ def _parts(output: Any) -> dict[Any, Any]:
     return dict(enumerate(output)) if isinstance(output, tuple | list) else {}
 
 
-def select_part(model: nn.Module, output: Any) -> tuple[str | int | None, list[str]]:
+def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tuple[str | int | None, list[str]]:
     """Which part of the output for one image holds the class scores."""
     parts = {key: part for key, part in _parts(output).items() if isinstance(part, Tensor)}
     named = next((key for key in _LOGIT_KEYS if key in parts), None)
@@ -80,16 +99,24 @@ def select_part(model: nn.Module, output: Any) -> tuple[str | int | None, list[s
         raise NotAClassifier(
             f"For one image the model returns {got}, where logits of shape (1, classes) were expected. {_WRAP}"
         )
+    fitting = [key for key in fitting if parts[key].numel() == classes] or fitting
     key = fitting[0]
+    heads: list[Any] = []
     if len(fitting) > 1:
         widths = [module.out_features for module in model.modules() if isinstance(module, nn.Linear)]
         key = next((key for key in fitting if [parts[key].numel()] == widths[-1:]), key)
+        heads = [key for key in fitting if parts[key].numel() in widths]
     if not parts[key].is_floating_point():
         raise NotAClassifier(
             f"The model returns {parts[key].dtype}, not scores. Remove its argmax, and return the logits."
         )
-    guessed = named is None and len(parts) > 1
-    return key, [f"The model returns several tensors; item {key!r} was taken as its class scores."] if guessed else []
+    if named is not None or len(parts) == 1:
+        return key, []
+    note = f"The model returns several tensors; item {key!r} was taken as its class scores."
+    if len(heads) > 1:
+        other = next(head for head in heads if head != key)
+        note = Caution(f"{note} For another, pass a function that returns it, such as lambda x: model(x)[{other!r}].")
+    return key, [note]
 
 
 def _is_one_row(part: Tensor) -> bool:
@@ -97,52 +124,43 @@ def _is_one_row(part: Tensor) -> bool:
 
 
 def find_head(
-    model: nn.Module, output: Any, steps: list[tuple[str, Tensor]], *, multi_label: bool
+    model: nn.Module, output: Any, steps: list[tuple[str, Tensor]], hints: Hints, classes: int | None
 ) -> tuple[Head, Tensor, list[str]]:
-    """The head, the logits and notes, from the model's output for one image and the operators' that led to it."""
-    key, notes = select_part(model, output)
-    logits = _parts(output)[key]
+    """The head, the logits and notes, from the model's output for one image and the operators' that led to it.
+
+    `classes` is how many the user named.
+    """
+    key, notes = select_part(model, output, classes or hints.declared_classes)
+    if key in _FEATURE_KEYS and hints.output == "auto":
+        raise InputError(
+            f"The model returns {key}, which holds features, not class scores. Pass it with a trained head, or pass "
+            "output='value' to explain one feature as it stands."
+        )
+    logits = returned = _parts(output)[key]
     scores = _values(logits)
-    if not bool(scores.isfinite().all()) and not _is_normalised(scores):
+    if not bool(scores.isfinite().all()) and not is_log_distribution(scores):
         raise InputError(
             "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
         )
     steps = [(name, tensor) for name, tensor in steps if tensor.numel() in (len(scores), 1)]
     source, squash, place = None, None, len(steps)
-    while found := _step_before(scores, [tensor for _, tensor in steps[:place]]):
+    looks_behind = hints.output not in ("logits", "value")
+    while looks_behind and (found := _step_before(scores, [tensor for _, tensor in steps[:place]])):
         place, squash = found
         name, logits = steps[place]
         scores = _values(logits)
         later = sum(other == name and tensor.numel() == len(scores) for other, tensor in steps[place:])
         source = (name, len(scores), -later)
-    probabilities = "sigmoid" if squash == "sigmoid" or multi_label or len(scores) == 1 else "softmax"
-    if squash:
-        notes.append(f"The model ends in a {squash}; the logits before it are explained.")
-    elif _is_distribution(scores) or _is_normalised(scores):
-        probabilities = "as they are" if _is_distribution(scores) else "softmax"
-        notes.append(
-            "The model's outputs look like probabilities (or their logs), but the logits behind them could not be "
-            "reached, so the outputs are explained as they are. Return logits for the usual meaning."
-        )
-    if len(scores) == 1:
-        notes.append("The model has one logit, read as two classes: class 1 is the logit and class 0 its negation.")
-    elif probabilities == "sigmoid":
-        notes.append("The head is multi-label, so each class's probability stands alone.")
-    if _parts(output)[key].dtype in (torch.float16, torch.bfloat16):
+    reading, more = meaning_of(returned, scores, squash, hints)
+    notes += more
+    if returned.dtype in (torch.float16, torch.bfloat16):
         notes.append("The model computes in half precision inside its forward, so small changes are rounding noise.")
-    return Head(key, source, probabilities=probabilities), _as_logits(logits, 1), notes
+    head = Head(key, source, probabilities=reading)
+    return head, head.as_classes(logits, 1), notes
 
 
 def _values(tensor: Tensor) -> Tensor:
     return tensor.detach().flatten().cpu().double()
-
-
-def _is_distribution(scores: Tensor) -> bool:
-    return len(scores) > 1 and float(scores.min()) >= 0 and abs(float(scores.sum()) - 1) < 1e-5
-
-
-def _is_normalised(scores: Tensor) -> bool:
-    return len(scores) > 1 and abs(float(scores.logsumexp(0))) < 1e-5
 
 
 def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | None:
@@ -151,10 +169,10 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
     def matches(candidate: Tensor, wanted: Tensor = scores) -> bool:
         return torch.allclose(candidate, wanted, rtol=1e-4, atol=1e-7)
 
-    in_unit_range = float(scores.min()) >= 0 and float(scores.max()) <= 1
-    distribution, normalised = _is_distribution(scores), _is_normalised(scores)
+    bounded = in_unit_range(scores)
+    distribution, normalised = is_distribution(scores), is_log_distribution(scores)
     shifted = len(scores) > 1 and float(scores.max()) == 0 and float(scores.min()) < 0  # as in z - z.max()
-    if not (in_unit_range or normalised or shifted):
+    if not (bounded or normalised or shifted):
         return None
     for place in reversed(range(len(earlier))):
         z = _values(earlier[place])
@@ -164,7 +182,7 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
             continue
         if distribution and matches(z.softmax(0)):
             return place, "softmax"
-        if in_unit_range and matches(z.sigmoid()):
+        if bounded and matches(z.sigmoid()):
             return place, "sigmoid"
         if normalised and matches(z.softmax(0), scores.exp()):
             return place, "log-softmax"

@@ -10,13 +10,16 @@ import copy
 import dis
 import functools
 import types
-from collections import OrderedDict
+from collections import OrderedDict, UserDict
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+_MOVED = (nn.Module, torch.Tensor, torch.device)
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_HELPER_DEPTH = 4
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 
 
@@ -55,27 +58,52 @@ def _global_names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _holds_module(value: Any) -> bool:
+def _holds(value: Any, kinds: Any) -> bool:
+    if isinstance(value, UserDict):  # as a tokenizer's output is
+        value = value.data
     if type(value) in (list, tuple, dict):
-        return any(isinstance(item, nn.Module) for item in (value.values() if type(value) is dict else value))
-    return isinstance(value, nn.Module) or isinstance(getattr(value, "__self__", None), nn.Module)
+        return any(isinstance(item, kinds) for item in (value.values() if type(value) is dict else value))
+    return isinstance(value, kinds) or isinstance(getattr(value, "__self__", None), nn.Module)
 
 
-def _variables(function: types.FunctionType) -> dict[str, Any]:
-    """The globals, closure variables and defaults of a function that lead to a module."""
+def _holds_module(value: Any) -> bool:
+    return _holds(value, nn.Module)
+
+
+def _is_holder(value: Any) -> bool:
+    """Whether it is a plain object with a module among its attributes."""
+    attributes = getattr(value, "__dict__", None)
+    is_plain = type(attributes) is dict and not isinstance(value, types.ModuleType | types.FunctionType)
+    return is_plain and any(map(_holds_module, vars(value).values()))
+
+
+def _variables(function: types.FunctionType, callers: tuple[types.FunctionType, ...] = ()) -> dict[str, Any]:
+    """The globals, closure variables and defaults of a function that lead to a module, a tensor or a device."""
     found = {name: function.__globals__.get(name) for name in _global_names(function.__code__)}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # an empty cell
             found[name] = cell.cell_contents
     found |= {f"default{index}": value for index, value in enumerate(function.__defaults__ or ())}
-    return {name: value for name, value in found.items() if _holds_module(value)}
+    callers = (*callers, function)
+
+    def leads_there(value: Any) -> bool:
+        if isinstance(value, types.FunctionType):  # a helper beside it, not a library's
+            is_helper = value.__globals__ is function.__globals__ and len(callers) < _HELPER_DEPTH
+            return is_helper and value not in callers and bool(_variables(value, callers))
+        return _holds(value, _MOVED) or _is_holder(value)
+
+    return {name: value for name, value in found.items() if leads_there(value)}
 
 
 class Copier:
-    """Copies modules and whatever leads to them, passing each tensor through `convert`. All else is shared."""
+    """Copies modules and whatever leads to them, passing each tensor through `convert`. All else is shared.
 
-    def __init__(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._convert = convert
+    A stored dtype follows `convert`, and a stored device becomes `device`, as if the module's `to` had been called.
+    """
+
+    def __init__(self, convert: Callable[[torch.Tensor], torch.Tensor], device: torch.device | None = None) -> None:
+        self._convert, self._device = convert, device
+        self._forward_variables = functools.cache(_variables)
         self._memo: dict[int, tuple[Any, Any]] = {}  # holds the original too, so that its id is not reused
         self.pairs: list[tuple[nn.Module, nn.Module]] = []
         self.dropped_backward_hooks = False
@@ -88,12 +116,11 @@ class Copier:
             roots = [twin for _, twin in self.pairs if id(twin) not in inner]
             names = ["model"] if len(roots) == 1 else [f"model{index}" for index in range(len(roots))]
             result = FunctionModel(result, dict(zip(names, roots, strict=True)))
-        inside = {id(module) for module in result.modules()}
-        for module in (result, *(twin for _, twin in self.pairs if id(twin) not in inside)):
-            with contextlib.suppress(NotImplementedError):  # torch.export fixes the mode
-                module.eval()
-        for module in result.modules():  # some classes override train() and ignore its argument
-            module.training = False
+        scripts = (twin for _, twin in self.pairs if isinstance(twin, torch.jit.ScriptModule))
+        for part in (part for script in scripts for part in script.modules()):
+            part.training = False
+        if isinstance(result, FunctionModel):
+            result.training = False
         return result
 
     def _copy(self, value: Any) -> Any:
@@ -113,6 +140,10 @@ class Copier:
         if isinstance(value, torch.Tensor):
             tensor = self._convert(value.detach())
             return nn.Parameter(tensor, requires_grad=False) if isinstance(value, nn.Parameter) else tensor
+        if isinstance(value, torch.dtype) and value in _FLOATS:
+            return self._convert(torch.empty(0, dtype=value, device="cpu")).dtype
+        if isinstance(value, torch.device):
+            return self._device or value
         if type(value) in (dict, OrderedDict):
             return type(value)((key, self._copy(item)) for key, item in value.items())
         if type(value) in (list, tuple):
@@ -125,9 +156,9 @@ class Copier:
             return self._function(value)
         if isinstance(value, functools.partial):
             return functools.partial(self._copy(value.func), *self._copy(value.args), **self._copy(value.keywords))
-        attributes = getattr(value, "__dict__", None)
-        is_holder = type(attributes) is dict and any(map(_holds_module, attributes.values()))
-        return self._twin(value) if is_holder and not isinstance(value, types.ModuleType) else value
+        return (
+            self._twin(value) if _is_holder(value) or (isinstance(value, UserDict) and _holds(value, _MOVED)) else value
+        )
 
     def _twin(self, value: Any) -> Any:
         try:
@@ -145,8 +176,15 @@ class Copier:
         for hooks in _BACKWARD_HOOKS:
             self.dropped_backward_hooks |= bool(getattr(module, hooks, None))
             twin.__dict__[hooks] = OrderedDict()
+        # Not through eval(), which calls train(): people override that, even with their training loop.
+        vars(twin)["training"] = False
+        if type(twin) in (nn.RNN, nn.GRU, nn.LSTM):  # cuDNN has no backward pass in eval mode
+            vars(twin).update(training=True, dropout=0.0)
+        for name in ("device", "_device"):
+            if self._device is not None and isinstance(vars(twin).get(name), str):
+                vars(twin)[name] = str(self._device)
         forward = getattr(type(module), "forward", None)
-        if "forward" not in vars(twin) and isinstance(forward, types.FunctionType) and _variables(forward):
+        if "forward" not in vars(twin) and isinstance(forward, types.FunctionType) and self._forward_variables(forward):
             twin.forward = types.MethodType(self._function(forward), twin)
         self.pairs.append((module, twin))
         return twin

@@ -78,7 +78,7 @@ class Checks:
 
     def _predicts_the_same(self, entry: Entry) -> bool:
         for image, rows in itertools.islice(self._present(entry.name), _IMAGES_TRIED):
-            row = next((row for row in rows if row["predicted"] is not None), None)
+            row = next((row for row in rows if row["confidence"] is not None), None)
             if row is None or isinstance(image.decoded, str):
                 continue
             try:

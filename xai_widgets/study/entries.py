@@ -53,7 +53,7 @@ def settings_by_model(names: list[str], keywords: Mapping[str, Any]) -> dict[str
                     f"{suggest(str(unknown[0]), names)}"
                 )
             for name in names:
-                own[name][key] = value.get(name)
+                own[name][key] = value.get(name, getattr(Settings, key))
     return {name: Settings.of(own[name]) for name in names}
 
 

@@ -39,6 +39,7 @@ def model_marks(bench: Workbench) -> dict[str, Any]:
         "architecture": hashlib.sha256(kinds.encode()).hexdigest()[:24],
         "preprocess": _preprocess_mark(bench),
         "layer": bench.settings.layer,
+        "output": bench.settings.output,
     }
 
 
@@ -59,7 +60,7 @@ def differences(stored: Mapping[str, Any], marks: Mapping[str, Any]) -> list[str
     def same(key: str) -> bool:
         if key == "preprocess" and stored[key] is not None and marks[key] is not None:
             return stored[key][0] == marks[key][0] and bool(np.allclose(stored[key], marks[key], rtol=1e-4, atol=1e-4))
-        return bool(stored[key] == marks[key])
+        return bool(stored.get(key, "auto") == marks[key])  # the first release had no output
 
     return [key for key in marks if not same(key)]
 

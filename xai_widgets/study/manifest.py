@@ -64,6 +64,7 @@ class StoredModel:
     images: int
     targets: bool | None  # whether classes were given; None where only the rows can tell
     probe: Probe | None
+    output: str = "auto"
 
 
 _PARTS: dict[str, Any] = {

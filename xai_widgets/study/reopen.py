@@ -78,6 +78,7 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     stored = manifest["models"][name]
     keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
     keywords |= {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
+    keywords["output"] = stored.get("output", "auto")
     if keywords["baseline"].startswith("tensor"):
         if isinstance(given.baseline, str) or keywords["baseline"] != f"tensor {tensor_hash(given.baseline)}":
             raise InputError("The study's baseline tensor is not stored. Pass it: Study.open(out, baseline=...).")

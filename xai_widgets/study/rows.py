@@ -103,7 +103,7 @@ def _record_rows(identity: Row, record: Record) -> list[Row]:
         "target_label": target_of(record).label,
         "predicted": top.index,
         "predicted_label": top.label,
-        "confidence": top.probability,
+        "confidence": None if record.settings.output == "value" else top.probability,
         "notes": "\n".join(record.notes),
         "cautions": record._cautions,  # no column: they join the notes of a row that grows
         "input_digest": content_digest(record.input),
