@@ -9,7 +9,7 @@ import pytest
 from tests.browser.hosts import ROOT
 from tests.test_study import assert_no_duplicates, assert_same_rows, fill, study
 from xai_widgets import Study
-from xai_widgets.study.ray_cluster import loopback_environment
+from xai_widgets.study.ray_cluster import connected, loopback_environment
 
 pytestmark = pytest.mark.slow
 MODEL_FILE = """
@@ -39,6 +39,17 @@ def echo(model, inputs, targets):
 
 method = Method(echo, kind="relevance")
 """
+METRIC_FILE = """
+from xai_widgets import Metric
+
+def _largest(values):
+    return values.abs().max()
+
+def peak(attribution):
+    return _largest(attribution)
+
+metric = Metric(peak, better="lower")
+"""
 TWO_NODES = """
 import sys
 from ray.cluster_utils import Cluster
@@ -64,8 +75,12 @@ def test_rows_equal_the_local_runs_though_a_worker_is_killed(tmp_path, nodes):
     file.write_text(
         MODEL_FILE.format(folder=str(tmp_path), home=os.environ["HOME"] if nodes == 1 else str(tmp_path), nodes=nodes)
     )
+    (tmp_path / "mine.py").write_text(METRIC_FILE)
+    models, methods = {"a": f"{file}:build"}, ["ig", import_object(f"{file}:method")]
+    study(photos, out, models, methods=methods, limit=2)  # so that these rows grow on Ray
     arguments = ["compare", "--model", f"a={file}:build", "--images", photos, "--out", out]
     arguments += ["--n-samples", "3", "--ig-steps", "4", "--methods", "ig", f"{file}:method"]
+    arguments += ["--metrics", f"{tmp_path}/mine.py:metric"]
     if nodes == 1:  # the product starts this one itself
         command, environment = ["-m", "xai_widgets", *arguments, "--ray", "--workers", "1"], os.environ
     else:
@@ -76,7 +91,29 @@ def test_rows_equal_the_local_runs_though_a_worker_is_killed(tmp_path, nodes):
     assert done.returncode == 0, done.stderr[-3000:]
     assert (tmp_path / "killed").exists()
     assert len(set((tmp_path / "calls").read_text().split())) == nodes
-    local = study(photos, tmp_path / "local", {"a": f"{file}:build"}, methods=["ig", import_object(f"{file}:method")])
+    metrics = ["infidelity", "sensitivity", "removal", import_object(f"{tmp_path}/mine.py:metric")]
+    local = study(photos, tmp_path / "local", models, methods=methods, metrics=metrics)
+    for column in ("peak", "removal_gain"):
+        assert Study.open(out).to_frame()[column].tolist() == pytest.approx(local.to_frame()[column], 1e-3, 1e-5)
     assert Study.open(out).to_frame().error.count() == 0
     assert_same_rows(Study.open(out), local, tolerance=1e-3)
     assert_no_duplicates(out)
+
+
+def test_under_uv_the_working_directory_is_not_uploaded(monkeypatch):
+    """No Ray is started: `init` is replaced by the step of it that would add the directory."""
+    with monkeypatch.context() as patch:
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        import ray
+        from ray._private.runtime_env import uv_runtime_env_hook as uv
+
+    environments = []
+    monkeypatch.setattr(uv, "_get_uv_run_cmdline", lambda: ["uv", "run", "study.py"])
+    monkeypatch.setattr(uv, "hook", lambda _: {"working_dir": os.getcwd()})
+    monkeypatch.setattr(
+        ray, "init", lambda *_, **__: environments.append(ray._private.worker._maybe_modify_runtime_env(None, True))
+    )
+    with connected(None):
+        pass
+    ray.init()
+    assert environments == [None, {"working_dir": os.getcwd()}]

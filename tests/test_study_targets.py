@@ -1,10 +1,13 @@
+import unicodedata
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from xai_widgets import InputError
 from xai_widgets.engine.classes import ClassNames
 from xai_widgets.study.items import Collection, Item
+from xai_widgets.study.table import Reading
 from xai_widgets.study.targets import Targets
 
 NAMES = ["cats/é 1.png", "dogs/2.png", "dogs/x.png"]
@@ -13,9 +16,9 @@ WANTED = dict(zip(NAMES, [1, 2, 0], strict=True))
 PLAIN = "file,class\ncats/é 1.png,cats\ndogs/2.png,dogs\ndogs/x.png,birds\n"
 
 
-def resolved(targets, labels=LABELS, classes=3, names=NAMES):
-    images = Collection([Item(name, Path(name)) for name in names])
-    return Targets(targets, images, images.items).for_model("m", ClassNames(labels, classes), own_labels=False)
+def resolved(targets, labels=LABELS, classes=3, names=NAMES, folder="", **more):
+    images = Collection([Item(name, Path(folder, name)) for name in names])
+    return Targets(targets, images, images.items, **more).for_model("m", ClassNames(labels, classes), own_labels=False)
 
 
 FILES = {
@@ -30,6 +33,12 @@ FILES = {
     "title and blanks": ("My labels, final,,\n\n" + PLAIN.replace("\n", "\n,,\n")).encode(),
     "no header, indices": "é 1.png,1\n2.png,2.0\nx.png, 0\nother.png,1".encode(),
     "no suffixes": "2,2\nx,0\né 1,1".encode(),
+    "decomposed accents": unicodedata.normalize("NFD", PLAIN).encode(),
+    "pandas' index": ",file,answer\n0,é 1,1\n1,x,0\n2,2,2".encode(),
+    "R's row names": '"file","fold","class"\n"1","é 1.png",2,1\n"2","2.png",1,2\n"3","x.png",1,0'.encode(),
+    "the label first": "label,file\n1,é 1.png\n2,2.png\n0,x.png".encode(),
+    "a column a class": "image,birds,cats,dogs\né 1,0.0,1.0,0.0\n2,0.0,0.0,1.0\nx,1.0,0.0,0.0".encode(),
+    "class decides": "file,label,class\né 1.png,0,1\n2.png,0,2\nx.png,1,0".encode(),
     "more columns": 'ID;CLASS;Note;File Name\n7;Cats;"a;b";é 1.png\n8;2;;2.png\n9;BIRDS;;x.png'.encode(),
 }
 
@@ -49,6 +58,11 @@ def test_a_csv_is_read_as_people_save_it(case, tmp_path):
         (PLAIN + "x.png,cats", "line 5.*line 4"),
         (PLAIN.replace("dogs/x", "dogs/y"), "no class for 1 of the images"),
         ("file,class,fold\né 1.png,,1\n2.png,,1\nx.png,,2", "line 2.*no class"),
+        ("file,label,category\né 1.png,0,1\n2.png,0,2\nx.png,1,0", "disagree: 'label' .*'category'.*target_column"),
+        ("file,first,second\né 1.png,0,1\n2.png,0,2\nx.png,1,0", "'first' .*'second'.*target_column"),
+        ("before,after,class\né 1.png,2.png,1\n2.png,x.png,2\nx.png,é 1.png,0", "'before' .*'after'.*file_column"),
+        ("file,class\né 1.png,1,5\n2.png,2\nx.png,0", "line 2 has 3 fields"),
+        ("file,birds,cats,dogs\né 1,0,1,1\n2,0,0,1\nx,1,0,0", "line 2 marks 2"),
         ("a.png,1", "No row"),
         ("2.png,1,2", "2 columns"),
         ("PK\x03\x04", "Save it as CSV"),
@@ -77,3 +91,29 @@ def test_folders_go_through_labels_or_else_in_order():
         resolved("folders", labels=None)
     with pytest.raises(InputError, match="no class called 'dogs'"):
         resolved("folders", labels=("cats", "dog"), classes=2)
+
+
+def test_the_user_can_name_the_columns_and_the_encoding(tmp_path):
+    text = "前,後,甲,乙\n2.png,猫.png,0,1\n猫.png,2.png,0,2"
+    (tmp_path / "t.csv").write_bytes(text.encode("shift_jis"))
+    got = resolved(tmp_path / "t.csv", names=["猫.png", "2.png"], column="乙", reading=Reading("shift_jis", "後"))
+    assert got == {"猫.png": 1, "2.png": 2}
+    with pytest.raises(InputError, match="no columns of that name.*'甲'"):
+        resolved(tmp_path / "t.csv", names=["2.png"], column="丙", reading=Reading("shift_jis", "後"))
+
+
+def test_of_two_splits_with_the_same_names_the_images_own_counts(tmp_path):
+    (tmp_path / "t.csv").write_text("file,label\ntrain/0.png,1\nval/0.png,2\ntrain/1.png,0\n")
+    assert resolved(tmp_path / "t.csv", names=["0.png"], folder="data/val") == {"0.png": 2}
+    with pytest.raises(InputError, match=r"no class for 1 of the images, such as '1\.png'"):
+        resolved(tmp_path / "t.csv", names=["0.png", "1.png"], folder="data/val")
+    with pytest.raises(InputError, match="Keep one"):
+        resolved(tmp_path / "t.csv", names=["0.png"], folder="data/test")
+
+
+def test_a_series_goes_by_name_and_a_frame_is_a_table():
+    series = pd.Series(WANTED)[::-1]
+    assert resolved(series) == resolved(series.rename("label").rename_axis("file").reset_index()) == WANTED
+    assert resolved(pd.Series([1, 2, 0], index=[70, 50, 60])) == WANTED
+    with pytest.raises(InputError, match="by position"):
+        resolved(pd.Series([1, 2], index=[1, 0]), names=["0.png", "1.png"])
