@@ -31,6 +31,16 @@ def device(request):
     return request.config.getoption("--device")
 
 
+@pytest.fixture
+def default_flags():
+    """Puts torch's precision flags back after the test."""
+    yield
+    backends = torch.backends
+    torch.set_float32_matmul_precision("highest")
+    for owner in (backends, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul):
+        owner.fp32_precision = "none"
+
+
 def skip_unless_ci(reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI must not skip this: {reason}")

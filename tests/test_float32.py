@@ -14,6 +14,8 @@ from tests.support import Wired, assert_same, gap, gradient, image, run, seeded
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.float32 import input_gradient, product_in_parts
 
+pytestmark = pytest.mark.usefixtures("default_flags")
+
 backends = torch.backends
 OWNERS = (backends, backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
 OWNERS += (backends.mkldnn, backends.mkldnn.conv, backends.mkldnn.matmul)
@@ -21,14 +23,6 @@ OWNERS += (backends.mkldnn, backends.mkldnn.conv, backends.mkldnn.matmul)
 
 def flags():
     return [owner.fp32_precision for owner in OWNERS]
-
-
-@pytest.fixture(autouse=True)
-def default_flags():
-    yield
-    torch.set_float32_matmul_precision("highest")
-    for owner in (backends, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul):
-        owner.fp32_precision = "none"
 
 
 LAYERS = {

@@ -8,7 +8,12 @@ from torch.nn import functional as F
 from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
 from xai_widgets.engine.run import prepare_image
 from xai_widgets.models import rewritten, speedups
+from xai_widgets.models.arithmetic import faster_arithmetics
+from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.packed_convolution import PackedConvolution
 from xai_widgets.models.winograd import Winograd
+
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
 
 def rewrites(model):
@@ -36,6 +41,27 @@ def test_winograd_is_a_convolution_at_float32_accuracy(count, into, out, height,
     torch.testing.assert_close(
         torch.autograd.grad(got, x, upstream), torch.autograd.grad(wanted, x, upstream), rtol=1e-5, atol=3e-5
     )
+
+
+@needs_onednn
+@given(
+    size=st.tuples(st.integers(1, 3), st.just(4), st.integers(7, 12), st.integers(7, 12)),
+    kernel=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    stride=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    padding=st.integers(0, 2),
+    dilation=st.integers(1, 2),
+)
+def test_a_packed_convolution_is_the_convolution(size, kernel, stride, padding, dilation):
+    conv = seeded(lambda: nn.Conv2d(4, 6, kernel, stride, padding, dilation)).requires_grad_(False)
+    x = image(1, size).requires_grad_()
+    got, wanted = PackedConvolution(conv, conv.weight, conv.bias)(x), conv(x)
+    upstream = image(2, wanted.shape)
+    right = torch.autograd.grad(wanted, x, upstream)[0]
+    assert gap(got.detach(), wanted.detach()) < 1e-5
+    assert gap(torch.autograd.grad(got, x, upstream, retain_graph=True)[0], right) < 1e-5
+    for arithmetic in faster_arithmetics(x):
+        with arithmetic.backward():
+            assert 1e-4 < gap(torch.autograd.grad(got, x, upstream)[0], right) < 1e-2
 
 
 def conv_read_twice(net, x):
@@ -95,7 +121,7 @@ def test_a_rewrite_that_disagrees_is_dropped(monkeypatch):
     assert gap(run(model).attributions["integrated_gradients"], right) < 1e-4
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@needs_onednn
 def test_wide_linear_layers_go_through_onednn(monkeypatch):
     def build():
         tokens = nn.Linear(16, 300), nn.ReLU(inplace=True), nn.Linear(300, 256, bias=False), nn.GELU()
@@ -107,3 +133,19 @@ def test_wide_linear_layers_go_through_onednn(monkeypatch):
     fast = run(seeded(build), **settings)
     monkeypatch.setattr(speedups, "_LADDER", ())
     assert_same(fast, run(seeded(build), **settings))
+
+
+@needs_onednn
+def test_onednns_layers_stay_in_float32_when_the_flags_later_allow_rounding(monkeypatch, default_flags):
+    def build():
+        convolutions = nn.Conv2d(3, 48, 1), nn.Conv2d(48, 48, 3, padding=1), nn.Tanh()
+        return nn.Sequential(*convolutions, nn.Flatten(2), nn.Linear(256, 256), nn.Flatten(), nn.Linear(48 * 256, 3))
+
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    route = prepare_image(seeded(build), image(), {"device": "cpu"}).classifier.route
+    assert {"packed", "wide linears"} <= set(route.rewrites)
+    wanted = route.gradients(image()[None], torch.tensor([0]))
+    for operator in (torch.backends.mkldnn.conv, torch.backends.mkldnn.matmul):
+        operator.fp32_precision = "bf16"
+    with exact_autograd(torch.device("cpu")):
+        assert max(map(gap, route.gradients(image()[None], torch.tensor([0])), wanted)) < 1e-5

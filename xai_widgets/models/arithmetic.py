@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,14 @@ class Arithmetic:
         return self.forward is not nullcontext
 
 
+_backward_dtype = ContextVar("backward dtype", default=torch.float32)
+
+
+def backward_dtype() -> torch.dtype:
+    """For our own layers, which keep their weights rounded. A CPU's backward pass runs on the thread that asks."""
+    return _backward_dtype.get()
+
+
 class _Bfloat16Products(OperatorMode):
     """Rounds the operands of convolutions' backward passes and of matrix products."""
 
@@ -45,10 +54,20 @@ class _Bfloat16Products(OperatorMode):
         return recast(func(*recast(args, torch.float32, torch.bfloat16)), torch.bfloat16, torch.float32)
 
 
+@contextmanager
+def _in_bfloat16() -> Iterator[None]:
+    token = _backward_dtype.set(torch.bfloat16)
+    try:
+        with _Bfloat16Products():
+            yield
+    finally:
+        _backward_dtype.reset(token)
+
+
 FULL = Arithmetic("float32")
 FLOAT16 = Arithmetic("float16", functools.partial(torch.autocast, "cuda", torch.float16), gradient_scale=2.0**10)
 TF32 = Arithmetic("tf32", allowing_tf32, allowing_tf32)
-BFLOAT16_BACKWARD = Arithmetic("bfloat16", backward=_Bfloat16Products)  # after a forward pass in float32
+BFLOAT16_BACKWARD = Arithmetic("bfloat16", backward=_in_bfloat16)  # after a forward pass in float32
 
 
 def faster_arithmetics(x: Tensor) -> tuple[Arithmetic, ...]:

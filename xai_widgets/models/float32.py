@@ -6,7 +6,7 @@ their own change can look like ours, and torch raises on reading some mixtures.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -23,7 +23,7 @@ _FULL = ("ieee", "none")
 _TF32_BITS = -(2**13)  # the sign, the exponent and ten bits of the fraction
 
 
-def _cpu_rounds(operator: str) -> bool:
+def cpu_rounds(operator: str) -> bool:
     """Whether the user has allowed oneDNN to round float32 operands, in a way that this CPU has units for."""
     if not _HAS_PRECISION_FLAGS:
         return operator == "matmul" and torch.get_float32_matmul_precision() == "medium"
@@ -65,7 +65,7 @@ def product_in_parts(func: Any, *args: Tensor, **kwargs: Any) -> Tensor:
 def _product(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
     if args[0].is_cuda and not tf32 and _cuda_rounds_products():
         return product_in_parts(func, *args, **kwargs)
-    return _in_float64(func, *args, **kwargs) if args[0].is_cpu and _cpu_rounds("matmul") else func(*args, **kwargs)
+    return _in_float64(func, *args, **kwargs) if args[0].is_cpu and cpu_rounds("matmul") else func(*args, **kwargs)
 
 
 def convolve(*args: Any, tf32: bool) -> Tensor:
@@ -74,26 +74,31 @@ def convolve(*args: Any, tf32: bool) -> Tensor:
     return torch._convolution(*args[:9], benchmark, deterministic, _backends.cudnn.enabled, tf32)  # type: ignore[call-overload]
 
 
+def unread_margins(shape: torch.Size, weight: Tensor, *geometry: Sequence[int]) -> tuple[int, ...]:
+    """What a convolution's last stride leaves over on each axis. `geometry` is its stride, padding and dilation."""
+    axes = zip(shape[2:], weight.shape[2:], *geometry, strict=True)
+    return tuple((size + 2 * pad - gap * (kernel - 1) - 1) % step for size, kernel, step, pad, gap in axes)
+
+
 def input_gradient(gradient: Tensor, x: Tensor, weight: Tensor, *geometry: Any, tf32: bool) -> Tensor:
     """A convolution's backward pass, which reads the flags, as a transposed convolution, which need not."""
     stride, padding, dilation, _, _, groups = geometry
     stride, padding, dilation = (list(sizes) * ((x.ndim - 2) // len(sizes)) for sizes in (stride, padding, dilation))
-    axes = zip(x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
-    unread = [(size + 2 * pad - gap * (kernel - 1) - 1) % step for size, kernel, step, pad, gap in axes]
+    unread = unread_margins(x.shape, weight, stride, padding, dilation)
     return convolve(gradient, weight, None, stride, padding, dilation, True, unread, groups, tf32=tf32)
 
 
 def _convolution(tf32: bool, func: Any, *args: Any) -> Any:
     if args[0].is_cuda:
         return convolve(*args, tf32=tf32)
-    return _in_float64(func, *args) if args[0].is_cpu and _cpu_rounds("conv") else func(*args)
+    return _in_float64(func, *args) if args[0].is_cpu and cpu_rounds("conv") else func(*args)
 
 
 def _convolution_backward(tf32: bool, func: Any, *args: Any) -> Any:
     gradient, x, weight, _, *geometry, wanted = args
     if x.is_cuda and not geometry[3] and not any(wanted[1:]):  # not transposed, and frozen
         return input_gradient(gradient, x, weight, *geometry, tf32=tf32), None, None
-    return _in_float64(func, *args) if x.is_cuda or (x.is_cpu and _cpu_rounds("conv")) else func(*args)
+    return _in_float64(func, *args) if x.is_cuda or (x.is_cpu and cpu_rounds("conv")) else func(*args)
 
 
 def _recurrent(func: Any, *args: Any) -> Any:
@@ -131,7 +136,7 @@ _mode: ContextVar[_FullFloat32 | None] = ContextVar("mode", default=None)
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     """Within the block, float32 means float32 on this thread. It costs nothing on a CPU with torch's defaults."""
-    needed = device.type == "cuda" or (device.type == "cpu" and (_cpu_rounds("matmul") or _cpu_rounds("conv")))
+    needed = device.type == "cuda" or (device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")))
     if not needed or _mode.get() is not None:
         yield
         return

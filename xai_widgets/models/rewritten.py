@@ -14,6 +14,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
 from xai_widgets.models.ops import graph_nodes
+from xai_widgets.models.packed_convolution import PackedConvolution, packing_pays
 from xai_widgets.models.private_copy import Copier
 from xai_widgets.models.routes import Route
 from xai_widgets.models.wide_linear import WideLinear, onednn_pays
@@ -21,7 +22,7 @@ from xai_widgets.models.winograd import Winograd, winograd_pays
 
 Part = TypeVar("Part", bound=nn.Module)
 
-ALL_REWRITES = ("channels-last", "folded norms", "stem", "pooling first", "wide linears", "winograd")
+ALL_REWRITES = ("channels-last", "folded norms", "stem", "pooling first", "wide linears", "packed", "winograd")
 _AFFINE_NODES = ("Clone", "Sub", "Add", "Mul", "Div", "ToCopy", "Expand", "Repeat", "ConstantPadNd")
 
 
@@ -88,17 +89,18 @@ class _Convolution:
             scale = (norm.running_var + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight)
             bias = ((0 if bias is None else bias) - norm.running_mean) * scale + (0 if norm.bias is None else norm.bias)
             weight = weight * scale.view(-1, 1, 1, 1)
-        self.weight, self.bias = weight.contiguous(memory_format=memory_format), bias
-        self._geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        weight = weight.contiguous(memory_format=memory_format)
+        self.weight, self.bias = weight, bias
+        geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
         self._path = path
         self.is_stem = False
+        self.direct: Callable[[Tensor], Tensor] = lambda x: F.conv2d(x, weight, bias, *geometry)
         self.on_path: Callable[[Tensor], Tensor] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
-        direct = functools.partial(F.conv2d, x, self.weight, self.bias, *self._geometry)
         if self.is_stem and self._path.stem is not None:
-            return self._path.stem(direct)
-        return self.on_path(x) if self.on_path is not None and self._path.active else direct()
+            return self._path.stem(functools.partial(self.direct, x))
+        return self.on_path(x) if self.on_path is not None and self._path.active else self.direct(x)
 
 
 class _Wiring:
@@ -160,6 +162,9 @@ class RewrittenRoute(Route):
         elif "winograd" in allowed and winograd_pays(conv, wiring.input_shapes[conv]):
             rewritten.on_path = Winograd(rewritten.weight, rewritten.bias)
             applied.add("winograd")
+        elif "packed" in allowed and packing_pays(conv):
+            rewritten.direct = PackedConvolution(conv, rewritten.weight, rewritten.bias)
+            applied.add("packed")
         vars(conv)["forward"] = rewritten
         return applied
 

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from xai_widgets.models.float32 import cpu_rounds
 
 _FEWEST_WEIGHTS, _FEWEST_ROWS = 2**16, 32
 
@@ -19,6 +22,8 @@ def onednn_pays(linear: nn.Linear, shape: torch.Size) -> bool:
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if cpu_rounds("matmul"):  # `full_float32` can reroute only torch's own operators
+        return F.linear(x, weight, bias).detach()
     # Detached, so that the result counts as no view, and may be changed in place.
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "").detach()
 

@@ -98,18 +98,21 @@ def _cells(record: Record, method: str, metric: MetricInfo) -> Row:
 
 def _record_rows(identity: Row, record: Record) -> list[Row]:
     top = record.predictions[0]
-    common = identity | {
-        "target": record.target,
-        "target_label": target_of(record).label,
-        "predicted": top.index,
-        "predicted_label": top.label,
-        "confidence": None if record.settings.output == "value" else top.probability,
-        "notes": "\n".join(record.notes),
-        "cautions": record._cautions,  # no column: they join the notes of a row that grows
-        "input_digest": content_digest(record.input),
-        "input_size": "×".join(map(str, record.input.shape[:0:-1])),
-        **record._facts,
-    }
+    common = (
+        identity
+        | {
+            "target": record.target,
+            "target_label": target_of(record).label,
+            "predicted": top.index,
+            "predicted_label": top.label,
+            "confidence": None if record.settings.output == "value" else top.probability,
+            "notes": "\n".join(record.notes),
+            "cautions": record._cautions,  # no column: they join the notes of a row that grows
+            "input_digest": content_digest(record.input),
+            "input_size": "×".join(map(str, record.input.shape[:0:-1])),
+            **record._facts,
+        }
+    )
     return [
         common
         | {"method": name, "error": score.unavailable}
