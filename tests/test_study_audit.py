@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 from tests.study_support import album, assert_cells_kept, cheap, contents, refused, tiny, watched
 from tests.support import NASTY, cnn, run
@@ -110,6 +111,14 @@ def audit(tmp_path_factory):
     top = run(cnn(), images["a"], **AUDIT).target
     truth, masks = [top, top, (top + 1) % 4, (top + 1) % 4], [region(width) for width in (14, 6, 2, 10)]
     return tiny(images, folder / "out", masks=masks, truth=truth, labels=list("wxyz"), **AUDIT), folder
+
+
+def test_pointing_has_wilsons_interval_also_where_every_image_hits(audit, photos, out):
+    certain = tiny(photos, out, masks=[region(16)] * 3, **AUDIT)
+    assert certain.summary().table.pointing.tolist() == [1, 1]
+    for row in (row for study in (certain, audit[0]) for row in study.summary().table.itertuples()):
+        hits = stats.binomtest(round(row.pointing * row.pointing_images), row.pointing_images)
+        assert (row.pointing_low, row.pointing_high) == pytest.approx(hits.proportion_ci(method="wilson"))
 
 
 def test_a_selection_sorts_and_filters_as_pandas_would(audit):

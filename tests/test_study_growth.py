@@ -16,7 +16,7 @@ from tests.study_support import (
     tiny,
     watched,
 )
-from tests.support import cnn, own_gradient
+from tests.support import cnn, image, own_gradient
 from xai_widgets import Method, Metric, Study
 from xai_widgets.cli import main
 
@@ -98,6 +98,13 @@ def test_a_winner_is_never_claimed_against_a_rival_that_it_has_not_met(photos, t
     assert not rows.best.any()
     assert rows.best[~leads].notna().all()
     assert rows.best[leads & (rows.method == "gradient")].isna().any()
+
+
+def test_a_new_metrics_caution_reaches_the_rows(tmp_path):
+    images = {"loud": 1000 * image()}
+    before = cheap(images, tmp_path).to_frame().notes[0]
+    after = cheap(images, tmp_path, metrics=["infidelity"]).to_frame().notes[0]
+    assert (after.startswith(before), "is tiny" in before, after.count("is tiny")) == (True, False, 1)
 
 
 def test_the_status_says_which_model_has_yet_to_grow(photos, tmp_path):

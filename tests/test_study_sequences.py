@@ -36,7 +36,7 @@ class Folder(RuleBasedStateMachine):
         self.scratch = Path(tempfile.mkdtemp())
         self.photos, self.out = self.scratch / "photos", self.scratch / "out"
         self.files, self.methods, self.metrics = {}, METHODS[:1], METRICS[:1]
-        self.has_moved = False  # since the last whole run
+        self.has_moved = False
 
     def run(self, **more):
         """False after a refusal, which only a move can cause, and which changes nothing."""
@@ -100,7 +100,7 @@ class Folder(RuleBasedStateMachine):
     @rule()
     def resume(self):
         assert self.run() or self.run(overwrite=True)
-        self.has_moved, study = False, Study.open(self.out)
+        study = Study.open(self.out)
         rows, summary = study.to_frame(), study.summary()
         for name, picture in self.files.items():
             own = rows[rows.path == str(self.photos / name)]

@@ -33,6 +33,7 @@ FILES = {
     "title and blanks": ("My labels, final,,\n\n" + PLAIN.replace("\n", "\n,,\n")).encode(),
     "no header, indices": "é 1.png,1\n2.png,2.0\nx.png, 0\nother.png,1".encode(),
     "no suffixes": "2,2\nx,0\né 1,1".encode(),
+    "a no-break space": PLAIN.replace(" ", "\xa0").encode(),
     "decomposed accents": unicodedata.normalize("NFD", PLAIN).encode(),
     "pandas' index": ",file,answer\n0,é 1,1\n1,x,0\n2,2,2".encode(),
     "R's row names": '"file","fold","class"\n"1","é 1.png",2,1\n"2","2.png",1,2\n"3","x.png",1,0'.encode(),
@@ -98,7 +99,7 @@ def test_the_user_can_name_the_columns_and_the_encoding(tmp_path):
     (tmp_path / "t.csv").write_bytes(text.encode("shift_jis"))
     got = resolved(tmp_path / "t.csv", names=["猫.png", "2.png"], column="乙", reading=Reading("shift_jis", "後"))
     assert got == {"猫.png": 1, "2.png": 2}
-    with pytest.raises(InputError, match="no columns of that name.*'甲'"):
+    with pytest.raises(InputError, match=r"no columns of that name.*'甲'"):
         resolved(tmp_path / "t.csv", names=["2.png"], column="丙", reading=Reading("shift_jis", "後"))
 
 

@@ -23,6 +23,7 @@ class Column:
     place: int | None = 50  # its order on screen and in print; None keeps it to frames and files
     averaged: bool = True  # whether a study's summary gives its mean over images, if it has a place
     chance: tuple[str, ...] = ()  # the column of a study's rows with what a blind map scores, and that in words
+    is_hit: bool = False  # 1 or 0 for an image, so that a study's mean is a proportion
 
     @property
     def heading(self) -> str:

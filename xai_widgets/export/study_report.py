@@ -111,7 +111,7 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
     across = math.ceil(len(shown) / bands) if bands else 1
     for first in range(0, len(shown), across):
         y = _band(page, means, shown[first : first + across], y + 0.08, labels, (inner - labels) / across)
-    key = ["Lines: 95% bootstrap intervals over images."]
+    key = ["Lines: 95% intervals over images."]
     key += ["Grey: up to the best control's mean."] * bool(means.controls["mean"].notna().any())
     key += [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."] * bool(
         means.rankings

@@ -25,7 +25,8 @@ def from_table(source: Any, reading: Reading) -> Collection:
     for line in table.skipped:
         if line.at(table.files) and sum(map(bool, line.cells)) >= min(2, table.body[0].width):
             raise InputError(
-                f"{table.place(line)}: {line.at(table.files)!r} is not a picture's file name. Write it with its suffix."
+                f"{table.place(line)}: {line.at(table.files)!r} is not a picture's file name. "
+                "Write it with its suffix, or remove the line."
             )
     types = {}
     for column in table.others:

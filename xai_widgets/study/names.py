@@ -20,7 +20,7 @@ Parts = tuple[str, ...]
 
 
 def parts_of(path: str) -> Parts:
-    text = unicodedata.normalize("NFC", path).casefold()
+    text = unicodedata.normalize("NFKC", path).casefold()  # a screenshot's narrow space is typed as a plain one
     return tuple(part for part in re.split(r"[\\/]", text) if part not in ("", "."))
 
 

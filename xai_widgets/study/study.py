@@ -27,7 +27,8 @@ from xai_widgets.study.view import View, manifest_in
 SUFFIXES = (*PICTURES, ".html", ".csv", ".tex", ".md")
 _COMMONEST_NOTES = 12
 _OVER_IMAGES = (
-    "Means are over images, with percentile bootstrap intervals, and never over models. "
+    "Means are over images, with percentile bootstrap intervals (Wilson's for a share of hits), and never over "
+    "models. "
     "A model's winner leads every other method in paired t tests over images, and is ahead of the controls."
 )
 

@@ -13,31 +13,15 @@ from xai_widgets.columns import Column, Ranking, rankings_of, shown_columns
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export import markup, wording
 from xai_widgets.export.study_report import Means, summary_tables
-from xai_widgets.metrics.dots import Array
 from xai_widgets.records import FIRST_RANKING, Frozen, Verdict, disagreement, main_verdict
 from xai_widgets.study.contest import Contest, agreement_of, by_image, verdict_of
+from xai_widgets.study.intervals import bootstrap_intervals, wilson_intervals
 from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import Manifest
 from xai_widgets.study.planned import Intent, Pair
 from xai_widgets.study.status import status_of
 
-_RESAMPLES = 1000
 _ENDS = ("", "_low", "_high", "_images")
-
-
-def bootstrap_intervals(values: Array) -> Array:
-    """(2, columns): 95% percentile intervals of each column's mean, resampling rows. NaN is left out."""
-    known = np.isfinite(values)
-    filled, count = np.where(known, values, 0), len(values)
-    generator, means = np.random.default_rng(0), []
-    for _ in range(_RESAMPLES // 50):
-        weights = np.stack(
-            [np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(50)]
-        ).astype(float)
-        drawn = weights @ known
-        means.append(np.divide(weights @ filled, drawn, out=np.full(drawn.shape, np.nan), where=drawn > 0))
-    bounds = pd.DataFrame(np.vstack(means)).quantile([0.025, 0.975]).to_numpy()
-    return np.where(known.sum(0) > 1, bounds, np.nan)
 
 
 def without_duplicates(frame: pd.DataFrame, values: list[str]) -> tuple[pd.DataFrame, int]:
@@ -157,7 +141,9 @@ class Summary:
             "errors": rows.groupby("method").error.count().reindex(methods, fill_value=0),
         }
         bounds = bootstrap_intervals(np.hstack(list(values.values()))).reshape(2, len(values), -1) if values else ()
-        for (key, own), *ends in zip(values.items(), *bounds, strict=True):
+        for column, *resampled in zip(self._columns, *bounds, strict=True):
+            key, own = column.key, values[column.key]
+            ends = wilson_intervals(own) if column.is_hit else resampled
             columns |= dict(zip((key + end for end in _ENDS), (own.mean(), *ends, counts[key]), strict=True))
         for contest in contests.values():
             columns |= contest.comparisons()

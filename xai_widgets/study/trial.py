@@ -32,7 +32,7 @@ class Trial:
     def _failure(self, row: Row) -> str | None:
         """Why the row is of no use. A missing mask, or a fault in a user's metric, is not the model's."""
         if row["error"] or has_numbers(row, self._metrics):
-            return row["error"]  # type: ignore[no-any-return]
+            return row["error"]
         ours = (metric for metric in self._metrics if not (metric.code or metric.uses_mask))
         return next(filter(None, (row.get(metric.error) for metric in ours)), None)
 

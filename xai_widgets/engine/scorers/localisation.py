@@ -24,7 +24,7 @@ class Localisation(MapScorer):
     references = ("Zhang et al. (2016), Top-down Neural Attention by Excitation Backprop, ECCV",)
     columns = (
         Column("mass_in_mask", "Mass in mask", _MASS_HELP, "higher", "percent", place=5, chance=_CHANCE),
-        Column("pointing", "Pointing", _POINTING_HELP, "higher", "percent", place=6, chance=_CHANCE),
+        Column("pointing", "Pointing", _POINTING_HELP, "higher", "percent", place=6, chance=_CHANCE, is_hit=True),
         Column("mask_area", "Mask's area", _AREA_HELP, None, "percent", place=None),
     )
     depends_on = ("mask",)
