@@ -13,6 +13,7 @@ from xai_widgets import Method
 from xai_widgets.engine.scorers import road
 from xai_widgets.metrics.imputation import imputed
 
+pytestmark = pytest.mark.filterwarnings("ignore:__array_wrap__")  # pytorch-grad-cam's
 METRICS = ["deletion", "insertion", "road", "average_drop"]
 # 400 distinct values, so that a percentile and a count choose the same pixels.
 MAP = (np.random.default_rng(0).permutation(400).reshape(20, 20) / 399).astype(np.float32)
@@ -39,6 +40,22 @@ def test_average_drop_is_pytorch_grad_cams_drop_as_a_share():
     (drop,) = peer.DropInConfidence()(X[None], MAP[None], [lambda logits: logits.softmax(0)[result.target]], MODEL)
     assert drop > 0
     assert result.scores["saved"].average_drop == pytest.approx(drop / result.predictions[0].probability, rel=1e-4)
+
+
+def test_deletion_is_the_area_under_pytorch_grad_cams_removal_curve():
+    peer = pytest.importorskip("pytorch_grad_cam.metrics.perturbation_confidence")
+    result = scored("deletion")
+
+    def probability(logits):
+        return logits.softmax(0)[result.target]
+
+    def with_kept(percent):
+        metric = peer.PerturbationConfidenceMetric(peer.RemoveMostRelevantFirst(percent, torch.mul))
+        return metric(X[None], MAP[None], [probability], MODEL, return_diff=False)[0]
+
+    whole = float(probability(MODEL(X[None])[0]).detach())  # its 100th percentile still removes one pixel
+    curve = np.array([*map(with_kept, np.arange(8) * 12.5), whole])
+    assert result.scores["saved"].deletion == pytest.approx((curve[1:] + curve[:-1]).mean() / 2, rel=1e-4)
 
 
 @given(st.integers(1, 21), st.integers(2, 21), st.floats(0, 1), st.sampled_from([1e-4, 1, 255]), st.integers(0, 99))

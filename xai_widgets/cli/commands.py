@@ -73,12 +73,15 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("study", metavar="DIR")
     report.add_argument("--out", required=True, action="append", metavar="FILE", help=" ".join(SUFFIXES))
     selecting.add_arguments(command("select", "Sort and filter a study's rows, and save them with their maps."))
+    report.add_argument("--width", type=float, help="of a figure or a paper's table, in inches")
+    report.add_argument(
+        "--style", choices=("report", "paper"), default="report", help="paper: a .tex table and its .bib"
+    )
     drop = command("drop", "Delete methods, metrics or models from a study.")
     drop.add_argument("study", metavar="DIR")
     for kind in ("methods", "metrics", "models"):
         drop.add_argument(f"--{kind}", nargs="+", action="extend", metavar="NAME")
-    for with_figure in (explain, report):
-        with_figure.add_argument("--width", type=float, default=7.0, help="of a figure, in inches")
+    explain.add_argument("--width", type=float, default=7.0, help="of a figure, in inches")
     return parser
 
 
@@ -131,7 +134,7 @@ def _drop(arguments: argparse.Namespace) -> None:
 def _report(arguments: argparse.Namespace) -> None:
     study = Study.open(arguments.study)
     for path in arguments.out:
-        print(f"Saved {study.save(path, width=arguments.width)}")
+        print(f"Saved {study.save(path, width=arguments.width, style=arguments.style)}")
 
 
 def _demo(options: Sequence[str]) -> int:

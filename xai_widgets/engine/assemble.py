@@ -15,6 +15,8 @@ from xai_widgets.errors import Caution
 from xai_widgets.methods.names import as_setting
 from xai_widgets.records import Cell, Frozen, Record, Score, Verdict
 
+IS_BLANK = "'s map is all zero, so it has no relative sensitivity."
+
 
 def record_of(job: Job) -> Record:
     prepared, scorers = job.prepared, scorers_for(job.settings)
@@ -92,7 +94,7 @@ def _notes(job: Job) -> Iterator[str]:
         elif method.map.ready:
             yield from method.algorithm.notes(prepared.classifier)
             if method.map.norm == 0:
-                yield f"{method.algorithm.title}'s map is all zero, so it has no relative sensitivity."
+                yield method.algorithm.title + IS_BLANK
 
 
 def _metric_notes(job: Job, scorer: Scorer, outcome: Outcome) -> Iterator[str]:

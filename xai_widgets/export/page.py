@@ -70,8 +70,10 @@ class ReportFigure(Figure):
 
 
 @functools.lru_cache(maxsize=4096)
-def text_width(text: str, size: float, bold: bool = False) -> float:
-    font = FontProperties(family=font_families(), size=size, weight="bold" if bold else "normal")
+def text_width(text: str, size: float, bold: bool = False, first_font: str = "") -> float:
+    font = FontProperties(
+        family=[*filter(None, [first_font]), *font_families()], size=size, weight="bold" if bold else "normal"
+    )
     with _saving:
         return 1.02 * _measure.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 

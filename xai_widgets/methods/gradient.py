@@ -8,7 +8,10 @@ from xai_widgets.methods.base import Algorithm, Batch, Maps
 class Gradient(Algorithm):
     name = "gradient"
     title = "Gradient"
-    references = ("Simonyan et al. (2014), Deep Inside Convolutional Networks, ICLR Workshop",)
+    references = (
+        "Simonyan et al. (2014), Deep Inside Convolutional Networks: Visualising Image Classification Models and "
+        "Saliency Maps, ICLR Workshop",
+    )
 
     def maps(self, batch: Batch) -> Maps:
         batch.classifier.require_gradients()

@@ -15,6 +15,12 @@ from xai_widgets.methods.grad_cam_adapter import GradCamCall
 from xai_widgets.methods.saved_maps import SavedMaps
 
 
+def checked_keys(cite: object) -> str:
+    if not (isinstance(cite, str) and re.fullmatch(r"[^{}\\%#~]+", cite)):
+        raise InputError(f"cite is {short(cite)}. Give the key alone, such as 'smith2024', or several with commas.")
+    return cite
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Method:
     """Your own saliency method: `fn(model, inputs, targets)` returns maps of shape (N, C or 1, H, W).
@@ -53,8 +59,7 @@ class Method:
         checked = GRADIENT if kind is None else choice("kind", kind, (GRADIENT, RELEVANCE))
         if latex is not None and not isinstance(latex, str):
             raise InputError(f"latex is {short(latex)}. Give LaTeX source, such as r'$\\alpha$-CAM'.")
-        if cite is not None and not (isinstance(cite, str) and re.fullmatch(r"[^{}\\%#~]+", cite)):
-            raise InputError(f"cite is {short(cite)}. Give the key alone, such as 'smith2024', or several with commas.")
+        cite = None if cite is None else checked_keys(cite)
         vars(self).update(fn=fn, name=name, kind=checked, latex=latex, cite=cite, _kind_assumed=kind is None)
 
     @classmethod

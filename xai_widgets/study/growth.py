@@ -41,8 +41,6 @@ def grown(rows: Sequence[Row], computed: Sequence[Row], metrics: Metrics) -> lis
         added = [metrics[name] for name in split(new["metrics"])]
         is_scored = has_numbers(row, metrics.values())
         row |= {key: value for key, value in new.items() if key in COMMON and key != "error" and row.get(key) is None}
-        if new.get("notes"):  # a new metric brings its own
-            row["notes"] = "\n".join(dict.fromkeys([*row["notes"].splitlines(), *new["notes"].splitlines()]))
         row |= {column: new.get(column) for metric in added for column in metric.columns}
         row["metrics"] = joined(split(row["metrics"]) | split(new["metrics"]))
         for caution in new.get("cautions", ()):

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from xai_widgets.checks import choice
 from xai_widgets.errors import InputError
 from xai_widgets.export import html, markup
 from xai_widgets.export.atomic import checked_destination, save_file
+from xai_widgets.export.display import DisplayKeywords
 from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.export.paper_grid import Look
 from xai_widgets.export.study_report import study_figure
+from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.dropping import Drop
+from xai_widgets.study.grid import study_grid
 from xai_widgets.study.layout import FIRST_COLUMNS
 from xai_widgets.study.overwriting import refuse_to_overwrite
+from xai_widgets.study.paired import paired_frame
+from xai_widgets.study.paper import PaperKeywords, save_paper
 from xai_widgets.study.reopen import Origin
 from xai_widgets.study.selection import Selection
 from xai_widgets.study.store import Store
@@ -102,11 +110,54 @@ class Study:
         view = self._view()
         return _figure(view, view.summary(), width)
 
-    def save(self, path: str | os.PathLike[str], *, width: float = 7.0) -> Path:
-        """Write the summary as .html, .png, .svg, .pdf, .csv, .tex or .md. For all rows, use `to_frame`."""
+    def paired(self, a: Any, b: Any = None, *, metrics: Any = None, models: Any = None) -> pd.DataFrame:
+        """Method `a` against `b`, or against every other, image by image: a row for each model, metric and opponent.
+
+        `difference` is a's value less b's, and a win is an image on which a is better. Holm's correction counts every
+        row of the frame, so name the `metrics` and `models` that you mean to test.
+        """
+        return paired_frame(self._view(), a, b, metrics, models)
+
+    def grid(
+        self,
+        images: Any = 4,
+        *,
+        models: Any = None,
+        methods: Any = None,
+        titles: Mapping[Any, str] | None = None,
+        row_labels: bool | Sequence[str] = True,
+        width: float | str = "column",
+        cmap: Any = None,
+        colour_bars: bool | str = False,
+        underlay: str = "colour",
+        **display: Unpack[DisplayKeywords],
+    ) -> Figure:
+        """A paper's figure of images by methods, at its printed width: "column", "page" or inches.
+
+        `images` are names, a number or a `select`. Their maps are computed again. docs/papers.md has the rest.
+        """
+        look = Look.of(width, cmap, colour_bars, underlay, dict(display))
+        return study_grid(Chosen(self._view(), models=models, methods=methods, titles=titles), images, row_labels, look)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        width: float | None = None,
+        style: str = "report",
+        **options: Unpack[PaperKeywords],
+    ) -> Path:
+        """Write the summary as .html, .png, .svg, .pdf, .csv, .tex or .md. For all rows, use `to_frame`.
+
+        With style="paper", write one LaTeX table, and a .bib file beside it. docs/papers.md lists its options.
+        """
         path, view = checked_destination(path, SUFFIXES), self._view()
         refuse_to_overwrite(path, view.inputs())
-        summary, suffix = view.summary(), path.suffix.lower()
+        if choice("style", style, ("report", "paper")) == "paper":
+            return save_paper(view, path, width, options)
+        if options:
+            raise InputError(f"A report has no option {min(options)!r}. For a paper's table, pass style='paper'.")
+        summary, suffix, width = view.summary(), path.suffix.lower(), 7.0 if width is None else width
         if suffix == ".csv":
             content = markup.csv(summary.table.assign(status=summary.status))
         elif suffix in PICTURES:

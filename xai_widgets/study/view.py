@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
 from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import Manifest, settings_of
-from xai_widgets.study.planned import read_planned
+from xai_widgets.study.planned import Intent, Pair, read_planned
 from xai_widgets.study.reopen import Origin
+from xai_widgets.study.status import status_of
 from xai_widgets.study.store import Store, damage_error
 from xai_widgets.study.summary import Summary
 
@@ -38,7 +40,13 @@ class View:
         self.frame: pd.DataFrame = contents.frame()
 
     def summary(self) -> Summary:
-        return Summary(self.frame, self.manifest, read_planned(self.store) if self.manifest["id"] else None)
+        return Summary(self.frame, self.manifest, self._planned())
+
+    def status(self) -> str:
+        return status_of(self.frame, self.manifest, self._planned(), duplicates=0)
+
+    def _planned(self) -> Mapping[Pair, Intent] | None:
+        return read_planned(self.store) if self.manifest["id"] else None
 
     @functools.cached_property
     def metrics(self) -> list[MetricInfo]:

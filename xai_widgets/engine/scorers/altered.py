@@ -23,7 +23,7 @@ from xai_widgets.metrics.pixel_order import pixel_ranks
 from xai_widgets.metrics.removal import RemovalDraw
 from xai_widgets.records import Cell
 
-_FLAT = "the map is the same everywhere, so it puts the pixels in no order"
+FLAT = "the map is the same everywhere, so it puts the pixels in no order"
 _NOT_FINITE = "the model's output is NaN or infinite on the altered image"
 _NO_PROBABILITY = "it reads a class's probability, and this model's output is a plain value"
 
@@ -154,5 +154,5 @@ def _started(guide: Guide) -> Series:
     if guide.job.prepared.classifier.head.probabilities == "value":
         curve.failure = _NO_PROBABILITY
     elif np.ptp(guide.importance) == 0:
-        curve.failure = _FLAT
+        curve.failure = FLAT
     return curve

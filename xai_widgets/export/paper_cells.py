@@ -1,0 +1,130 @@
+"""The cells of a paper's table in LaTeX, each with the width that it will take."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xai_widgets.columns import Column
+from xai_widgets.export.markup import latex_text
+
+# In ems of Computer Modern at 8 pt, rounded up. Times is narrower.
+_WIDTHS = {"0123456789": 0.532, " .,:;!'()[]-/fijlt": 0.37, "mwMW%": 1.0, "abcdeghknopqrsuvxyz↑↓": 0.56}
+_OTHER_WIDTH, _BOLD = 0.83, 1.16
+_WIDENING = 1.075  # its letters at 7 pt are wider for their size
+SMALL = 7  # points, of the intervals
+_ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+
+
+def ems(text: str) -> float:
+    return sum(next((width for some, width in _WIDTHS.items() if one in some), _OTHER_WIDTH) for one in text)
+
+
+class Piece(NamedTuple):
+    """LaTeX source, and its width: one part follows the type size, and the other is in points."""
+
+    source: str
+    ems: float = 0.0
+    points: float = 0.0
+
+    def width(self, size: float) -> float:
+        return self.ems * max(size, _WIDENING * SMALL) + self.points
+
+
+def text_piece(text: str, room: float, side: str) -> Piece:
+    """In as many lines as it takes to fit `room`, in ems."""
+    text, lines = " ".join(text.split()), [""]
+    glued = re.sub(r" (?=[↑↓])", "\0", text)  # an arrow never stands alone
+    for length in range(len(text), 0, -1):
+        lines = [line.replace("\0", " ") for line in textwrap.wrap(glued, length)]
+        if max(map(ems, lines)) <= room:
+            break
+    sources = [latex_text(line) for line in lines]
+    stacked = rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(sources) + r"\end{tabular}"
+    return Piece(stacked if len(lines) > 1 else sources[0], max(map(ems, lines)))
+
+
+def source_piece(source: str) -> Piece:
+    """The author's own LaTeX. A command counts as a wide letter."""
+    return Piece(f"{{{source}}}", ems(re.sub(r"[{}$^_]", "", re.sub(r"\\[a-zA-Z]+", "M", source))))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One number of the table. NaN stands for none."""
+
+    mean: float = math.nan
+    half: float = math.nan  # of its interval
+    ranked: bool = True
+    mark: str = ""  # in math mode
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column's numbers are printed."""
+
+    column: Column
+    power: int  # of ten, by which they are divided
+    decimals: int
+
+    @classmethod
+    def of(cls, column: Column, entries: Sequence[Entry], decimals: int | None = None) -> Notation:
+        """About three digits of the largest mean, and one more if most intervals would print as 0."""
+        largest = max((abs(entry.mean) for entry in entries if not math.isnan(entry.mean)), default=0) or 0.5
+        digit = math.floor(math.log10(largest))
+        if column.format == "percent":
+            power, wanted = -2, 1
+        else:
+            power = 0 if -2 <= digit <= 3 else digit
+            wanted = min(3, max(0, 2 - digit + power))
+        halves = [entry.half / 10**power for entry in entries if entry.half > 0]
+        wanted += bool(halves and round(float(np.median(halves)), wanted) == 0)
+        return cls(column, power, wanted if decimals is None else decimals)
+
+    def text(self, value: float) -> str:
+        return f"{value / 10**self.power:z.{self.decimals}f}".replace("-", "−")
+
+    def heading(self, label: str, room: float) -> Piece:
+        unit = " (%)" if self.column.format == "percent" else f" (×1e{self.power})" * bool(self.power)
+        text = label + unit + _ARROWS[self.column.better]
+        longest_word = max(map(ems, re.split(r"(?<=-)| (?![↑↓])", text)))
+        piece = text_piece(text, max(room, min(longest_word, 8)), "r")
+        power = rf"($\times10^{{{self.power}}}$)"
+        return piece._replace(source=piece.source.replace(rf"($\times$1e{self.power})", power))
+
+    def places(self, entries: Sequence[Entry]) -> list[int | None]:
+        """0 for the best, 1 for the second, and so on. Numbers that print alike share a place."""
+        sign = 1 if self.column.better == "lower" else -1
+        printed = [
+            sign * round(entry.mean / 10**self.power, self.decimals)
+            if entry.ranked and self.column.better and not math.isnan(entry.mean)
+            else None
+            for entry in entries
+        ]
+        rivals = [value for value in printed if value is not None]
+        order = sorted(set(rivals))
+        return [None if value is None or len(rivals) < 2 else order.index(value) for value in printed]
+
+    def cells(self, entries: Sequence[Entry]) -> list[Piece]:
+        halves = ["" if math.isnan(entry.half) else self.text(entry.half) for entry in entries]
+        longest, pieces = max(map(len, halves)), []
+        for entry, half, place in zip(entries, halves, self.places(entries), strict=True):
+            if math.isnan(entry.mean):
+                pieces.append(Piece("--", 0.6))
+                continue
+            text = self.text(entry.mean)
+            mean = text.replace("−", "$-$")
+            source = {0: rf"\textbf{{{mean}}}", 1: rf"\underline{{{mean}}}"}.get(-1 if place is None else place, mean)
+            if half:
+                padding = rf"\phantom{{{'0' * (longest - len(half))}}}" * (len(half) < longest)
+                source += rf"{{\xaismall$\pm${half}{padding}}}"
+            source += rf"\rlap{{$^{{{entry.mark}}}$}}" * bool(entry.mark)
+            interval = _WIDENING * SMALL * ems("±" + max(halves, key=len)) * bool(half)
+            pieces.append(Piece(source, ems(text) * (_BOLD if place == 0 else 1), interval))
+        return pieces

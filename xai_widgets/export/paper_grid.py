@@ -1,0 +1,182 @@
+"""A paper's qualitative figure: images by methods, at its printed size, with nothing but headings."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import matplotlib
+import numpy as np
+from numpy.typing import NDArray
+
+from xai_widgets.checks import choice, short
+from xai_widgets.errors import InputError, suggest
+from xai_widgets.export.display import DIVERGING, SEQUENTIAL, Display, Painted, outline_of, paint, pixels_of, plane_of
+from xai_widgets.export.figure import checked_width, tile_size
+from xai_widgets.export.page import Page, ReportFigure, font_families, text_width
+from xai_widgets.export.wording import number
+from xai_widgets.records import Record
+
+_WIDTHS = {"column": 3.25, "page": 6.75}  # inches, as all lengths here
+_EDGE, _GAP, _BAR = 0.01, 0.025, 0.05
+_FONT = "STIXGeneral"  # matplotlib's own Times, like most papers' text
+_UNDERLAYS = {"colour": 0.55, "color": 0.55, "grey": 0.7, "gray": 0.7, "none": 1.0}  # each with the map's opacity
+_LONGEST_HEADING = 0.9  # when it has to stand upright
+
+
+@dataclass(frozen=True)
+class Look:
+    width: float
+    display: Display
+    table: NDArray[np.uint8]
+    in_colour: bool
+    bars: str  # "none", "one" or "each"
+
+    @classmethod
+    def of(cls, width: Any, cmap: Any, colour_bars: Any, underlay: Any, display: dict[str, Any]) -> Look:
+        inches = _WIDTHS[choice("width", width, list(_WIDTHS))] if isinstance(width, str) else checked_width(width)
+        underlay = choice("underlay", underlay, list(_UNDERLAYS))
+        shown = Display.of({"mode": "positive", "overlay": _UNDERLAYS[underlay]} | display)
+        cmap = cmap if cmap is not None else DIVERGING if shown.mode == "signed" else SEQUENTIAL
+        if not isinstance(cmap, matplotlib.colors.Colormap):
+            if not isinstance(cmap, str) or cmap not in matplotlib.colormaps:
+                raise InputError(
+                    f"matplotlib has no colour map {short(cmap)}. {suggest(str(cmap), matplotlib.colormaps)}"
+                )
+            cmap = matplotlib.colormaps[cmap]
+        if colour_bars not in (False, True, "each"):
+            raise InputError(f"colour_bars is {short(colour_bars)}. Give False, True for one bar, or 'each'.")
+        bars = {False: "none", True: "one", "each": "each"}[colour_bars]
+        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], underlay.startswith("col"), bars)
+
+    @property
+    def size(self) -> float:
+        """Of the type, in points."""
+        return 7 if self.width < 5 else 8
+
+    def painted(self, record: Record, method: str) -> Painted:
+        plane, floor = plane_of(record.attributions[method]), 0.0
+        if self.display.mode != "signed":  # from its own lowest value, or RISE's offset would fill the scale
+            floor = max(0.0, float(plane.min()))
+        found = paint(
+            plane - floor, pixels_of(record._picture), self.display, table=self.table, in_colour=self.in_colour
+        )
+        return replace(found, low=found.low + floor, high=found.high + floor)
+
+
+@dataclass(frozen=True, eq=False)
+class GridRow:
+    model: str  # a heading above it, if it differs from the row before
+    label: str
+    record: Record
+
+
+class _Sheet:
+    def __init__(self, look: Look) -> None:
+        self.page, self.size, self.line = Page(look.width), look.size, 1.1 * look.size / 72
+
+    def lines(self, text: str, room: float, most: int) -> list[str]:
+        """Broken at spaces, hyphens and changes of case. What exceeds `most` lines ends in '…'."""
+        lines = [""]
+        for word in re.split(r"(?<=[-_ /])|(?<=[a-z])(?=[A-Z])", " ".join(text.split())):
+            if lines[-1] and self.width((lines[-1] + word).rstrip()) > room:
+                lines.append("")
+            lines[-1] += word
+        lines = [*lines[: most - 1], "".join(lines[most - 1 :])][: len(lines)]
+        return [self._shortened(line.strip(), room) for line in lines]
+
+    def _shortened(self, line: str, room: float) -> str:
+        shorter = (line[:length].rstrip() + "…" for length in range(min(len(line), 200) - 1, 0, -1))
+        return next((text for text in itertools.chain([line], shorter) if self.width(text) <= room), "…")
+
+    def width(self, text: str) -> float:
+        return text_width(text, self.size, first_font=_FONT)
+
+    def write(self, x: float, y: float, text: str, align: str = "center", *, upright: bool = False) -> None:
+        """With its baseline through (x, y)."""
+        self.page.text(x, y - self.size / 72, text, self.size, "black", align=align)
+        self.page.figure.texts[-1].set(family=[_FONT, *font_families()], rotation=90 * upright, rotation_mode="anchor")
+
+    def beside(self, x: float, y: float, lines: Sequence[str], align: str) -> None:
+        """Upright lines, centred on x."""
+        for place, text in enumerate(lines):
+            self.write(x + (place + 0.75 - len(lines) / 2) * self.line, y, text, align, upright=True)
+
+    def headings(self, titles: Sequence[str], middles: Sequence[float], tile: float) -> float:
+        """Level if they all fit, and else upright. Returns the y below them."""
+        level = [self.lines(title, tile, 3) for title in titles]
+        if not any(line.endswith("…") for lines in level for line in lines):
+            bottom = _EDGE + self.line * max(map(len, level))
+            for x, lines in zip(middles, level, strict=True):
+                for place, text in enumerate(reversed(lines)):
+                    self.write(x, bottom - (place + 0.2) * self.line, text)
+            return bottom + _GAP
+        upright = [self.lines(title, _LONGEST_HEADING, max(1, int(tile / self.line))) for title in titles]
+        bottom = _EDGE + max(self.width(line) for lines in upright for line in lines)
+        for x, lines in zip(middles, upright, strict=True):
+            self.beside(x, bottom, lines, "left")
+        return bottom + _GAP
+
+    def bar(self, x: float, y: float, width: float, colours: NDArray[np.uint8], low: str, high: str) -> None:
+        self.page.image(x, y, width, _BAR, colours[None])
+        if self.width(f"{low}   {high}") <= width:
+            self.write(x, y + _BAR + self.line, low, "left")
+        if self.width(high) <= width:
+            self.write(x + width, y + _BAR + self.line, high, "right")
+
+
+def grid_figure(rows: Sequence[GridRow], titles: dict[str, str], look: Look) -> ReportFigure:
+    sheet, count = _Sheet(look), 1 + len(titles)
+    page = sheet.page
+
+    def tile_beside(label_lines: int) -> float:
+        return (look.width - 2 * _EDGE - (label_lines * sheet.line + _GAP) * bool(label_lines) + _GAP) / count - _GAP
+
+    if tile_beside(2) < 1.5 * sheet.line:
+        raise InputError(f"{len(titles)} methods do not fit {look.width:g} inches. Choose fewer, or width='page'.")
+    labels = [sheet.lines(row.label, tile_size(row.record, tile_beside(2))[1], 2) for row in rows]
+    tile = tile_beside(max(len(lines) * any(lines) for lines in labels))
+    lefts = [look.width - _EDGE + _GAP - (count - place) * (tile + _GAP) for place in range(count)]
+    y = sheet.headings(["Input", *titles.values()], [left + tile / 2 for left in lefts], tile)
+    for place, (row, label) in enumerate(zip(rows, labels, strict=True)):
+        if row.model != (rows[place - 1].model if place else ""):
+            (title,) = sheet.lines(row.model, 0.8 * (look.width - lefts[0]), 1)
+            sheet.write(lefts[0], y + sheet.line - 0.01, title, "left")
+            page.line(
+                [lefts[0] + sheet.width(title) + 0.04, lefts[-1] + tile], [y + 0.7 * sheet.line] * 2, "black", 0.4
+            )
+            y += sheet.line + 1.5 * _GAP
+        height = tile_size(row.record, tile)[1]
+        sheet.beside((lefts[0] - _GAP + _EDGE) / 2, y + height / 2, list(filter(None, label)), "center")
+        _draw_row(sheet, row.record, list(titles), look, lefts, y, tile)
+        y += height + _GAP + (_BAR + sheet.line + 2 * _GAP) * (look.bars == "each")
+    if look.bars == "one":
+        ends = ("Negative", "Positive") if look.display.mode == "signed" else ("Low", "High")
+        width = min(1.6, lefts[-1] + tile - lefts[1])
+        sheet.bar((lefts[1] + lefts[-1] + tile - width) / 2, y + _GAP, width, look.table, *ends)
+        y += _BAR + sheet.line + 3 * _GAP
+    for axes in page.figure.axes:
+        axes.spines[:].set_visible(look.display.mode == "signed")  # a white map needs an edge
+    return page.finish(y - _GAP + _EDGE)
+
+
+def _draw_row(
+    sheet: _Sheet, record: Record, methods: Sequence[str], look: Look, lefts: Sequence[float], y: float, tile: float
+) -> None:
+    (width, height), outline = tile_size(record, tile), None if record._mask is None else outline_of(record._mask)
+    draw = functools.partial(sheet.page.image, y=y, width=width, height=height, zoom=look.display.zoom)
+    draw(x=lefts[0] + (tile - width) / 2, pixels=pixels_of(record._picture), outline=outline)
+    for x, method in zip(lefts[1:], methods, strict=True):
+        if method not in record.attributions:
+            sheet.page.box(x + (tile - width) / 2, y, width, height, "#f2f2f2")
+            sheet.write(x + tile / 2, y + (height + sheet.line / 2) / 2, "n/a")
+            continue
+        painted = look.painted(record, method)
+        draw(x=x + (tile - width) / 2, pixels=painted.pixels)
+        if look.bars == "each":
+            ends = number(painted.low, 2), number(painted.high, 2)
+            sheet.bar(x + _GAP, y + height + _GAP, tile - 2 * _GAP, painted.bar, *ends)

@@ -1,0 +1,170 @@
+"""A study as one table for a paper, with its references."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from xai_widgets.checks import short, whole_number
+from xai_widgets.columns import Column
+from xai_widgets.errors import InputError, suggest
+from xai_widgets.export import bibliography
+from xai_widgets.export.atomic import save_file
+from xai_widgets.export.figure import checked_width
+from xai_widgets.export.markup import latex_text
+from xai_widgets.export.paper_cells import Entry, Notation, Piece, source_piece, text_piece
+from xai_widgets.export.paper_table import PAGE, PaperTable, Stack
+from xai_widgets.methods.flattery import IGNORES_INPUT, IS_SCALED
+from xai_widgets.methods.method import checked_keys
+from xai_widgets.study import paper_caption
+from xai_widgets.study.chosen import Chosen
+from xai_widgets.study.paired import differences, half_interval, holm, t_test
+from xai_widgets.study.view import View
+
+_LEVEL, _FEWEST_IMAGES = 0.05, 5
+_LONGEST_NAME, _CITATION = 13.0, 2.2  # ems
+_UNRANKED = {
+    IS_SCALED: (r"\dagger", "maps are scaled to a largest value of 1, which changes their sensitivity; not ranked."),
+    IGNORES_INPUT: (r"\ddagger", "the map does not depend on the input; not ranked."),
+}
+
+
+class PaperKeywords(TypedDict, total=False):
+    models: Any
+    methods: Any
+    metrics: Any
+    titles: Mapping[Any, str]
+    decimals: int | Mapping[Any, int]
+    caption: str
+    details: bool
+    label: str
+    cite: bool | Mapping[Any, str]
+
+
+def _entries(chosen: Chosen, model: str, column: Column) -> list[Entry]:
+    """One for each method, and last one for chance."""
+    values, unranked = chosen.values(model, column), chosen.unranked(model, column)
+    marks = {name: _UNRANKED[note][0] for name, note in unranked.items()}
+    rivals = values.drop(columns=list(unranked)).dropna(axis=1, how="all") * (-1 if column.better == "lower" else 1)
+    if column.better and rivals.shape[1] > 1:
+        best = rivals.mean().idxmax()
+        leads = [differences(rivals[best], rivals[other]) for other in rivals if other != best]
+        is_ahead = all(len(gaps) >= _FEWEST_IMAGES and gaps.mean() > 0 for gaps in leads)
+        if is_ahead and (holm(np.array([t_test(gaps) for gaps in leads])) < _LEVEL).all():
+            marks[best] = "*"
+    entries = [
+        Entry(own.mean(), half_interval(own), name not in unranked, marks.get(name, "")) for name, own in values.items()
+    ]
+    if not column.chance:
+        return [*entries, Entry()]
+    rows = chosen.of_model(model)
+    blind = rows[rows[column.key].notna()].groupby("image")[column.chance[0]].first().astype(float)
+    return [*entries, Entry(blind.mean(), half_interval(blind), ranked=False)]
+
+
+def _own_latex(text: str) -> str:
+    """The author's LaTeX, but for characters that can only be meant as text."""
+    return re.sub(r"(?<!\\)[%&#]|[^\0-\x7f]", lambda found: latex_text(found[0]), " ".join(text.split()))
+
+
+class _Paper:
+    def __init__(self, view: View, options: PaperKeywords) -> None:
+        self.chosen = chosen = Chosen(
+            view, **{key: options.get(key) for key in ("models", "methods", "metrics", "titles")}
+        )
+        self._options, cite = options, options.get("cite", True)
+        self._cites = cite is not False
+        self._keys = {
+            n: checked_keys(keys)
+            for n, keys in chosen.by_name("cite", None if isinstance(cite, bool) else cite).items()
+        }
+        self._entries = {(m, c): _entries(chosen, m, c) for m in chosen.models for c in chosen.columns}
+        self.references: set[str] = set()
+
+    def _citation(self, name: str, references: tuple[str, ...], own: str = "") -> str:
+        if not (own := self._keys.get(name) or own):
+            self.references.update(references)
+        keys = own or ",".join(map(bibliography.key_of, references))
+        return rf"~\cite{{{keys}}}" * bool(keys and self._cites)
+
+    def _name(self, name: str, room: float) -> Piece:
+        info = self.chosen.methods[name]
+        title = self.chosen.title(name, info.title)
+        piece = (
+            source_piece(_own_latex(info.latex)) if info.latex and title == info.title else text_piece(title, room, "l")
+        )
+        citation = self._citation(name, info.references, info.cite)
+        return Piece(piece.source + citation, piece.ems + _CITATION * (bool(citation) + citation.count(",")))
+
+    def _stack(self, model: str, column: Column, rows: int) -> Stack:
+        chosen, decimals = self.chosen, self._options.get("decimals")
+        decimals = chosen.by_name("decimals", decimals).get(column.key) if isinstance(decimals, Mapping) else decimals
+        alike = [e for m in (chosen.models if column.across_models else [model]) for e in self._entries[m, column]]
+        notation = Notation.of(column, alike, None if decimals is None else whole_number("decimals", decimals, 0, 12))
+        cells = notation.cells(self._entries[model, column][:rows])
+        heading = notation.heading(chosen.title(column.key, column.label), max(c.width(8) for c in cells) / 8)
+        return Stack(model, chosen.title(model, model), heading, cells)
+
+    def _caption(self) -> str:
+        chosen, cited = self.chosen, []
+        for column in chosen.columns:
+            citation = self._citation(column.key, chosen.metric_of(column).references)
+            cited.append(latex_text(chosen.title(column.key, column.label)) + citation)
+        caption = self._options.get("caption")
+        if caption is not None and not isinstance(caption, str):
+            raise InputError(f"caption is {short(caption)}. Give some text.")
+        opening = f"Saliency methods by {paper_caption.in_words(cited)}." if caption is None else _own_latex(caption)
+        if not self._options.get("details", True):
+            return opening
+        marks = {entry.mark for entries in self._entries.values() for entry in entries}
+        facts = [paper_caption.setting(chosen), paper_caption.exceptions(chosen), paper_caption.chance(chosen)]
+        sentences = [opening + "." * (opening[-1:] not in ".!?:"), *map(latex_text, facts)]
+        if len(chosen.methods) > 1:
+            sentences.append(
+                r"\textbf{Bold}: best; \underline{underlined}: second. $^{*}$: better than every other method "
+                rf"(two-sided paired $t$ tests, Holm-corrected in each column, $p<{_LEVEL}$)"
+                + ("." if "*" in marks else ", which none is.")
+            )
+        sentences += [f"$^{{{mark}}}$: {words}" for mark, words in _UNRANKED.values() if mark in marks]
+        return "\n".join(filter(None, sentences))
+
+    def table(self, label: str, room: float) -> PaperTable:
+        has_chance = any(not np.isnan(entries[-1].mean) for entries in self._entries.values())
+        names = [self._name(name, min(_LONGEST_NAME, room / 22)) for name in self.chosen.methods]
+        names += [text_piece("Chance", _LONGEST_NAME, "l")] * has_chance
+        stacks = [self._stack(model, column, len(names)) for model, column in self._entries]
+        return PaperTable(names, stacks, has_chance, self._caption(), label)
+
+
+def save_paper(view: View, path: Path, width: float | None, options: PaperKeywords) -> Path:
+    if path.suffix.lower() != ".tex":
+        raise InputError(f"style='paper' writes a LaTeX table. Save {path.stem}.tex, or use study.grid for a figure.")
+    for unknown in set(options) - set(PaperKeywords.__annotations__):
+        raise InputError(
+            f"A paper's table has no option {unknown!r}. {suggest(unknown, PaperKeywords.__annotations__)}"
+        )
+    label = options.get("label", "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", path.stem))
+    if not isinstance(label, str) or not re.fullmatch(r"[^{}\\%#~,]+", label):
+        raise InputError(f"label is {short(label)}. Give a key such as 'tab:main'.")
+    beside = path.with_suffix(".bib")
+    if beside.exists() and not (beside.is_file() and beside.read_bytes().startswith(bibliography.FIRST_LINE.encode())):
+        raise InputError(f"The table's references would replace your own {beside}. Give the table another name.")
+    paper, room = _Paper(view, options), PAGE if width is None else 72.27 * checked_width(width)
+    table = paper.table(label, room)
+    content = table.latex(room)
+    paper.chosen.warn_of_doubts(stacklevel=3)
+    if table.is_too_tall(room):
+        warnings.warn("The table may be taller than a page. Choose fewer models, methods or metrics.", stacklevel=3)
+    if codes := sorted(set(re.findall(rb"\\xaichar\{(\w+)\}", content))):
+        warnings.warn(
+            f"pdfLaTeX cannot print {' '.join(chr(int(code, 16)) for code in codes)}. Give other titles, or use "
+            "XeLaTeX with a font that has them.",
+            stacklevel=3,
+        )
+    save_file(beside, bibliography.bibliography(paper.references))
+    return save_file(path, content)
