@@ -196,9 +196,17 @@ def of_a_part(model, inputs, targets):
     return model.features(inputs).sum(1)
 
 
+def peaks_at_one_by_chance(model, inputs, targets):
+    model(inputs)
+    return inputs / image().abs().max()
+
+
 @pytest.mark.parametrize(
     ("fn", "mistake"),
-    [*zip((constant, of_another_model, scaled), MISTAKES, strict=True), (own_gradient, None), (of_a_part, None)],
+    [
+        *zip((constant, of_another_model, scaled), MISTAKES, strict=True),
+        *((fn, None) for fn in (own_gradient, of_a_part, peaks_at_one_by_chance)),
+    ],
 )
 def test_a_flattering_mistake_gets_its_note_and_no_other(fn, mistake):
     result = run(methods=[Method(fn, kind="relevance")], metrics="sensitivity")

@@ -188,7 +188,7 @@ def test_flattered_methods_are_not_ranked_in_silence(tmp_path):
         study = tiny(album(tmp_path / "images", 2), tmp_path / "s", methods=methods, metrics=metrics, target=2)
     with pytest.warns(UserWarning, match="scaled to a largest|never ran the model") as told:
         text = table_of(study, tmp_path)
-    assert [warning.filename for warning in told] == [__file__] * 2, [str(w.message) for w in told]
+    assert [warning.filename for warning in told] == [__file__] * 2
     sensitivity, sparseness = cells_of(text)["scaled"]
     assert r"\dagger" in sensitivity
     assert not re.search("textbf|underline", sensitivity)

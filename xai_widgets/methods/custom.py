@@ -108,6 +108,7 @@ class Custom(Own):
         other = replace(one, inputs=one.inputs.flip(2, 3) * 0.5 + 0.25)
         try:
             second = self._call(model, other)
+            self._flattery.see(second)
             self._flattery.ignores_input = bool(first.any()) and torch.equal(second, first)
             if self._random or one.classifier.batch == 1:
                 return False

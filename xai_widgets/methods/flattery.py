@@ -25,13 +25,15 @@ IGNORES_MODEL = (
     " never ran the model that it was given. If it uses one from outside the function, that model's maps are being "
     "scored as this one's: use the function's first argument."
 )
+_LOWEST_PEAK = 0.99  # the usual guard against dividing by zero leaves a small map a little short of 1
 
 
 class Flattery:
     """What has been seen of one function on one model."""
 
     def __init__(self) -> None:
-        self.ignores_input = self._is_scaled = self._ran_model = False
+        self.ignores_input = self._ran_model = False
+        self._peaks_at_one: set[bool] = set()  # among many unscaled maps, one may do so by chance
 
     @contextmanager
     def watching(self, model: nn.Module) -> Iterator[None]:
@@ -47,8 +49,9 @@ class Flattery:
             yield
 
     def see(self, maps: Tensor) -> None:
-        """Of clean images, and before upsampling, which would lower the peak."""
-        self._is_scaled = self._is_scaled or bool(((maps.abs().flatten(1).amax(1) - 1).abs() < 1e-5).any())
+        """Before upsampling, which would lower the peak."""
+        peaks = maps.abs().flatten(1).amax(1).tolist()
+        self._peaks_at_one |= {_LOWEST_PEAK < peak < 1.00001 for peak in peaks if peak > 0}
 
     def notes(self, title: str) -> list[str]:
         return [] if self._ran_model else [Caution(title + IGNORES_MODEL)]
@@ -56,4 +59,4 @@ class Flattery:
     def sensitivity_notes(self, title: str) -> list[str]:
         if self.ignores_input:
             return [Caution(title + IGNORES_INPUT)]
-        return [Caution(title + IS_SCALED)] if self._is_scaled else []
+        return [Caution(title + IS_SCALED)] if self._peaks_at_one == {True} else []

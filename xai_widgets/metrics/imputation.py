@@ -61,7 +61,7 @@ def _solved(x: Tensor, removed: Tensor) -> Tensor:
     # Around the mean and at unit size, so that the tolerance means the same in any units.
     centre = x.mean((1, 2), keepdim=True)
     size = (x - centre).abs().max().clamp_min(torch.finfo(x.dtype).tiny)
-    values = (x - centre) / size * (1 - grid.unknown)
+    values = (x - centre) / size * ~removed
     residual = grid.imbalance(values)
     direction = grid.estimate(residual)
     energy = _dot(residual, direction)
@@ -82,4 +82,4 @@ def _solved(x: Tensor, removed: Tensor) -> Tensor:
 def imputed(x: Tensor, removed: Tensor) -> Tensor:
     """(n, C, H, W), from the image and (n, 1, H, W) masks, each of which leaves at least one pixel."""
     at_once = max(1, _CPU_VALUES // x.numel()) if x.device.type == "cpu" else len(removed)
-    return torch.cat([_solved(x, part) for part in removed.split(at_once)])
+    return torch.cat([_solved(x, removed[first : first + at_once]) for first in range(0, len(removed), at_once)])

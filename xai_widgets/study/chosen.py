@@ -116,8 +116,12 @@ class Chosen:
         return {(model, note) for model, notes in told.itertuples(index=False) for note in notes.split("\n")}
 
     def noted(self, model: str, note: str) -> list[str]:
-        """The methods that got one of `flattery`'s notes on the model."""
-        return [name for name, info in self.methods.items() if (model, info.title + note) in self._notes]
+        """The methods that got one of `flattery`'s notes on the model. A smoothed one goes by its source's."""
+        return [
+            name
+            for name, info in self.methods.items()
+            if any((model, title + note) in self._notes for title in (info.title, info.title.removeprefix("Smooth ")))
+        ]
 
     def unranked(self, model: str, column: Column) -> dict[str, str]:
         """The methods whose numbers do not compare with the others', each with its note."""
