@@ -1,6 +1,6 @@
 """The metrics that papers report, beside pytorch-grad-cam's, on the same saved maps of ResNet-18 at 224 px.
 
-python -m benchmarks.papers [--device cuda] [--maps 5] [--steps 16] [--repeats 3] [METRIC ...]
+python -m benchmarks.papers [--device cuda] [--maps 5] [--steps 224] [--repeats 1] [METRIC ...]
 
 Our time includes the random map that gives the row for chance. The peer gets all maps as one batch.
 """
@@ -57,8 +57,8 @@ def main() -> None:
     parser.add_argument("metrics", nargs="*", default=METRICS)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--maps", type=int, default=5, choices=range(1, len(METHODS) + 1))
-    parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=224)
+    parser.add_argument("--repeats", type=int, default=1)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     model = examples.resnet18().to(given.device)

@@ -18,6 +18,7 @@ from xai_widgets.export.markup import latex_text
 _WIDTHS = {"0123456789": 0.532, " .,:;!'()[]-/fijlt": 0.37, "mwMW%": 1.0, "abcdeghknopqrsuvxyz↑↓": 0.56}
 _OTHER_WIDTH, _BOLD = 0.83, 1.16
 _WIDENING = 1.075  # its letters at 7 pt are wider for their size
+_WIDEST_HEADING = 8
 SMALL = 7  # points, of the intervals
 _ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
 
@@ -93,8 +94,9 @@ class Notation:
     def heading(self, label: str, room: float) -> Piece:
         unit = " (%)" if self.column.format == "percent" else f" (×1e{self.power})" * bool(self.power)
         text = label + unit + _ARROWS[self.column.better]
-        longest_word = max(map(ems, re.split(r"(?<=-)| (?![↑↓])", text)))
-        piece = text_piece(text, max(room, min(longest_word, 8)), "r")
+        breaks = [found.start() for found in re.finditer(r"(?<=-)| (?![↑↓])|$", text)]
+        in_two_lines = min(max(ems(text[:at]), ems(text[at:].strip())) for at in breaks)
+        piece = text_piece(text, max(room, min(in_two_lines + 0.01, _WIDEST_HEADING)), "r")
         power = rf"($\times10^{{{self.power}}}$)"
         return piece._replace(source=piece.source.replace(rf"($\times$1e{self.power})", power))
 

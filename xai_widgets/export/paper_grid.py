@@ -25,6 +25,7 @@ _WIDTHS = {"column": 3.25, "page": 6.75}  # inches, as all lengths here
 _EDGE, _GAP, _BAR = 0.01, 0.025, 0.05
 _FONT = "STIXGeneral"  # matplotlib's own Times, like most papers' text
 _UNDERLAYS = {"colour": 0.55, "color": 0.55, "grey": 0.7, "gray": 0.7, "none": 1.0}  # each with the map's opacity
+_OVER_COLOUR = "turbo"  # inferno is lost on a warm photo
 _LONGEST_HEADING = 0.9  # when it has to stand upright
 
 
@@ -41,7 +42,9 @@ class Look:
         inches = _WIDTHS[choice("width", width, list(_WIDTHS))] if isinstance(width, str) else checked_width(width)
         underlay = choice("underlay", underlay, list(_UNDERLAYS))
         shown = Display.of({"mode": "positive", "overlay": _UNDERLAYS[underlay]} | display)
-        cmap = cmap if cmap is not None else DIVERGING if shown.mode == "signed" else SEQUENTIAL
+        in_colour = underlay.startswith("col")
+        if cmap is None:
+            cmap = DIVERGING if shown.mode == "signed" else _OVER_COLOUR if in_colour else SEQUENTIAL
         if not isinstance(cmap, matplotlib.colors.Colormap):
             if not isinstance(cmap, str) or cmap not in matplotlib.colormaps:
                 raise InputError(
@@ -51,7 +54,7 @@ class Look:
         if colour_bars not in (False, True, "each"):
             raise InputError(f"colour_bars is {short(colour_bars)}. Give False, True for one bar, or 'each'.")
         bars = {False: "none", True: "one", "each": "each"}[colour_bars]
-        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], underlay.startswith("col"), bars)
+        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], in_colour, bars)
 
     @property
     def size(self) -> float:

@@ -116,7 +116,7 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
     key += [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."] * bool(
         means.rankings
     )
-    return page.finish(page.paragraph(MARGIN, y + 0.06, inner, " ".join([*key, footer]), 6.3, MUTED, most=30) + MARGIN)
+    return page.finish(page.paragraph(MARGIN, y + 0.06, inner, " ".join([*key, footer]), 7, MUTED, most=30) + MARGIN)
 
 
 def _band(page: Page, means: Means, columns: Sequence[Column], y: float, labels: float, slot: float) -> float:
@@ -134,7 +134,7 @@ def _band(page: Page, means: Means, columns: Sequence[Column], y: float, labels:
             axes = page.chart(left, top, slot - 0.25, len(rows) * _ROW, "", "")
             _panel(axes, means, column, rows, slot)
             # A unit that is one model's own gets an axis for each model.
-            axes.tick_params(labelbottom=not column.across_models or place == len(groups) - 1)
+            axes.tick_params(labelsize=7, labelbottom=not column.across_models or place == len(groups) - 1)
         y = top + len(rows) * _ROW + 0.16
     return y + 0.06
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from xai_widgets.columns import Column
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.scorers.altered import AlteredScorer, Guide, with_chance
+from xai_widgets.engine.scorers.base import Cost
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.grad_cam_pp import GradCamPlusPlus
 from xai_widgets.metrics.dots import Array
@@ -25,6 +26,7 @@ class AverageDrop(AlteredScorer):
     title = "Average drop"
     references = GradCamPlusPlus.references
     columns = with_chance(Column(name, title, _HELP, "lower", "percent", place=44))
+    cost = Cost.SHARED_PASSES  # as few as that, and too few to repay the check of a speed-up
     depends_on = ("seed",)
 
     def count(self, job: Job) -> int:
