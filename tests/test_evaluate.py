@@ -161,7 +161,7 @@ def test_what_papers_report_runs_on_another_device(request, which):
     saved = Method.from_maps(image(2, (4, 4)))
     for job in (
         ([saved, "input_x_gradient", "gradcam++", "layer_cam", "hires_cam", "occlusion", "rise"], ["average_drop"]),
-        ([saved], ["deletion", "insertion", *["road"] * (which != "lazy")]),  # lazy takes minutes to compile its solve
+        ([saved], ["deletion", "insertion", *["road"] * (which != "lazy")]),  # lazy is slow at an iterative solve
     ):
         wanted = numbers("cpu", *job)
         assert np.isfinite(wanted).sum() >= 3

@@ -62,7 +62,8 @@ class Chosen:
         """A mapping whose keys are the study's own names of models, methods and columns."""
         if given is not None and not isinstance(given, Mapping):
             raise InputError(f"{keyword} is {short(given)}. Give a dict by name, such as {{'grad_cam': ...}}.")
-        manifest, found = self.view.manifest, {}
+        manifest = self.view.manifest
+        found: dict[str, Any] = {}
         for key, value in (given or {}).items():
             (name,) = listed(keyword, [key])
             meant = [stored_name(manifest, kind, name) for kind in ("models", "methods")]
@@ -109,6 +110,14 @@ class Chosen:
     def values(self, model: str, column: Column) -> pd.DataFrame:
         """A row for each image, and a column for each method."""
         return by_image(self.of_model(model), column.key, list(self.methods))
+
+    def chance(self, model: str, column: Column) -> pd.Series | None:
+        """What a blind map scores on each scored image. None unless all have it: version 1 rows do not."""
+        if not column.chance:
+            return None
+        rows = self.of_model(model)
+        blind = rows[rows[column.key].notna()].groupby("image")[column.chance[0]].first().astype(float)
+        return blind if len(blind) and blind.notna().all() else None
 
     @functools.cached_property
     def _notes(self) -> set[tuple[str, str]]:

@@ -60,11 +60,8 @@ def _entries(chosen: Chosen, model: str, column: Column) -> list[Entry]:
     entries = [
         Entry(own.mean(), half_interval(own), name not in unranked, marks.get(name, "")) for name, own in values.items()
     ]
-    if not column.chance:
-        return [*entries, Entry()]
-    rows = chosen.of_model(model)
-    blind = rows[rows[column.key].notna()].groupby("image")[column.chance[0]].first().astype(float)
-    return [*entries, Entry(blind.mean(), half_interval(blind), ranked=False)]
+    blind = chosen.chance(model, column)
+    return [*entries, Entry() if blind is None else Entry(blind.mean(), half_interval(blind), ranked=False)]
 
 
 def _own_latex(text: str) -> str:

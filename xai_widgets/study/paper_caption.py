@@ -110,7 +110,7 @@ def exceptions(chosen: Chosen) -> str:
 def chance(chosen: Chosen) -> str:
     labels = defaultdict(list)
     for column in chosen.columns:
-        if column.chance and chosen.rows[column.chance[0]].notna().any():
+        if any(chosen.chance(model, column) is not None for model in chosen.models):
             labels[column.chance[1]].append(chosen.title(column.key, column.label))
     if not labels:
         return ""
