@@ -25,7 +25,7 @@ body>main{max-width:1100px;margin:0 auto;padding:16px}
 main>h1{font-size:18px;overflow-wrap:anywhere}main>p{max-width:80ch;overflow-wrap:anywhere}main>img{width:100%;max-width:900px}
 main>table{border-collapse:collapse;margin:24px 0;font-variant-numeric:tabular-nums}
 main>table caption{text-align:left;font-weight:600;padding-bottom:6px}
-main>table :is(td,th){padding:3px 12px;border-top:1px solid #8884}
+main>table :is(td,th){padding:3px 8px;border-top:1px solid #8884}
 @media(prefers-color-scheme:dark){body{color:#e6e9ed;background:#16181c}}
 """
 

@@ -21,9 +21,10 @@ from xai_widgets.records import Record, percent
 
 _SIDE = 336  # pixels: twice what a tile takes on screen
 _STYLE = """
-.case{margin:20px 0;padding-top:12px;border-top:1px solid #8885;break-inside:avoid}
-.case h2{margin:0;font-size:15px;overflow-wrap:anywhere}.case p{margin:0 0 8px;overflow-wrap:anywhere}
-.muted{opacity:.72}.wrong{font-weight:600;color:#b3400a}.scroll{overflow-x:auto}
+.cases{display:flex;flex-wrap:wrap;gap:0 28px}
+.case{flex:0 1 calc(var(--tiles)*176px);min-width:0;margin:12px 0;padding-top:12px;border-top:1px solid #8885;break-inside:avoid}
+.case h2{margin:0;font-size:15px;overflow-wrap:anywhere}.case p{min-height:3em;margin:0 0 4px;font-size:13px;overflow-wrap:anywhere}
+.case p.muted{min-height:0}.muted{opacity:.72}.wrong{font-weight:600;color:#b3400a}.scroll{overflow-x:auto}
 .case table{border-collapse:collapse;table-layout:fixed;width:calc(var(--tiles)*176px);font-size:13px;
 font-variant-numeric:tabular-nums}
 .case :is(th,td){padding:1px 8px 1px 0;text-align:left;font-weight:400;vertical-align:top;overflow-wrap:anywhere}
@@ -58,7 +59,7 @@ def _outline(record: Record) -> str:
     if record._mask is None:
         return ""
     path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in outline_of(record._mask))
-    lines = f'<path d="{path}" stroke="#000" stroke-width="3"/><path d="{path}" stroke="#ffe600" stroke-width="1.4"/>'
+    lines = f'<path d="{path}" stroke="#fff" stroke-width="3"/><path d="{path}" stroke="#00694d" stroke-width="1.4"/>'
     return f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
 
 
@@ -114,8 +115,9 @@ def _case(
         if isinstance(text, str) and text
     )
     return (
-        f'<section class="case"><h2>{number}. {escape(first["image"])}</h2><p>{_subtitle(first)}</p>'
-        f'<div class="scroll"><table style="--tiles:{1 + len(case.rows)}"><thead><tr>{head}</tr></thead>'
+        f'<section class="case" style="--tiles:{1 + len(case.rows)}">'
+        f"<h2>{number}. {escape(first['image'])}</h2><p>{_subtitle(first)}</p>"
+        f'<div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{''.join(lines)}</tbody></table></div>{notes}</section>"
     )
 
@@ -132,6 +134,6 @@ def gallery_page(
     """`paragraphs` go above and below the cases."""
     above, below = map(markup.html_paragraphs, paragraphs)
     colours = "Red is positive and blue negative" if display.mode == "signed" else "Brighter is larger"
-    key = f'<p class="muted">{colours}, on each map\'s own scale. A yellow line is the edge of the mask.</p>'
+    key = f'<p class="muted">{colours}, on each map\'s own scale. A green line is the edge of the mask.</p>'
     body = "".join(_case(number, case, titles, columns, sort, display) for number, case in enumerate(cases, 1))
-    return html.page(title, above + key + body + below, _STYLE)
+    return html.page(title, f'{above}{key}<div class="cases">{body}</div>{below}', _STYLE)
