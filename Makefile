@@ -7,6 +7,7 @@ OVERLAYS := build/packages/colab build/packages/oldest
 .PHONY: demo test quick oldest lint bench bundle screenshot
 
 demo: .venv/.demo
+	@echo "Starting JupyterLab. Run the first cell there with Shift+Enter; Ctrl+C here stops the server."
 	$(BIN)/xai-widgets demo $(ARGS)
 
 test: .venv/.dev js/node_modules $(OVERLAYS)
@@ -36,11 +37,14 @@ screenshot: .venv/.dev
 	$(BIN)/python -m scripts.screenshot
 
 $(BIN)/python:
+	@echo "Making the virtual environment .venv"
 	$(PYTHON) -m venv .venv
 
 # One stamp for each extra.
 .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@echo "Installing xai-widgets[$*] into .venv. The first time takes several minutes, most of them for PyTorch."
+	@echo "pip shows each download, and is then quiet while it unpacks them."
+	$(BIN)/python -m pip install --editable ".[$*]"
 	touch $@
 
 # Other versions of the packages, to go before the environment's own on PYTHONPATH. A second torch would cost gigabytes.

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from xai_widgets import examples
+from xai_widgets import MetricExplorer, examples
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
@@ -53,3 +53,20 @@ def resnet18():
         return examples.resnet18()
     except ConnectionError as error:
         skip_unless_ci(str(error))
+
+
+@pytest.fixture
+def make():
+    """Makes small explorers, and closes them."""
+    from tests.support import cnn, image  # only now, as it reads --device
+
+    made = []
+
+    def build(model=None, img=None, **settings):
+        settings = {"n_samples": 4, "ig_steps": 6} | settings
+        made.append(MetricExplorer(cnn() if model is None else model, image() if img is None else img, **settings))
+        return made[-1]
+
+    yield build
+    for explorer in made:
+        explorer.close()

@@ -5,7 +5,6 @@ import gc
 import subprocess
 import sys
 import threading
-import time
 import weakref
 
 import ipywidgets
@@ -14,37 +13,10 @@ import pytest
 import torch
 
 from tests.browser.hosts import ROOT
+from tests.explorers import say, until, upload
 from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
 from tests.test_pictures import encoded
-from xai_widgets import Box, InputError, Method, Metric, MetricExplorer
-
-QUICK = {"n_samples": 4, "ig_steps": 6}
-
-
-@pytest.fixture
-def make():
-    made = []
-
-    def build(model=None, **settings):
-        made.append(MetricExplorer(cnn() if model is None else model, image(), **QUICK | settings))
-        return made[-1]
-
-    yield build
-    for explorer in made:
-        explorer.close()
-
-
-def until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
-def say(explorer, kind, **content):
-    explorer._handle_custom_msg({"type": kind, "client": "test", "seq": 7, **content}, [])
-    explorer._flush()
+from xai_widgets import Box, InputError, Method, Metric
 
 
 def gated():
@@ -258,7 +230,7 @@ def test_values_from_the_browser_are_checked(make, changes):
 
 def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
     explorer, data = make(target=0), encoded(pixels(), "PNG")
-    say(explorer, "upload", name="notes.txt", size=3, offset=0, data=base64.b64encode(b"abc").decode())
+    upload(explorer, "notes.txt", b"abc")
     assert "notes.txt is not a picture" in explorer._view["notice"]
     assert_same(explorer.wait(), run(target=0))
     for offset in range(0, len(data), 100):
@@ -281,7 +253,7 @@ def test_a_mask_is_checked_at_once_outlined_and_left_behind_by_an_upload(make):
     explorer._flush()
     edge = np.frombuffer(explorer._blobs[explorer._view["result"]["outline"]], "<f4").reshape(-1, 2)
     assert edge.max(0).tolist() == [0.5, 0.25]
-    say(explorer, "upload", name="a.png", size=len(data), offset=0, data=base64.b64encode(data).decode())
+    upload(explorer, "a.png", data)
     assert "no mask" in explorer.wait().scores["gradient"].cell("mass_in_mask").failure
     explorer._flush()
     assert explorer._view["result"]["outline"] is None

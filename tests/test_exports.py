@@ -203,23 +203,6 @@ def test_a_failed_save_leaves_the_old_file(nasty, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_the_python_call_repeats_the_run():
-    result = run(methods=["ig", "smoothgrad"], noise_std=0.2, seed=3, target=1)
-    assert (
-        eval(wording.python_call(result), {"evaluate": evaluate, "model": cnn(), "img": image()}).scores
-        == result.scores
-    )
-
-
-def test_the_python_call_asks_for_the_users_objects():
-    peak = Metric(lambda attribution: attribution.max(), NASTY)
-    result = run(methods="ig", metrics=["localisation", peak], baseline=image(4), mask=image(5)[0] > 0)
-    known = {"evaluate": evaluate, "model": cnn(), "img": image(), "baseline": image(4), "mask": image(5)[0] > 0}
-    with pytest.raises(NameError, match="my_metrics"):
-        eval(wording.python_call(result), known)
-    assert eval(wording.python_call(result), known | {"my_metrics": {NASTY: peak}}).scores == result.scores
-
-
 @pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex", "csv"])
 def test_a_users_metric_and_the_reason_for_an_empty_cell_reach_each_format(suffix, tmp_path):
     result = run(methods="ig", metrics=[Metric(lambda: 777.0, "lucky", "higher"), Metric(lambda: 1 / 0, "broken")])

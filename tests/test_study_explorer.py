@@ -1,9 +1,11 @@
 """StudyExplorer from the kernel's side. tests/browser has the view."""
 
+import csv
 import json
 
 import pytest
 
+from tests.explorers import exported
 from tests.support import cnn, pixels
 from xai_widgets import Box, Metric, StudyExplorer, compare
 
@@ -64,6 +66,12 @@ def test_an_image_opens_with_its_mask_and_the_users_metric(study, widget):
     row = study.to_frame().query("method == 'gradient' and image == 'i2'").iloc[0]
     score = widget.explore("a", "i2").wait().scores["gradient"]
     assert (score.mass_in_mask, score.peak) == pytest.approx((row.mass_in_mask, row.peak), rel=1e-3)
+
+
+def test_an_opened_images_files_name_it_and_the_studys_model(widget):
+    (explorer := widget.explore("a", "i2")).wait()
+    row = next(csv.DictReader(exported(explorer, ".csv").splitlines()))
+    assert (row["model"], row["image"]) == ("a", "i2")
 
 
 def test_a_study_with_no_verdict_has_a_screen_too(tmp_path):

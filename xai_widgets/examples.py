@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch import nn
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import describe, require
 from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.widgets.origins import as_example
 
-__all__ = ["digit", "digits_cnn", "photo", "resnet18"]
+__all__ = ["digit", "digits_cnn", "digits_net", "photo", "resnet18"]
 
 _PHOTOS = {
     "cat": "Chelsea the cat, by Stefan van der Walt (CC0)",
@@ -29,12 +31,13 @@ def resnet18() -> nn.Module:
     timm = require("timm", "timm", "examples.resnet18()")
     try:
         with borrowed_random_state():
-            return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+            model: nn.Module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     except Exception as error:  # the hub's client raises its own types, and those of its HTTP library
         raise ConnectionError(
             f"ResNet-18 could not be downloaded from huggingface.co ({describe(error)[:160]}). "
-            "With no network, use examples.digits_cnn() and examples.digit()."
+            "With no network, use examples.digits_net() and examples.digit()."
         ) from error
+    return as_example(model, "resnet18()")
 
 
 def photo(name: str = "cat") -> Image.Image:
@@ -43,7 +46,7 @@ def photo(name: str = "cat") -> Image.Image:
     data = require("skimage.data", "scikit-image", "examples.photo()")
     image = Image.fromarray(getattr(data, name)())
     image.info["credit"] = _PHOTOS[name]
-    return image
+    return as_example(image, f"photo({name!r})")
 
 
 def _digits() -> Any:
@@ -57,24 +60,49 @@ def _enlarged(pixels: Any) -> Image.Image:
 def digit(index: int = 0) -> Image.Image:
     """One of scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI), enlarged to 32×32."""
     images = _digits().images
-    return _enlarged(images[whole_number("index", index, 0, len(images) - 1)])
+    index = whole_number("index", index, 0, len(images) - 1)
+    return as_example(_enlarged(images[index]), f"digit({index})")
+
+
+def digits_net() -> nn.Module:
+    """A small CNN that ends in average pooling, trained in seconds on scikit-learn's digits but the first 100."""
+
+    def block(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+        convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+    def build() -> nn.Module:
+        blocks = OrderedDict(block1=block(1, 12, 5, 2), block2=block(12, 24, 5, 2), block3=block(24, 32, 5, 1))
+        return nn.Sequential(
+            OrderedDict(**blocks, pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), head=nn.Linear(32, 10))
+        )
+
+    return _trained_on_digits("digits_net", build, epochs=5, rate=1e-2)
 
 
 def digits_cnn() -> nn.Module:
-    """A small CNN, trained in a few seconds on scikit-learn's digits. The first 100 are held out."""
+    """The same with a flattening head, which leaves Grad-CAM blank on most digits. `digits_net` does not."""
+
+    def build() -> nn.Module:
+        features = nn.Sequential(
+            *(nn.Conv2d(1, 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
+        )
+        return nn.Sequential(OrderedDict(features=features, flatten=nn.Flatten(), head=nn.Linear(32 * 8 * 8, 10)))
+
+    return _trained_on_digits("digits_cnn", build, epochs=6, rate=2e-3)
+
+
+def _trained_on_digits(name: str, build: Callable[[], nn.Module], epochs: int, rate: float) -> nn.Module:
     digits = _digits()
     with borrowed_random_state(), torch.inference_mode(False), torch.enable_grad():
         inputs = (
             torch.from_numpy(np.stack([np.asarray(_enlarged(image)) for image in digits.images[100:]]))[:, None] / 255
         )
         labels = torch.from_numpy(digits.target[100:]).long()
-        features = nn.Sequential(
-            *(nn.Conv2d(1, 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),
-            *(nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
-        )
-        model = nn.Sequential(OrderedDict(features=features, flatten=nn.Flatten(), head=nn.Linear(32 * 8 * 8, 10)))
-        optimiser = torch.optim.Adam(model.parameters(), 2e-3)
-        for _ in range(6):
+        model = build()
+        optimiser = torch.optim.Adam(model.parameters(), rate)
+        for _ in range(epochs):
             for batch in torch.randperm(len(inputs)).split(64):
                 optimiser.zero_grad()
                 nn.functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
@@ -82,11 +110,11 @@ def digits_cnn() -> nn.Module:
     model.zero_grad()
     # In timm's convention, which is where xai-widgets looks for preprocessing and class names.
     vars(model)["pretrained_cfg"] = {
-        "architecture": "digits_cnn",
+        "architecture": name,
         "input_size": (1, 32, 32),
         "mean": (0.0,),
         "std": (1.0,),
         "crop_pct": 1.0,
         "label_names": [f"digit {number}" for number in range(10)],
     }
-    return model.eval()
+    return as_example(model.eval(), f"{name}()")

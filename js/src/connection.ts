@@ -2,6 +2,7 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { uniqueId } from "./dom";
+import type { Vitals } from "./kernel";
 import type { Envelope } from "./types";
 
 const SLOTS = 48; // as in xai_widgets/widgets/base.py
@@ -20,6 +21,8 @@ export interface Source<View> {
   view: View;
   /** False in an exported file. */
   live: boolean;
+  /** The kernel has ended. */
+  gone: boolean;
   /** Input has not been acknowledged yet. */
   pending: boolean;
   /** It has been pending for long enough to say so. */
@@ -38,6 +41,7 @@ export function stored<View>(view: View, texts: Record<string, string>): Source<
   return {
     view,
     live: false,
+    gone: false,
     pending: false,
     waiting: false,
     edits: {},
@@ -52,10 +56,11 @@ export function stored<View>(view: View, texts: Record<string, string>): Source<
 export class Connection<View extends Envelope> implements Source<View> {
   view: View;
   readonly live = true;
+  gone = false;
   edits: Message = {};
   private readonly client = uniqueId();
   private readonly blobs = new Map<string, ArrayBuffer>();
-  private readonly replies = new Map<number, (data: string | undefined) => void>();
+  private readonly replies = new Map<number, (reply: { data?: string; error?: string }) => void>();
   private listener = () => {};
   private unsent: Message | null = null;
   private resting = false;
@@ -64,11 +69,14 @@ export class Connection<View extends Envelope> implements Source<View> {
   private heardAt = Date.now();
   private polledAt = 0;
   private lacksBlob = false;
+  private cutOff = false;
+  private broken = false;
 
   /** `expectsMore` says whether the kernel is still working, so that silence is suspect. */
   constructor(
     private readonly model: AnyModel,
     signal: AbortSignal,
+    private readonly vitals: Vitals,
     private readonly expectsMore: (view: View) => boolean = () => false,
   ) {
     this.view = model.get("_view");
@@ -76,8 +84,10 @@ export class Connection<View extends Envelope> implements Source<View> {
     const onMessage = (message: Message) => this.receive(message);
     model.on("change:_view", onState);
     model.on("msg:custom", onMessage);
+    this.resumeIfUnseen();
     const timer = setInterval(() => this.tick(), 250);
     signal.addEventListener("abort", () => {
+      this.tell("unseen");
       clearInterval(timer);
       model.off("change:_view", onState);
       model.off("msg:custom", onMessage);
@@ -85,11 +95,11 @@ export class Connection<View extends Envelope> implements Source<View> {
   }
 
   get pending(): boolean {
-    return this.unsent !== null || (this.view.acks?.[this.client] ?? 0) < this.sequence;
+    return !this.gone && (this.unsent !== null || (this.view.acks?.[this.client] ?? 0) < this.sequence);
   }
 
   get waiting(): boolean {
-    return this.pending && Date.now() - this.pendingSince > PATIENCE_MS;
+    return (this.pending && Date.now() - this.pendingSince > PATIENCE_MS) || (this.cutOff && !this.gone);
   }
 
   onChange(listener: () => void): void {
@@ -111,6 +121,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   }
 
   set(changes: Message): void {
+    if (this.gone) return;
     if (!this.pending) this.pendingSince = Date.now();
     this.unsent = { ...this.unsent, ...changes };
     this.edits = { ...this.edits, ...changes };
@@ -121,15 +132,24 @@ export class Connection<View extends Envelope> implements Source<View> {
   send(type: string, content: Message = {}): void {
     if (!this.pending) this.pendingSince = Date.now();
     this.sendChanges();
-    this.model.send({ ...content, type, client: this.client, seq: ++this.sequence });
+    this.tell(type, { ...content, client: this.client, seq: ++this.sequence });
     this.listener();
   }
 
   request(type: string, content: Message): Promise<string> {
     this.send(type, content);
     return new Promise((resolve, reject) => {
-      this.replies.set(this.sequence, (data) => (data ? resolve(data) : reject(new Error("The kernel refused."))));
+      this.replies.set(this.sequence, ({ data, error }) => (data ? resolve(data) : reject(new Error(error))));
     });
+  }
+
+  /** Sends a message that need not be acknowledged. */
+  tell(type: string, content: Message = {}): void {
+    try {
+      if (!this.gone) this.model.send({ ...content, type });
+    } catch {
+      this.broken = true; // only a closed line throws
+    }
   }
 
   /** A throttle, since a debounce would send nothing during a steady drag. */
@@ -141,7 +161,7 @@ export class Connection<View extends Envelope> implements Source<View> {
 
   private sendChanges(): void {
     if (this.unsent === null) return;
-    this.model.send({ type: "set", changes: this.unsent, client: this.client, seq: ++this.sequence });
+    this.tell("set", { changes: this.unsent, client: this.client, seq: ++this.sequence });
     this.unsent = null;
   }
 
@@ -153,7 +173,13 @@ export class Connection<View extends Envelope> implements Source<View> {
     const inUse = JSON.stringify(view);
     for (const id of this.blobs.keys()) if (!inUse.includes(id)) this.blobs.delete(id);
     this.lacksBlob = false;
+    this.resumeIfUnseen();
     this.listener();
+  }
+
+  /** The kernel stops working when a view leaves the page, unless another one is there to object. */
+  private resumeIfUnseen(): void {
+    if (this.view.stopped === "unseen") this.tell("resume");
   }
 
   private receive(message: Message): void {
@@ -164,18 +190,26 @@ export class Connection<View extends Envelope> implements Source<View> {
       this.polledAt = 0;
       this.accept(message.view as View);
     } else if (message.type === "reply" && message.client === this.client) {
-      this.replies.get(message.seq as number)?.(message.data as string | undefined);
+      this.replies.get(message.seq as number)?.(message);
       this.replies.delete(message.seq as number);
     }
   }
 
   /** Some hosts drop a thread's updates, or binary buffers. The answer to a poll is text from the main thread. */
   private tick(): void {
-    if (this.pending) this.listener();
+    if (this.gone) return;
+    const wasCutOff = this.cutOff;
+    this.cutOff = this.vitals.isCutOff();
+    this.gone = this.broken || this.vitals.isGone();
+    if (this.gone) {
+      this.edits = {};
+      for (const answer of this.replies.values()) answer({ error: "The kernel is gone." });
+    }
+    if (this.pending || this.gone || this.cutOff !== wasCutOff) this.listener();
     const silent = Date.now() - this.heardAt > SILENCE_MS && (this.pending || this.expectsMore(this.view));
     if ((silent || this.lacksBlob) && Date.now() - this.polledAt > POLL_AGAIN_MS) {
       this.polledAt = Date.now();
-      this.model.send({ type: "poll", have: [...this.blobs.keys()] });
+      this.tell("poll", { have: [...this.blobs.keys()] });
     }
   }
 }

@@ -1,6 +1,6 @@
-/** Fits a view into whatever shows it: its theme, its keyboard shortcuts, and the still picture beside it. */
+/** Fits a view into whatever shows it: its theme and its keyboard shortcuts. */
 
-import { h, setAttributes } from "./dom";
+import { setAttributes } from "./dom";
 
 function isDark(followSystem: boolean): boolean {
   const { body, documentElement } = document;
@@ -44,10 +44,13 @@ export function adopt(root: HTMLElement, signal: AbortSignal, followSystem = fal
   keepKeys(root, signal);
 }
 
-export function hideSnapshot(name: string | undefined, signal: AbortSignal): void {
-  if (!name) return;
-  const selector = `.${CSS.escape(name)}`;
-  const style = h("style", {}, `${selector}, .jp-OutputArea-child:has(${selector}) { display: none !important }`);
-  document.head.append(style);
-  signal.addEventListener("abort", () => style.remove());
+/** VS Code takes a cleared output off the page without ending its view. Other hosts do that to cells out of sight. */
+export function endWhenCleared(root: HTMLElement, lifetime: AbortController): void {
+  if (!document.body.dataset.vscodeThemeKind) return;
+  let wasShown = false;
+  const timer = setInterval(() => {
+    if (wasShown && !root.isConnected) lifetime.abort();
+    wasShown = root.isConnected;
+  }, 500);
+  lifetime.signal.addEventListener("abort", () => clearInterval(timer));
 }

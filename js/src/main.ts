@@ -1,10 +1,13 @@
 /** The bundle's entry: anywidget calls `render`, and an exported file starts itself. */
 
-import type { AnyModel } from "@anywidget/types";
+import type { AnyModel, Host } from "@anywidget/types";
 import { Connection, stored } from "./connection";
 import { explorer } from "./explorer/explorer";
 import { isBusy } from "./explorer/states";
-import { adopt, hideSnapshot } from "./host";
+import { adopt, endWhenCleared } from "./host";
+import { vitalsOf } from "./kernel";
+import { keepSnapshot } from "./snapshot";
+import { opener } from "./study/opener";
 import { study } from "./study/study";
 import { toy } from "./toy/toy";
 import type { ExplorerView, StudyView, ToyView } from "./types";
@@ -17,19 +20,33 @@ import "./styles/panels.css";
 import "./styles/toy.css";
 import "./styles/study.css";
 
-function viewOf(model: AnyModel, signal: AbortSignal): HTMLElement {
-  const kind = model.get("_kind");
-  if (kind === "toy") return toy(new Connection<ToyView>(model, signal));
-  if (kind === "study") return study(new Connection<StudyView>(model, signal));
-  return explorer(new Connection<ExplorerView>(model, signal, isBusy), signal);
+type Arguments = { model: AnyModel; el: HTMLElement; host?: Host };
+
+function viewOf(
+  { model, el, host }: Arguments,
+  signal: AbortSignal,
+): [HTMLElement, Parameters<typeof keepSnapshot>[1]] {
+  const [kind, vitals] = [model.get("_kind"), vitalsOf(model, el, signal)];
+  if (kind === "toy") {
+    const line = new Connection<ToyView>(model, signal, vitals);
+    return [toy(line), line];
+  }
+  if (kind === "study") {
+    const line = new Connection<StudyView>(model, signal, vitals);
+    return [study(line, opener(el, host, signal)), line];
+  }
+  const line = new Connection<ExplorerView>(model, signal, vitals, isBusy);
+  return [explorer(line, signal), line];
 }
 
-function render({ model, el }: { model: AnyModel; el: HTMLElement }): () => void {
+function render(given: Arguments): () => void {
   const lifetime = new AbortController();
-  const root = viewOf(model, lifetime.signal);
+  const [root, line] = viewOf(given, lifetime.signal);
   adopt(root, lifetime.signal);
-  hideSnapshot(model.get("_view").snapshot, lifetime.signal);
-  el.append(root);
+  endWhenCleared(root, lifetime);
+  root.dataset.snapshot = line.view.snapshot;
+  root.append(keepSnapshot(given.model, line, lifetime.signal));
+  given.el.append(root);
   return () => lifetime.abort();
 }
 

@@ -6,6 +6,10 @@ export interface Envelope {
   notice?: string | null;
   /** The class of the still picture that a live view hides. */
   snapshot?: string;
+  /** Which one the notebook should hold. */
+  edition?: number;
+  /** Why the kernel does not work on: the user has asked, or a view has left the page. */
+  stopped?: "asked" | "unseen" | null;
 }
 
 export interface Named {
@@ -67,6 +71,8 @@ export interface Note {
 export interface MethodView extends Named {
   map: string | null;
   unavailable: string | null;
+  /** Why the map is zero everywhere. */
+  blank: string | null;
   cells: Record<string, Cell>;
 }
 
@@ -81,6 +87,8 @@ export interface ResultView {
   model: string;
   image: string;
   target: number;
+  /** A regression, with outputs and values in place of classes and logits. */
+  isValue: boolean;
   classes: { index: number; label: string; share: string }[];
   methods: MethodView[];
   bars: Record<string, Bar>;
@@ -88,7 +96,6 @@ export interface ResultView {
   disagreement: string | null;
   notes: Note[];
   finished: boolean;
-  call: string;
 }
 
 export interface Settings {
@@ -181,7 +188,7 @@ export interface RemovalPanel
 }
 
 export interface ExplorerView extends Envelope {
-  state: "working" | "done" | "error";
+  state: "working" | "stopped" | "done" | "error";
   settings: Settings;
   fields: Field[];
   columns: Column[];
@@ -190,6 +197,11 @@ export interface ExplorerView extends Envelope {
   /** What has changed since `result` was computed: settings, or "image". */
   changed?: string[];
   progress?: number;
+  secondsLeft?: number | null;
+  /** For each method whose map is blank, a layer at which it is not. */
+  betterLayers?: Record<string, string>;
+  /** The methods with a failure that may pass. */
+  retriable?: string[];
   result?: ResultView;
   labels?: string;
   layers?: string[];
@@ -267,5 +279,15 @@ export interface StudyView extends Envelope, Pick<ResultView, "verdicts" | "disa
   /** The column of the points' x. */
   against: string;
   points: { method: string; image: string; x: number; y: number }[];
-  opened: string;
+  opened: Opened | null;
+  /** The host has no boxes, so this view draws the opened explorer. */
+  holdsExplorer: boolean;
+}
+
+export interface Opened {
+  model: string;
+  image: string;
+  /** Of its widget. */
+  id: string;
+  snapshot: string;
 }

@@ -6,7 +6,7 @@ import type { Question, ResultView, Verdict } from "./types";
 /** While a live verdict is pending, the one before it stays, dimmed. */
 export function verdictLook(verdict: Verdict | undefined, before: string, outdated: boolean, live: boolean) {
   if (verdict && (verdict.state !== "pending" || !live)) return { text: verdict.text, dimmed: outdated };
-  return { text: before || "Computing…", dimmed: true };
+  return live ? { text: before || "Computing…", dimmed: true } : { text: "No verdict yet.", dimmed: false };
 }
 
 function verdictBox({ name, question, symbol }: Question) {

@@ -17,7 +17,8 @@ function connect(context: TestContext, expectsMore = false) {
     send: (message: Message) => sent.push(message),
     on: (event: string, handler: () => void) => Object.assign(handlers, { [event]: handler }),
   };
-  const line = new Connection(model as unknown as AnyModel, new AbortController().signal, () => expectsMore);
+  const vitals = { isGone: () => false, isCutOff: () => false };
+  const line = new Connection(model as unknown as AnyModel, new AbortController().signal, vitals, () => expectsMore);
   const publish = (view: Envelope) => {
     traits._view = view;
     handlers["change:_view"]?.();
@@ -25,7 +26,7 @@ function connect(context: TestContext, expectsMore = false) {
   const pass = (milliseconds: number) => {
     for (let gone = 0; gone < milliseconds; gone += 10) context.mock.timers.tick(10);
   };
-  return { line, sent, traits, publish, pass, say: (message: unknown) => handlers["msg:custom"]?.(message) };
+  return { line, model, sent, traits, publish, pass, say: (message: unknown) => handlers["msg:custom"]?.(message) };
 }
 
 test("a steady drag sends at once, then at a bounded rate, and ends on its last value", (context) => {
@@ -95,3 +96,20 @@ for (const working of [true, false]) {
     assert.equal(sent.length, Number(working));
   });
 }
+
+test("a line that throws means that the kernel is gone, and nothing waits for it", async (context) => {
+  const { line, model, pass } = connect(context);
+  model.send = () => assert.fail("Cannot send");
+  line.set({ radius: 1 });
+  const file = line.request("export", {});
+  pass(300);
+  assert.deepEqual([line.gone, line.pending, line.edits], [true, false, {}]);
+  await assert.rejects(file, /kernel is gone/);
+});
+
+test("a view objects when the kernel stops for want of one, but not when the user has stopped it", (context) => {
+  const { sent, publish } = connect(context);
+  publish({ revision: 2, stopped: "asked" });
+  publish({ revision: 3, stopped: "unseen" });
+  assert.deepEqual(sent, [{ type: "resume" }]);
+});

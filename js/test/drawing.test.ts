@@ -5,7 +5,6 @@ import { stored } from "../src/connection";
 import { short } from "../src/dom";
 import { cardsPerRow } from "../src/explorer/board";
 import { matchingClasses } from "../src/explorer/classPicker";
-import { displayArguments } from "../src/explorer/exportMenu";
 import { DEFAULT_DISPLAY, Stage } from "../src/explorer/stage";
 import { limitOf } from "../src/paint";
 import type { ExplorerView } from "../src/types";
@@ -43,12 +42,6 @@ test("classes are found by name, beginning, part and index, in that order", () =
   const labels = ["tiger cat", "Catamaran", "dog", "cat"];
   assert.deepEqual(matchingClasses(labels, " CAT "), [3, 1, 0]);
   assert.deepEqual(matchingClasses(labels, "2"), [2]);
-});
-
-test("only changed display options reach the Python call", () => {
-  assert.equal(displayArguments(DEFAULT_DISPLAY), "");
-  const display = { ...DEFAULT_DISPLAY, mode: "absolute" as const, zoom: [0, 0.5, 0.5] as [number, number, number] };
-  assert.equal(displayArguments(display), 'mode="absolute", zoom=(0, 0.5, 0.5)');
 });
 
 test("short numbers have a true minus, and an exponent only at the extremes", () => {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { pathOf } from "../src/explorer/outline";
-import { isBusy, isOutdated, methodsOf, stateOf, stretchOn } from "../src/explorer/states";
+import { isBusy, isOutdated, methodsOf, stateOf, stretchOn, timeInWords } from "../src/explorer/states";
 import { cutOut } from "../src/panels/removal";
 import { countInWords } from "../src/study/audit";
 import { sortedBy } from "../src/study/table";
@@ -75,4 +75,8 @@ test("a study's column is sorted worst first, and its count says what is left ou
   assert.deepEqual(sortedBy({ key: "a", better: "higher" }), { sort: "a", descending: false });
   assert.deepEqual(sortedBy({ key: "a", better: "lower" }), { sort: "a", descending: true });
   assert.deepEqual([countInWords(12, 1200), countInWords(1, 1)], ["12 of 1,200 images", "1 image"]);
+});
+
+test("the time left is as coarse as it is uncertain", () => {
+  assert.deepEqual([1.2, 23, 58, 200, 9000].map(timeInWords), ["2 s", "25 s", "1 min", "3 min", "3 h"]);
 });

@@ -87,6 +87,25 @@ class Server:
 
 
 @contextmanager
+def serving(command, folder, environment, port):
+    """Runs a server, and waits until it listens."""
+    with (folder / ".server.log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        for _ in range(600):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            if process.poll() is not None:
+                raise RuntimeError((folder / ".server.log").read_text())
+            time.sleep(0.2)
+        yield
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@contextmanager
 def jupyter(folder, program=("jupyterlab",), **variables):
     """One server gives JupyterLab at /lab, Notebook 7 at /notebooks and Voilà at /voila/render."""
     server = Server(folder, port := free_port(), secrets.token_hex(8))
@@ -101,23 +120,9 @@ def jupyter(folder, program=("jupyterlab",), **variables):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
-    with (folder / ".server.log").open("w") as log:
-        command = [sys.executable, "-m", *program, *flags]
-        environment = private_environment(folder) | variables
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-    try:
-        for _ in range(600):
-            try:
-                server.call("api/status")
-                break
-            except OSError:
-                if process.poll() is not None:
-                    raise RuntimeError((folder / ".server.log").read_text()) from None
-                time.sleep(0.2)
+    with serving([sys.executable, "-m", *program, *flags], folder, private_environment(folder) | variables, port):
+        server.call("api/status")
         yield server
-    finally:
-        process.terminate()
-        process.wait(60)
 
 
 def command(page, name, **arguments):

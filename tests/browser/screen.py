@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.hosts import ROOT
+from tests.browser.hosts import ROOT, run_cell
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, run
 from xai_widgets.columns import shown_columns
@@ -39,6 +39,21 @@ def new_page(browser, **options):
 def settled(view):
     expect(view).to_have_attribute("data-state", "done")
     return view
+
+
+def shown_by(page, cell, selector):
+    output = page.locator(".jp-Notebook .jp-Cell").nth(cell)
+    output.locator(selector).evaluate_all("views => views.forEach(view => view.dataset.old = 1)")
+    run_cell(page, cell)
+    fresh = output.locator(f"{selector}:not([data-old])")
+    settled(fresh.first)
+    assert "Traceback" not in output.inner_text()
+    return fresh
+
+
+def export(view, item):
+    view.get_by_role("button", name="Export").click()
+    view.get_by_role("button", name=item).click()
 
 
 def box(view, setting):

@@ -11,9 +11,9 @@ from playwright.sync_api import expect
 
 from tests.browser import screen
 from tests.browser.hosts import command, kernel_says, open_notebook, run_cell, set_theme
-from tests.browser.screen import assert_shows_evaluates_numbers, drag, settled, type_in
+from tests.browser.screen import assert_shows_evaluates_numbers, drag, export, settled, shown_by, type_in
 from tests.support import NASTY, cnn, image, pixels, run
-from xai_widgets import evaluate, inspect_removal
+from xai_widgets import inspect_removal
 
 pytestmark = pytest.mark.slow
 CELLS = [
@@ -37,16 +37,6 @@ def page(browser, server):
         run_cell(page, 0)
         yield page
     server.stop_kernels()
-
-
-def shown_by(page, cell, selector):
-    output = page.locator(".jp-Notebook .jp-Cell").nth(cell)
-    output.locator(selector).evaluate_all("views => views.forEach(view => view.dataset.old = 1)")
-    run_cell(page, cell)
-    fresh = output.locator(f"{selector}:not([data-old])")
-    settled(fresh.first)
-    assert "Traceback" not in output.inner_text()
-    return fresh
 
 
 @pytest.fixture
@@ -150,14 +140,10 @@ def test_display_controls_stay_in_the_browser_and_reach_exports(page, view, tmp_
     on_screen = np.reshape(screen.pixels_of(tile.locator("canvas")), (16, 16, 4))[..., :3]
     assert np.abs(on_screen - figure.axes[3].images[0].get_array()).max() <= 3
 
-    def choose(item):
-        view.get_by_role("button", name="Export").click()
-        view.get_by_role("button", name=item).click()
-
     files = {}
     for kind in ("PNG", "SVG", "CSV", "HTML"):
         with page.expect_download() as download:
-            choose(f"Download {kind}")
+            export(view, f"Download {kind}")
         files[kind] = download.value.path()
     figure.savefig(tmp_path / "wanted.png")
     assert (
@@ -168,16 +154,9 @@ def test_display_controls_stay_in_the_browser_and_reach_exports(page, view, tmp_
     assert float(next(csv.DictReader(files["CSV"].read_text().splitlines()))["infidelity"]) == pytest.approx(
         result.scores["guided_backprop"].infidelity, rel=1e-3
     )
-    choose("Copy image")
+    export(view, "Copy image")
     expect(view.locator(".xai-status")).to_have_text("Image copied.")
     assert page.evaluate("async () => (await navigator.clipboard.read())[0].types") == ["image/png"]
-    choose("Copy Python call")
-    expect(view.locator(".xai-status")).to_have_text("Call copied.")
-    again = eval(
-        page.evaluate("navigator.clipboard.readText()"),
-        {"evaluate": evaluate, "model": cnn(), "img": image(), "labels": screen.LABELS},
-    )
-    np.testing.assert_array_equal(again.axes[3].images[0].get_array(), figure.axes[3].images[0].get_array())
 
 
 def test_panels_themes_and_accessibility(page, view):

@@ -35,6 +35,9 @@ class Cache:
         self._entries.move_to_end(key)
         return self._entries[key]
 
+    def discard(self, unwanted: Callable[[Any], bool]) -> None:
+        self._entries = OrderedDict((key, entry) for key, entry in self._entries.items() if not unwanted(entry))
+
     @property
     def nbytes(self) -> int:
         return sum(entry.nbytes for entry in self._entries.values())

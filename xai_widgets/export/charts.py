@@ -77,9 +77,12 @@ def removal_figure(
     page, y = titled_page(wording.headline(record), text)
     at_share = frame[frame.share == share].set_index("method").removed
     whole = number(frame.removed[frame.share == 0].max())
-    tiles = [("Input", f"logit {whole}", record._picture)]
+    word, axis = (
+        ("value", "the output's value") if record.settings.output == "value" else ("logit", "the class's logit")
+    )
+    tiles = [("Input", f"{word} {whole}", record._picture)]
     for name, picture in pictures.items():
-        tiles.append((record._titles[name], f"{percent(share)} removed: logit {number(at_share.get(name))}", picture))
+        tiles.append((record._titles[name], f"{percent(share)} removed: {word} {number(at_share.get(name))}", picture))
     cell = (INNER - 3 * GAP) / 4
     width, height = tile_size(record, cell)
     for place, (title, caption, picture) in enumerate(tiles):
@@ -90,7 +93,7 @@ def removal_figure(
     y += math.ceil(len(tiles) / 4) * (height + 0.4) + 0.04
     y = legend(page, y, [record._titles[name] for name in pictures], list(controls.values()))
     for left, side, better in ((0.55, "removed", "lower"), (4.05, "kept", "higher")):
-        axes = page.chart(left, y, 2.8, 1.6, f"share of the picture {side} ({better} is better)", "the class's logit")
+        axes = page.chart(left, y, 2.8, 1.6, f"share of the picture {side} ({better} is better)", axis)
         for names, style in ((controls, _control_style), (pictures, series_style)):
             for index, name in enumerate(names):
                 rows = frame[frame.method == name]

@@ -46,11 +46,12 @@ def _draw_map(
 ) -> None:
     """A map with its colour bar, or the reason why there is none."""
     _, height = tile_size(record, cell)
-    if name not in record.attributions:
+    blank = wording.why_blank(record, name)
+    if blank or name not in record.attributions:
         reason = record.scores[name].unavailable if name in record.scores else None
         page.box(x, y, cell, height, "#f2f4f6")
         lines = max(1, int((height - 0.08) / (size * LINE_HEIGHT)))
-        text = f"Unavailable: {reason}" if reason else "Not computed"
+        text = blank or (f"Unavailable: {reason}" if reason else "Not computed")
         page.paragraph(x + 0.04, y + 0.04, cell - 0.08, text, size, MUTED, most=lines)
         return
     painted = paint(plane_of(record.attributions[name]), pixels_of(record._picture), display)

@@ -72,12 +72,12 @@ def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -
     return f'<img alt="{escape(description)}" style="max-width:100%" src="data:image/png;base64,{png}">', png
 
 
-def snapshot(record: Record, css_class: str = "xai-result") -> dict[str, str]:
+def snapshot(record: Record) -> dict[str, str]:
     """A notebook output that shows the result with no kernel and no script."""
     summary = f"{wording.headline(record)}. {wording.verdicts_text(record)} {wording.settings_line(record)}."
     image, png = figure_tag(result_figure(record, Display()), summary)
     items = "".join(f"<li>{escape(note)}</li>" for note in record.notes)
     notes = f"<details><summary>Notes ({len(record.notes)})</summary><ul>{items}</ul></details>" if items else ""
     # MathJax would read a pair of dollar signs in a name as a formula.
-    markup = f'<div class="{css_class} tex2jax_ignore mathjax_ignore">{image}{notes}</div>'
+    markup = f'<div class="xai-result tex2jax_ignore mathjax_ignore">{image}{notes}</div>'
     return {"text/html": markup, "image/png": png, "text/plain": summary}

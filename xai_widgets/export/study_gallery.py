@@ -22,8 +22,10 @@ from xai_widgets.records import Record, percent
 _SIDE = 336  # pixels: twice what a tile takes on screen
 _STYLE = """
 .cases{display:flex;flex-wrap:wrap;gap:0 28px}
-.case{flex:0 1 calc(var(--tiles)*176px);min-width:0;margin:12px 0;padding-top:12px;border-top:1px solid #8885;break-inside:avoid}
-.case h2{margin:0;font-size:15px;overflow-wrap:anywhere}.case p{min-height:3em;margin:0 0 4px;font-size:13px;overflow-wrap:anywhere}
+.case{flex:0 1 calc(var(--tiles)*176px);min-width:0;margin:12px 0;padding-top:12px;border-top:1px solid #8885;
+break-inside:avoid}
+.case h2{margin:0;font-size:15px;overflow-wrap:anywhere}
+.case p{min-height:3em;margin:0 0 4px;font-size:13px;overflow-wrap:anywhere}
 .case p.muted{min-height:0}.muted{opacity:.72}.wrong{font-weight:600;color:#b3400a}.scroll{overflow-x:auto}
 .case table{border-collapse:collapse;table-layout:fixed;width:calc(var(--tiles)*176px);font-size:13px;
 font-variant-numeric:tabular-nums}
@@ -80,7 +82,7 @@ def _subtitle(row: Mapping[str, Any]) -> str:
     parts = [escape(row["model"])]
     if row["predicted"] is not None:
         if row["confidence"] is not None:  # a regression has none
-            parts.append(f"predicts {escape(row['predicted_label'])} {percent(row['confidence'])}")
+            parts.append(f"predicts {escape(row['predicted_label'])} ({percent(row['confidence'])})")
         if row["correct"] is not None:
             truth = escape(row["truth_label"] or row["target_label"])
             parts.append("right" if row["correct"] else f'<span class="wrong">wrong: it is {truth}</span>')

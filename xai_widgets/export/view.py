@@ -68,6 +68,7 @@ def _method_view(record: Record, name: str, score: Score, blobs: Blobs) -> dict[
         "title": record._titles[name],
         "map": blobs.add(plane_of(record.attributions[name])) if has_map else None,
         "unavailable": None if has_map else score.unavailable,
+        "blank": wording.why_blank(record, name),
         "cells": {column.key: _cell_view(column, score.cell(column.key)) for column in shown_columns(record._metrics)},
     }
 
@@ -89,6 +90,7 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "model": record._model_name,
         "image": record._image_name,
         "target": record.target,
+        "isValue": record.settings.output == "value",
         "classes": [{"index": p.index, "label": p.label, "share": shown_score(record, p)} for p in record.predictions],
         "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
@@ -96,5 +98,4 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "disagreement": record.disagreement,
         "notes": [{"text": n, "severity": "caution" if n in record._cautions else "note"} for n in record.notes],
         "finished": record.finished,
-        "call": wording.python_call(record),
     }

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from xai_widgets.columns import Column, MethodInfo, MetricInfo, Ranking, rankings_of
 from xai_widgets.records import Cell, Interval, Record, Verdict, percent, shown_score, target_of
-from xai_widgets.settings import DECLARED, Settings
 
 UNFINISHED = "Unfinished: some numbers are missing or rest on fewer draws than stated."
 
@@ -112,21 +111,19 @@ def methods_paragraph(subject: str, methods: Iterable[MethodInfo], metrics: Iter
     return " ".join(filter(None, sentences))
 
 
-def python_call(record: Record) -> str:
-    """The `evaluate` call that gives this result, from the user's own variables.
-
-    Those are `model` and `img`; one named as its keyword, for an object such as a mask; and the dicts `my_methods` and
-    `my_metrics`.
-    """
-    arguments, defaults = ["model", "img"], Settings()
-    for name, value in record.settings.items():
-        if name == "device" or value is None:
-            continue
-        if DECLARED[name].scope == "choice":
-            listed = (repr(item) if isinstance(item, str) else f"my_{name}[{item.name!r}]" for item in value)
-            arguments += [f"{name}=[{', '.join(listed)}]"] * (value != defaults[name])
-        elif not isinstance(value, str | int | float):
-            arguments.append(f"{name}={name}")
-        elif value != defaults[name]:
-            arguments.append(f"{name}={value!r}")
-    return f"evaluate({', '.join(arguments)})"
+def why_blank(record: Record, name: str) -> str | None:
+    """None unless the method's map is zero everywhere."""
+    if name not in record.attributions or record.attributions[name].any():
+        return None
+    if "layer" in record._methods[name].settings:
+        return (
+            f"Blank: at {record.settings.layer}, no place counts for this class, and Grad-CAM keeps only those that do."
+        )
+    if "baseline" in record._methods[name].settings and bool((record.input == record._baseline).all()):
+        return "Blank: the input equals the baseline, and this method explains their difference."
+    reasons = {
+        "gradient": "the class's score does not change with any pixel here",
+        "integrated_gradients": "the class's score does not change on the way from the baseline",
+        "guided_backprop": "no active unit raises the class's score, and this method follows only those",
+    }
+    return f"Blank: {reasons.get(name.removeprefix('smooth_'), 'the method gave zero for every pixel')}."

@@ -56,10 +56,12 @@ class FirstPass:
 
         inputs = self.x.clone()  # some models normalise their input in place
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
-        with hooks, self._muted, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
-            output = model(inputs)
-        self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
-        saved.clear()
+        try:
+            with hooks, self._muted, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
+                output = model(inputs)
+            self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
+        finally:
+            saved.clear()  # a cycle through autograd's graph, which Python could never collect
         return output, operators, vectors
 
     @functools.cached_property

@@ -14,6 +14,7 @@ import traitlets
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.html import bundle
 from xai_widgets.export.view import Blobs
+from xai_widgets.widgets.snapshot import Snapshot
 
 SLOTS = 48  # js/src/connection.ts has the same number
 _INTERVAL_SECONDS = 0.1
@@ -44,6 +45,7 @@ class ViewWidget(_Slotted):
         self._blobs = Blobs()
         self._acknowledged: dict[str, int] = {}
         self._notice: str | None = None
+        self._snapshot = Snapshot()
         super().__init__(_kind=kind)
         self.on_msg(self._receive)
 
@@ -73,6 +75,7 @@ class ViewWidget(_Slotted):
             with self.hold_sync():
                 self._fill_slots()
                 self._view = view | {
+                    **self._snapshot.view(),
                     "revision": self._revision,
                     "acks": dict(self._acknowledged),
                     "notice": self._notice,
@@ -94,28 +97,37 @@ class ViewWidget(_Slotted):
         if message.get("type") == "poll":
             self._answer_poll(message.get("have"))
             return
-        notice = None
+        if message.get("type") == "snapshot":  # a view that can put it in the notebook itself
+            self.send({"type": "snapshot", "content": self._snapshot.content})
+            return
+        if "seq" in message:  # the user has acted
+            self._notice = None
         try:
             handler = getattr(self, f"_on_{message.get('type')}", None)
             if handler is None:
                 raise InputError("The view sent a message that this version does not know. Reload the page.")
             handler(message)
         except Exception as error:  # a handler's traceback would land in the log, where nobody looks
-            notice = describe(error)
+            self._notice = describe(error)
         with self._lock:
-            self._notice = notice
             if isinstance(client := message.get("client"), str) and isinstance(message.get("seq"), int):
                 self._acknowledged.pop(client, None)
                 self._acknowledged = dict([*self._acknowledged.items(), (client, message["seq"])][-_CLIENTS_KEPT:])
         self._publish()
 
     def _reply(self, message: Mapping[str, Any], make: Callable[[], bytes]) -> None:
-        """Sends the file that the view has asked for. It gets an answer also if `make` raises."""
+        """Sends the file that the view has asked for. Or the reason why there is none."""
         reply = {"type": "reply", "client": message.get("client"), "seq": message.get("seq")}
         try:
             reply["data"] = base64.b64encode(make()).decode()
+        except Exception as error:
+            reply["error"] = describe(error)
+            raise
         finally:
             self.send(reply)
+
+    def _on_unseen(self, _: Mapping[str, Any]) -> None:
+        """A view has left the page."""
 
     def _answer_poll(self, have: Any) -> None:
         """For hosts that drop a thread's updates or binary buffers: https://github.com/googlecolab/colabtools/issues/3373"""

@@ -28,6 +28,10 @@ def _cell_id() -> str | None:
     return metadata.get("cellId") or (metadata.get("colab") or {}).get("cell_id")
 
 
+def runs_in_vscode() -> bool:
+    return str(_cell_id()).startswith("vscode-")  # it names a cell by its URI
+
+
 def runs_unattended() -> bool:
     """Under nbconvert or papermill, which do not wait for threads. Voilà runs cells as they do, but stays live."""
     is_voila = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")

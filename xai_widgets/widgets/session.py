@@ -10,54 +10,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import maps_only, progress_of
 from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
-from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.view import Blobs, result_view
-from xai_widgets.images.picture import Picture
 from xai_widgets.result import Result, result_of
-from xai_widgets.settings import Settings
 from xai_widgets.widgets.choices import map_settings, settings_of
+from xai_widgets.widgets.pace import Pace
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
+from xai_widgets.widgets.remedies import layers_that_work, worth_retrying
+from xai_widgets.widgets.request import Request, Upload
 
 _REPORT_SECONDS = 0.1
 _FIRST_REPORT_SECONDS = 0.03  # a metric that is this quick would spend much of its time on reports
 _GRACE_SECONDS = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Upload:
-    image: Picture | Tensor
-    name: str
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """Parts are compared by identity: each is replaced when it changes."""
-
-    upload: Upload
-    settings: Settings
-    panels: frozenset[str] = frozenset()
-    chosen_draw: int = 0
-
-    def same_run(self, other: Request | None) -> bool:
-        return other is not None and self.upload is other.upload and self.settings is other.settings
-
-    def changed_since(self, other: Request | None) -> set[str]:
-        """The names of the settings that differ, and "image" if that does."""
-        if other is None:
-            return {"image"}
-        pairs = ((name, self.settings[name], other.settings[name]) for name in LIVE_SETTINGS)
-        changed = {
-            name for name, a, b in pairs if a is not b and (type(a) is not type(b) or isinstance(a, Tensor) or a != b)
-        }
-        return changed | ({"image"} if self.upload is not other.upload else set())
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +47,8 @@ class Session:
         self._prepared: tuple[Upload, PreparedImage] | None = None
         self._labels = b""  # the names of its classes, as JSON
         self._examining = threading.Lock()
+        self._attempt, self._pace = 0, Pace()
+        self._better_layers: dict[str, str] = {}  # for the blank maps
         self.result: Result | None = None
         self.main = Part()
         self.panels: dict[str, Part] = {}
@@ -99,10 +70,16 @@ class Session:
         prepared = self.prepared(request.upload)
         with self._examining:
             prepared.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
+        if request.attempt != self._attempt:
+            prepared.cache.discard(lambda entry: bool(getattr(entry, "failure", None)))
+            self._attempt = request.attempt
         job = Job(prepared, request.settings)
-
-        self._map(request, job, stopped)
-        self._score(request, job, checkpoint, stopped)
+        self._pace.start()
+        try:
+            self._map(request, job, stopped)
+            self._score(request, job, checkpoint, stopped)
+        finally:
+            prepared.classifier.checkpoint = checkpoint
         return job
 
     def _same_maps(self, one: Request, other: Request | None) -> bool:
@@ -116,9 +93,12 @@ class Session:
         job.prepared.classifier.checkpoint = check
         # On the same maps the earlier numbers stay up, as an empty result would replace them before they were sent.
         is_new = not self._same_maps(request, self.main.request)
+        if is_new:
+            self._better_layers = {}
         for _ in itertools.chain([None] * is_new, maps_only([job])):
             check()
             self._show_unfinished(request, job)
+        self._better_layers = layers_that_work(job)
 
     def _score(self, request: Request, job: Job, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> None:
         """The metrics that a slider has just changed go first, and are not cancelled before they show a number."""
@@ -150,7 +130,6 @@ class Session:
                     shown, grace_ends = done, 0
                 check()
         self._show(request, job)
-        job.prepared.classifier.checkpoint = checkpoint
 
     def _show_unfinished(self, request: Request, job: Job) -> None:
         """A finished job is shown once, at the end."""
@@ -163,6 +142,9 @@ class Session:
         view = {
             "result": result_view(result, blobs),
             "progress": done / total if total else 1,
+            "secondsLeft": self._pace.seconds_left(done, total),
+            "betterLayers": self._better_layers,
+            "retriable": worth_retrying(job, result),
             "labels": blobs.add(self._labels),
             "layers": list(prepared.classifier.layers) if job.layer else [],
             "layerOwner": next((method.name for method in job.methods if method.algorithm.uses_layer), None),

@@ -10,7 +10,13 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
+from xai_widgets.widgets.cells import runs_in_vscode
+
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def in_words(text: str) -> dict[str, str]:
+    return {"text/html": html.escape(text), "text/plain": text}
 
 
 class Snapshot:
@@ -20,10 +26,12 @@ class Snapshot:
         self.css_class = f"xai-snapshot-{uuid.uuid4().hex}"  # the live view hides this
         self._handle: DisplayHandle | None = None
         self.lock = threading.Lock()
-        self._content = self.text("Computing. The finished picture will be kept here.")
+        self._edition = 0
+        self.update(in_words("Computing. The finished picture will be kept here."))
 
-    def text(self, text: str) -> dict[str, str]:
-        return {"text/html": f'<div class="{self.css_class}">{html.escape(text)}</div>', "text/plain": text}
+    def view(self) -> dict[str, Any]:
+        """By these the live view finds the picture, and tells whether the notebook has the latest one."""
+        return {"snapshot": self.css_class, "edition": self._edition}
 
     @property
     def is_shown(self) -> bool:
@@ -40,9 +48,14 @@ class Snapshot:
         display(data, metadata=metadata, raw=True)
         if hasattr(get_ipython(), "kernel"):
             self._handle = self._handle or DisplayHandle()
-            self._handle.display(self._content, raw=True)
+            self._handle.display(self.content, raw=True)
+            if runs_in_vscode():
+                # It forgets a cell's last display id late, as it clears the run before. Let that be this one.
+                display({"text/html": ""}, raw=True, display_id=True)
 
     def update(self, content: dict[str, str]) -> None:
-        self._content = content
+        self._edition += 1
+        classes = f"{self.css_class} {self.css_class}-{self._edition}"
+        self.content = content | {"text/html": f'<div class="{classes}">{content["text/html"]}</div>'}
         if self._handle is not None:
-            self._handle.update(content, raw=True)
+            self._handle.update(self.content, raw=True)

@@ -48,14 +48,16 @@ class StudyExplorer(ipywidgets.VBox):
         """Nothing here runs in the background; an opened explorer is waited for by itself."""
 
     def _ipython_display_(self) -> None:
-        snapshot, summary = self._overview.snapshot, self._overview.summary
-        snapshot.update(
-            {
-                "text/html": f'<div class="{snapshot.css_class}">{summary._repr_html_()}</div>',
-                "text/plain": repr(summary),
-            }
-        )
+        snapshot, summary = self._overview._snapshot, self._overview.summary
+        snapshot.update({"text/html": summary._repr_html_(), "text/plain": repr(summary)})
+        self._overview._flush()
         snapshot.show_after(self, self._overview)
+
+    def _display_(self) -> Overview:
+        """For marimo, which has no boxes. There the overview draws the opened explorer itself."""
+        self._overview.holds_explorer = True
+        self._overview._flush()
+        return self._overview
 
     def close(self) -> None:
         if getattr(self, "comm", None) is not None:

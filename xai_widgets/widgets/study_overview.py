@@ -26,7 +26,7 @@ from xai_widgets.study.selection import Selection
 from xai_widgets.study.study import Study
 from xai_widgets.widgets.base import ViewWidget
 from xai_widgets.widgets.explorer import MetricExplorer
-from xai_widgets.widgets.snapshot import Snapshot
+from xai_widgets.widgets.origins import Named
 
 _POINTS_A_METHOD = 150
 _THUMBNAIL = (160, 160)
@@ -49,14 +49,15 @@ class Choice:
 class Overview(ViewWidget):
     def __init__(self, study: Study, show: Callable[[MetricExplorer], None]) -> None:
         self._origin, self._show, self._study = study._origin, show, study._view()
-        self.summary, self.snapshot = self._study.summary(), Snapshot()
+        self.summary, self.holds_explorer = self._study.summary(), False
         shown = shown_columns(self._study.metrics)
-        self._columns = {column.key: column for column in (*shown, _CONFIDENCE)}
+        has_confidence = bool(self._study.frame.confidence.notna().any())  # a regression has none
+        self._columns = {column.key: column for column in (*shown, *[_CONFIDENCE] * has_confidence)}
         self._table = [self._row_view(row) for row in self.summary.table.to_dict("records")]
         manifest = self._study.manifest
         self._model = functools.lru_cache(1)(functools.partial(model_of, manifest=manifest, origin=self._origin))
         self._thumbnails: dict[str, str | None] = {}
-        self._opened = "Click an image or a point to open it below."
+        self._opened: dict[str, str] | None = None
         leader = next(filter(None, (verdict.leader for verdict in self.summary.verdicts.values())), None)
         model, method = next(iter(manifest["models"])), leader or next(iter(self.summary._titles))
         self._choose(Choice(model, method, shown[0].key, descending=shown[0].better == "lower"))
@@ -113,7 +114,7 @@ class Overview(ViewWidget):
         """The column's spread for each method, and a sample of its values against another column."""
         rows = rows.dropna(subset=key)
         ranked = (ranking.column for ranking in self.summary._rankings.values())
-        against = next(other for other in (*ranked, *self._columns) if other != key)
+        against = next((other for other in (*ranked, *self._columns) if other != key), key)
         # Seeds are hashes, so the lowest are a random sample, and the same images for every method.
         sample = rows.dropna(subset=against).sort_values("seed").groupby("method").head(_POINTS_A_METHOD)
         return {
@@ -143,7 +144,7 @@ class Overview(ViewWidget):
             ],
             "rows": self._table,
             "opened": self._opened,
-            "snapshot": self.snapshot.css_class,
+            "holdsExplorer": self.holds_explorer,
         }
         return view | self._detail, Blobs()
 
@@ -169,8 +170,10 @@ class Overview(ViewWidget):
         row = rows.iloc[0]
         model, keywords = self._model(name)
         keywords = keywords | {"methods": with_row_maps(keywords["methods"], name, image)}
-        explorer = MetricExplorer(model, image_of(row, self._origin), **keywords | row_keywords(row, self._origin))
-        self._opened = f"Below: {image} on {name}, with the study's settings and this row's seed."
+        source = self._origin.models.get(name, self._study.manifest["models"][name]["spec"])
+        picture = Named(image_of(row, self._origin), image, row.path if isinstance(row.path, str) else None)
+        explorer = MetricExplorer(Named(model, name, source), picture, **keywords | row_keywords(row, self._origin))
+        self._opened = {"model": name, "image": image, "id": explorer.model_id, **explorer._snapshot.view()}
         self._show(explorer)
         self._publish()
         return explorer

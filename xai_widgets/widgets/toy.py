@@ -12,8 +12,9 @@ from xai_widgets.analysis.toy import CLASSES, PRESETS, TARGET, Grid, Toy, checke
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.export.view import Blobs
+from xai_widgets.export.wording import number
 from xai_widgets.widgets.base import Checked, ViewWidget
-from xai_widgets.widgets.snapshot import Snapshot
+from xai_widgets.widgets.snapshot import in_words
 
 _NO_NOISE: Grid = ((0.0,) * 3,) * 3
 _OFFERED = ("gradient", "guided_backprop", "integrated_gradients", "grad_cam", "smooth_gradient")
@@ -34,7 +35,6 @@ class ToyExplorer(ViewWidget):
         self._trait_values.update(noise=_NO_NOISE, method=self._method_name(method))
         self._tried: list[tuple[Grid, float, float | None]] = []
         self._draws_made = 0
-        self._snapshot = Snapshot()
         super().__init__("toy")
         self._recompute(None)
 
@@ -58,19 +58,19 @@ class ToyExplorer(ViewWidget):
                 self._tried = [*self._tried[-9999:], (self.noise, working.infidelity, working.sensitivity)]
         self.set_trait("infidelity", working.infidelity)
         self.set_trait("sensitivity", working.sensitivity)
+        self._snapshot.update(in_words(self._in_words()))
         self._publish()
 
     def _ipython_display_(self) -> None:
         self._flush()
-        self._snapshot.update(self._snapshot.text(self._in_words()))
         self._snapshot.show_after(self, self)
 
     def _in_words(self) -> str:
         w = self._working
         return (
-            f"ToyExplorer ({self.method}) with noise {self.noise}: "
-            f"infidelity = ({w.predicted:.4g} − {w.actual:.4g})² = "
-            f"{w.infidelity:.4g}, and sensitivity = {w.sensitivity_abs:.4g} / {w.norm:.4g}. Run the cell to explore it."
+            f"ToyExplorer ({self.method}) with noise {self.noise}: the predicted drop is {number(w.predicted)} and the "
+            f"actual one {number(w.actual)}. Infidelity is {number(w.infidelity)}, and sensitivity "
+            f"{number(w.sensitivity)}. Run the cell to explore it."
         )
 
     def _compose(self) -> tuple[dict[str, Any], Blobs]:
@@ -111,7 +111,6 @@ class ToyExplorer(ViewWidget):
             "tried": rows[-_ROWS_SHOWN:],
             "mean": sum(error for _, error, _ in tried) / len(tried) if tried else None,
             "maximum": max((change for _, _, change in tried if change is not None), default=None),
-            "snapshot": self._snapshot.css_class,
         }
         return view, Blobs()
 

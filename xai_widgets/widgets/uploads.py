@@ -10,7 +10,7 @@ from typing import Any
 from xai_widgets.errors import InputError
 from xai_widgets.images.files import picture_from_file
 from xai_widgets.images.read import printable
-from xai_widgets.widgets.session import Upload
+from xai_widgets.widgets.request import Upload
 
 _MAX_BYTES = 200 * 2**20
 

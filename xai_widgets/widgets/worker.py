@@ -23,6 +23,7 @@ class Worker:
         self.is_idle = True
         self.superseded = False
         self.stopped = False
+        self._last_task: Callable[[], object] | None = None
         _workers.add(self)
 
     def request(self) -> None:
@@ -44,19 +45,24 @@ class Worker:
                 self.is_idle = self.stopped or not self.superseded
                 self._changed.wait_for(lambda: self.superseded or self.stopped, _LINGER_SECONDS)
                 if self.stopped or not self.superseded:
-                    self.thread = None
-                    return
+                    self.thread, last_task = None, self._last_task
+                    break
                 self.superseded = False
             try:
                 self._task()
             except Cancelled:
                 continue
+        if last_task is not None:
+            last_task()
 
-    def stop(self, wait: float = 0) -> None:
+    def stop(self, wait: float = 0, then: Callable[[], object] | None = None) -> None:
+        """`then` is called once the task has let go of its variables."""
         with self._changed:
-            self.stopped = True
+            self.stopped, self._last_task, thread = True, then or self._last_task, self.thread
             self._changed.notify()
-        if (thread := self.thread) is not None and thread is not threading.current_thread():
+        if thread is None and then is not None:
+            then()
+        elif thread is not None and thread is not threading.current_thread():
             thread.join(wait)
 
 

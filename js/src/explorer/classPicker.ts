@@ -18,7 +18,7 @@ export function matchingClasses(labels: string[], typed: string): number[] {
   return found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
 }
 
-export function classPicker(source: Source<ExplorerView>): HTMLElement {
+export function classPicker(source: Source<ExplorerView>) {
   const id = uniqueId();
   const list = h("ul", { id, role: "listbox", class: "xai-popup", "aria-label": "Classes", hidden: true });
   const box = h("input", {
@@ -61,7 +61,7 @@ export function classPicker(source: Source<ExplorerView>): HTMLElement {
       return option;
     });
     list.replaceChildren(...options);
-    if (!options.length) list.append(h("li", { role: "option", "aria-disabled": "true" }, "No such class"));
+    if (!options.length) list.append(h("li", { role: "option", "aria-disabled": "true" }, "No such name"));
     list.hidden = false;
     setAttributes(box, { "aria-expanded": "true", "aria-activedescendant": options[active]?.id });
     if (move) options[active]?.scrollIntoView({ block: "nearest" });
@@ -77,5 +77,12 @@ export function classPicker(source: Source<ExplorerView>): HTMLElement {
     else return;
     event.preventDefault();
   });
-  return h("div", { class: "xai-anchor xai-picker" }, box, list);
+  const element = h("div", { class: "xai-anchor xai-picker" }, box, list);
+  return {
+    element,
+    show(noun: string) {
+      box.placeholder = `other ${noun}…`;
+      element.hidden = source.view.result?.classes.length === 1;
+    },
+  };
 }

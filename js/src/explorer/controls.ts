@@ -43,6 +43,7 @@ export function settingControls(stage: Stage) {
     ...{ min: 90, max: 100, step: 0.1, least: 50, most: 100, clamps: true },
     onInput: (clip) => stage.change({ clip }),
   });
+  clip.element.dataset.local = "";
   const group = (label: string, ...children: (HTMLElement | undefined)[]) =>
     h("fieldset", { class: "xai-contents", disabled: !source.live, "aria-label": label }, ...children);
   const fixed = h("span", { class: "xai-detail" }, "The settings are fixed in this file.");
@@ -58,7 +59,7 @@ export function settingControls(stage: Stage) {
       more.hidden = !more.hidden;
       setAttributes(toggle, { "aria-expanded": String(!more.hidden) });
     },
-    { class: "xai-disclosure", "aria-expanded": "false", "aria-controls": more.id },
+    { class: "xai-disclosure", "aria-expanded": "false", "aria-controls": more.id, "data-local": true },
   );
   return {
     element: h(
@@ -94,7 +95,7 @@ export function displayControls(stage: Stage) {
     button("−", () => stage.zoomBy(1 / 2), { "aria-label": "Zoom out", title: `Zoom out. ${help}` }),
     button("+", () => stage.zoomBy(2), { "aria-label": "Zoom in", title: `Zoom in. ${help}` }),
   ];
-  const attributes = { class: "xai-row xai-display", role: "group", "aria-label": "Display" };
+  const attributes = { class: "xai-row xai-display", role: "group", "aria-label": "Display", "data-local": true };
   return {
     element: h("div", attributes, overlay.element, mode.element, ...zoom),
     show() {

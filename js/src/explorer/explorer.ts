@@ -1,8 +1,9 @@
 /** The explorer's screen. */
 
 import type { Source } from "../connection";
-import { h, rebuild, setText, share } from "../dom";
+import { button, h, rebuild, setText, share } from "../dom";
 import { panels } from "../panels/panels";
+import { problemBox } from "../problem";
 import type { ExplorerView } from "../types";
 import { verdictRow } from "../verdicts";
 import { board } from "./board";
@@ -10,7 +11,7 @@ import { displayControls, settingControls } from "./controls";
 import { header } from "./header";
 import { barKey } from "./scores";
 import { Stage } from "./stage";
-import { isOutdated } from "./states";
+import { isHalted, isOutdated, timeInWords } from "./states";
 
 const MESSAGE_MS = 4000;
 
@@ -24,7 +25,10 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     setTimeout(() => message === text && text && say(""), MESSAGE_MS);
   };
   const verdicts = verdictRow();
-  const problem = h("div", { class: "xai-problem", role: "alert" });
+  const problem = problemBox(
+    source,
+    button("Retry", () => source.send("retry")),
+  );
   const [status, key] = [h("span", { class: "xai-status" }), h("span", { class: "xai-key" })];
   const progress = h("div", { class: "xai-progress" });
   const display = displayControls(stage);
@@ -35,7 +39,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     top.element,
     settings.element,
     verdicts.element,
-    problem,
+    problem.element,
     cards.element,
     footing,
     progress,
@@ -46,19 +50,19 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     const { view, pending, waiting } = source;
     const { result } = view;
     root.dataset.state = pending ? "working" : view.state;
-    verdicts.show(view.questions, result, (metric) => isOutdated(metric, source), source.live);
+    verdicts.show(view.questions, result, (metric) => isOutdated(metric, source), source.live && !isHalted(source));
     verdicts.element.hidden = view.state === "error";
-    setText(problem, view.error ? `${view.error} (Change any setting to try again.)` : (view.notice ?? ""));
     const done = pending || view.changed?.length ? 0 : (view.progress ?? 0);
-    const working = root.dataset.state === "working";
-    setText(
-      status,
-      waiting ? "Waiting for the kernel…" : message || (working ? `Computing… ${Math.floor(100 * done)}%` : ""),
-    );
-    progress.style.setProperty("--progress", share(working ? done : 0));
+    const working = root.dataset.state === "working" && !source.gone;
+    const percent = `${Math.floor(100 * done)}%`;
+    const left = done && (view.secondsLeft ?? 0) > 1 ? `, ${timeInWords(view.secondsLeft ?? 0)} left` : "";
+    const activity = working ? `Computing… ${percent}${left}` : view.state === "stopped" ? `Stopped at ${percent}` : "";
+    setText(status, waiting ? "Waiting for the kernel…" : message || activity);
+    progress.style.setProperty("--progress", share(activity ? done : 0));
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
     if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));
     for (const part of [top, settings, cards, display, below]) part.show();
+    problem.show(root, view.error);
   }
   stage.onChange = render;
   source.onChange(render);

@@ -1,39 +1,28 @@
 /** Copies and downloads. The kernel makes the files, given what the screen shows. */
 
 import { fromBase64 } from "../connection";
-import { button, h } from "../dom";
+import { button, h, setText } from "../dom";
 import { download } from "../download";
-import type { Display } from "../types";
-import { DEFAULT_DISPLAY, type Stage } from "./stage";
+import type { Stage } from "./stage";
 
-const TYPES = { png: "image/png", svg: "image/svg+xml", csv: "text/csv", html: "text/html" };
+const TYPES = { png: "image/png", svg: "image/svg+xml", csv: "text/csv", html: "text/html", py: "text/plain" };
 
-/** The display options that are not at their defaults, as Python keywords. */
-export function displayArguments(display: Display): string {
-  const changed = Object.entries(display).filter(
-    ([key, value]) => `${value}` !== `${DEFAULT_DISPLAY[key as keyof Display]}`,
-  );
-  return changed
-    .map(([key, value]) => `${key}=${Array.isArray(value) ? `(${value.join(", ")})` : JSON.stringify(value)}`)
-    .join(", ");
-}
-
-export function exportMenu(stage: Stage, say: (text: string) => void): HTMLElement {
+export function exportMenu(stage: Stage, say: (text: string) => void) {
   const { source } = stage;
   const file = async (kind: keyof typeof TYPES) => {
     const data = await source.request("export", { suffix: `.${kind}`, display: stage.display });
     return new Blob([fromBase64(data)], { type: TYPES[kind] });
   };
-  const call = () => `${source.view.result?.call}.figure(${displayArguments(stage.display)})`;
+  // A promise goes to the clipboard, since the click's permission would lapse while the kernel works.
+  const copy = (kind: "png" | "py") => navigator.clipboard.write([new ClipboardItem({ [TYPES[kind]]: file(kind) })]);
   const actions: [string, string, () => Promise<void>][] = [
-    // A promise goes to the clipboard, since the click's permission would lapse while the kernel draws.
-    ["Copy image", "Image copied.", () => navigator.clipboard.write([new ClipboardItem({ "image/png": file("png") })])],
+    ["Copy image", "Image copied.", () => copy("png")],
     ...(["png", "svg", "csv", "html"] as const).map((kind): [string, string, () => Promise<void>] => [
       `Download ${kind.toUpperCase()}`,
       "Downloaded.",
       async () => download(await file(kind), `saliency.${kind}`),
     ]),
-    ["Copy Python call", "Call copied.", () => navigator.clipboard.writeText(call())],
+    ["Copy Python call", "Call copied.", () => copy("py")],
   ];
 
   const menu = h("div", { class: "xai-popup xai-menu", hidden: true });
@@ -58,7 +47,8 @@ export function exportMenu(stage: Stage, say: (text: string) => void): HTMLEleme
     };
     return button(label, run, { class: "xai-item" });
   });
-  menu.append(...items);
+  const nothing = h("p", { class: "xai-detail xai-nothing" });
+  menu.append(nothing, ...items);
   menu.addEventListener("mousedown", (event) => event.preventDefault()); // Safari does not focus buttons
   const element = h("div", { class: "xai-anchor" }, toggle, menu);
   element.addEventListener(
@@ -76,5 +66,13 @@ export function exportMenu(stage: Stage, say: (text: string) => void): HTMLEleme
       toggle.focus();
     }
   });
-  return element;
+  return {
+    element,
+    show() {
+      const { state, result } = source.view;
+      nothing.hidden = state !== "error" && Boolean(result);
+      setText(nothing, `There is nothing to export${state === "error" ? ", because the model failed" : " yet"}.`);
+      for (const item of items) item.disabled = !nothing.hidden;
+    },
+  };
 }

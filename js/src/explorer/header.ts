@@ -5,28 +5,36 @@ import { dropdown } from "../fields";
 import { classPicker } from "./classPicker";
 import { exportMenu } from "./exportMenu";
 import type { Stage } from "./stage";
-import { methodsOf } from "./states";
+import { hasWorkLeft, methodsOf } from "./states";
 
 export function header(stage: Stage, say: (text: string) => void) {
   const { source } = stage;
   const classes = h("div", { class: "xai-classes", role: "group", "aria-label": "Class to explain" });
   const facts = h("span", { class: "xai-facts" });
   const adder = dropdown("Add a method", (name) => name && source.set({ methods: [...methodsOf(source), name] }));
+  const stop = button("Stop", () => source.send(source.view.stopped ? "resume" : "stop"), {
+    class: "xai-button xai-stop",
+  });
+  const picker = classPicker(source);
+  const menu = exportMenu(stage, say);
   const element = h(
     "div",
     { class: "xai-header" },
-    h("div", { class: "xai-row" }, classes, source.live && classPicker(source)),
-    h("div", { class: "xai-row" }, facts, source.live && adder.element, source.live && exportMenu(stage, say)),
+    h("div", { class: "xai-row" }, classes, source.live && picker.element),
+    h("div", { class: "xai-row" }, source.live && stop, facts, ...(source.live ? [adder.element, menu.element] : [])),
   );
   return {
     element,
     show() {
       const { result, offered = [] } = source.view;
+      const noun = result?.isValue ? "output" : "class";
+      classes.ariaLabel = result?.isValue ? "Output to explain" : "Class to explain";
+      picker.show(noun);
       rebuild(classes, [result?.classes, result?.target], () =>
         (result?.classes ?? []).map(({ index, label, share }) => {
           const chip = button(h("span", {}, label), () => source.set({ target: index }), {
             class: "xai-chip",
-            title: `${label} (class ${index})`,
+            title: `${label} (${noun} ${index})`,
             disabled: !source.live,
             "data-key": index,
             "aria-pressed": String(index === result?.target),
@@ -38,6 +46,9 @@ export function header(stage: Stage, say: (text: string) => void) {
       const parts = result ? [result.device, result.size.join("×"), !source.live && result.layer] : [];
       setText(facts, parts.filter(Boolean).join(" · "));
       facts.title = result?.model ?? "";
+      setText(stop, source.view.stopped ? "Resume" : "Stop");
+      stop.classList.toggle("xai-idle", source.gone || !hasWorkLeft(source.view));
+      menu.show();
       const more = offered.filter(({ name }) => !methodsOf(source).includes(name));
       adder.show([{ name: "", title: "Add a method…" }, ...more], "");
     },

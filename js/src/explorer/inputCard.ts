@@ -6,6 +6,7 @@ import { paintPicture } from "../paint";
 import type { ExplorerView } from "../types";
 import { scoreLabels } from "./scores";
 import type { Stage } from "./stage";
+import { isHalted } from "./states";
 import { tile } from "./tile";
 
 const PIECE_BYTES = 3 * 2 ** 18;
@@ -66,7 +67,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement) {
   return {
     element,
     show() {
-      const { result, state, columns } = source.view;
+      const { result, columns } = source.view;
       rebuild(labels, columns, () => [scoreLabels(columns)]);
       const backdrop = stage.backdrop();
       if (result && backdrop && painted !== result.picture.blob) {
@@ -76,7 +77,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement) {
       const [x, y] = stage.cursor ?? [];
       const place =
         result && x !== undefined && y !== undefined && [x * result.size[0], y * result.size[1]].map(Math.floor);
-      const missing = state === "error" ? "No picture" : "Loading…";
+      const missing = isHalted(source) ? "No picture" : "Loading…";
       picture.show("The model's input", backdrop ? "" : missing, place ? `x ${place[0]}, y ${place[1]}` : "");
       setText(caption, result?.image ?? "");
     },

@@ -2,11 +2,18 @@
 
 import { button, h, rebuild, setAttributes, setText, short } from "../dom";
 import { dropdown } from "../fields";
-import { paintMap } from "../paint";
+import { limitOf, paintMap } from "../paint";
 import { scores } from "./scores";
 import type { Stage } from "./stage";
-import { isOutdated, methodsOf } from "./states";
+import { isHalted, isOutdated, methodsOf } from "./states";
 import { tile } from "./tile";
+
+const CANCELS = "Blank: its channels cancel out at every pixel, and their sum is what is shown.";
+const HIDDEN_BY = {
+  positive: "Blank: no value is above zero. Choose Signed to see it.",
+  signed: CANCELS,
+  absolute: CANCELS,
+};
 
 export function methodCard(stage: Stage, name: string) {
   const { source } = stage;
@@ -15,15 +22,17 @@ export function methodCard(stage: Stage, name: string) {
   const layer = dropdown("Grad-CAM layer", (layer) => source.set({ layer }));
   const others = () => methodsOf(source).filter((other) => other !== name);
   const remove = button("×", () => source.set({ methods: others() }), { class: "xai-icon" });
+  const retry = button("Retry", () => source.send("retry"), { class: "xai-link" });
+  const better = button("", () => source.set({ layer: source.view.betterLayers?.[name] }), { class: "xai-link" });
   const picture = tile(stage);
   const [bar, low, high] = [h("div", { class: "xai-colours" }), h("span"), h("span")];
   const numbers = scores(source);
   const element = h(
     "div",
     { class: "xai-card", role: "group", "data-method": name },
-    h("div", { class: "xai-title" }, title, badges, layer.element, remove),
+    h("div", { class: "xai-title" }, title, badges, layer.element, retry, remove),
     picture.element,
-    h("div", { class: "xai-under" }, bar, h("div", { class: "xai-ends" }, low, high)),
+    h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high)),
     numbers.element,
   );
   let painted = "";
@@ -64,9 +73,16 @@ export function methodCard(stage: Stage, name: string) {
         setText(low, short(scale.low));
         setText(high, short(scale.high));
       }
-      const hasOld = paintedOn === result?.picture.blob && state === "working";
-      let text = plane || hasOld ? "" : state === "error" ? "No map" : "Computing…";
+      const halted = isHalted(source);
+      const hasOld = paintedOn === result?.picture.blob && state === "working" && !halted;
+      let text = plane || hasOld ? "" : halted ? "No map" : "Computing…";
+      if (plane && limitOf(plane, stage.display) === 0) text = method?.blank ?? HIDDEN_BY[mode];
       if (method?.unavailable) text = `Unavailable: ${method.unavailable}`;
+      const betterLayer = method?.blank && source.view.betterLayers?.[name];
+      if (betterLayer) text += ` At ${betterLayer} it is not blank.`;
+      better.hidden = !betterLayer;
+      setText(better, `Use ${betterLayer}`);
+      retry.hidden = state === "error" || !source.view.retriable?.includes(name);
       const value = plane?.[stage.pixel()?.[2] ?? -1];
       picture.show(`${label} map`, text, value === undefined ? "" : short(value, 3));
       element.classList.toggle("xai-old-map", !plane);

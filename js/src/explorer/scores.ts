@@ -3,7 +3,7 @@
 import type { Source } from "../connection";
 import { h, rebuild, setAttributes, setText, share, uniqueId } from "../dom";
 import type { Bar, Cell, Column, ExplorerView, Mark, MethodView } from "../types";
-import { isOutdated, stateOf, stretchOn } from "./states";
+import { isHalted, isOutdated, stateOf, stretchOn } from "./states";
 
 const SHORTEST_WHISKER = 0.004;
 
@@ -12,7 +12,7 @@ const rowClass = (column: Column) => (column.hasBar ? "xai-score xai-with-bar" :
 /** A word that explains itself on hover and on focus. */
 function term(text: string, help: string): [HTMLElement, HTMLElement] {
   const id = uniqueId();
-  const word = h("button", { type: "button", class: "xai-term", "aria-describedby": id }, text);
+  const word = h("button", { type: "button", class: "xai-term", "aria-describedby": id, "data-local": true }, text);
   word.addEventListener("keydown", (event) => event.key === "Escape" && word.blur());
   return [word, h("span", { id, role: "tooltip", class: "xai-tip" }, help)];
 }
@@ -57,19 +57,20 @@ function scoreRow(column: Column) {
   why.classList.add("xai-reason");
   return {
     element,
-    show(cell: Cell | undefined, scale: Bar | undefined, finished: boolean, outdated: boolean) {
+    show(cell: Cell | undefined, scale: Bar | undefined, finished: boolean, outdated: boolean, halted: boolean) {
       const state = stateOf(cell, finished);
       const coming = cell && (state === "awaited" || state === "partial");
       element.dataset.cell = state;
-      element.classList.toggle("xai-stale", outdated || state === "awaited");
-      element.style.setProperty("--progress", share(coming && !outdated ? cell.done / cell.wanted : 0));
+      element.classList.toggle("xai-stale", outdated || (state === "awaited" && !halted));
+      element.style.setProperty("--progress", share(coming && !outdated && !halted ? cell.done / cell.wanted : 0));
       why.hidden = state !== "failed";
       detail.hidden = value.hidden = !why.hidden;
       if (!cell) return;
       for (const place of [why, tip]) setText(place, cell.reason ?? "");
-      setText(detail, coming ? `${cell.done}/${cell.wanted}` : cell.detail);
-      detail.title = cell.detail; // a narrow card cuts it short
-      if (state === "awaited") return; // the earlier number stays, dimmed
+      const draws = halted ? `${cell.done} of ${cell.wanted} draws` : `${cell.done}/${cell.wanted}`;
+      setText(detail, coming ? draws : cell.detail);
+      detail.title = detail.textContent ?? ""; // a narrow card cuts it short
+      if (state === "awaited" && !halted) return; // the earlier number stays, dimmed
       setText(value, cell.text);
       setAttributes(element, { "data-value": cell.value });
       rebuild(bar, [scale, cell.value, cell.interval], () => (scale ? barParts(scale, cell) : []));
@@ -90,7 +91,13 @@ export function scores(source: Source<ExplorerView>) {
         const { key } = column;
         rows
           .get(key)
-          ?.show(method?.cells[key], result?.bars[key], Boolean(result?.finished), isOutdated(column, source));
+          ?.show(
+            method?.cells[key],
+            result?.bars[key],
+            Boolean(result?.finished),
+            isOutdated(column, source),
+            isHalted(source),
+          );
       }
     },
   };

@@ -5,12 +5,25 @@ import type { Bar, Cell, Column, ExplorerView } from "../types";
 
 type Line = Pick<Source<ExplorerView>, "view" | "edits">;
 
-export function isBusy(view: ExplorerView): boolean {
+export function hasWorkLeft(view: ExplorerView): boolean {
   const panelIsDue = (name: string) => {
     const panel = view.panels?.[name as keyof typeof view.panels];
     return !panel?.done || panel.stale;
   };
-  return view.state === "working" || (view.state === "done" && (view.open ?? []).some(panelIsDue));
+  const isUnfinished = ["working", "stopped"].includes(view.state);
+  return isUnfinished || (view.state === "done" && (view.open ?? []).some(panelIsDue));
+}
+
+export const isBusy = (view: ExplorerView) => hasWorkLeft(view) && !view.stopped;
+
+/** No more numbers are on their way, though some may be missing. */
+export function isHalted({ view, gone, pending }: Pick<Source<ExplorerView>, "view" | "gone" | "pending">): boolean {
+  return gone || (!pending && (view.state === "error" || Boolean(view.stopped)));
+}
+
+export function timeInWords(seconds: number): string {
+  if (seconds < 57.5) return `${seconds < 10 ? Math.ceil(seconds) : 5 * Math.round(seconds / 5)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
 
 /** Whether the metric's numbers on screen belong to other settings than the controls show. */

@@ -2,6 +2,7 @@
 
 import { button, h, rebuild, setAttributes, setText, uniqueId } from "../dom";
 import type { Stage } from "../explorer/stage";
+import { isHalted } from "../explorer/states";
 import type { Note } from "../types";
 import { drawsPanel } from "./draws";
 import { removalPanel } from "./removal";
@@ -41,6 +42,7 @@ export function panels(stage: Stage, beside: HTMLElement) {
   });
   const notes = disclosure("Notes", () => notes.setOpen(Boolean(notes.body.hidden)));
   notes.setOpen(!source.live);
+  notes.toggle.dataset.local = "";
   const all = [...computed, notes];
   const toggles = h("div", { class: "xai-row xai-toggles" }, ...all.map(({ toggle }) => toggle));
   const removal = removalPanel(stage);
@@ -64,10 +66,12 @@ export function panels(stage: Stage, beside: HTMLElement) {
         setOpen(open.has(name));
         if (body.hidden) continue;
         const panel = panels[name];
-        const due = !panel?.done || panel.stale;
-        body.dataset.state = due ? "working" : "done";
-        const activity = state === "done" ? "Computing…" : "Waiting for the scores above…";
-        setText(text, [panel?.error ?? panel?.text, due && activity].filter(Boolean).join(" "));
+        const [due, halted] = [!panel?.done || panel.stale, isHalted(source)];
+        body.dataset.state = state === "error" ? state : !due ? "done" : halted ? "stopped" : "working";
+        const activity = halted ? "Stopped." : state === "done" ? "Computing…" : "Waiting for the scores above…";
+        const sentences = [panel?.error ?? panel?.text, due && activity].filter(Boolean);
+        content.hidden = state === "error";
+        setText(text, content.hidden ? "There is nothing to show, because the model failed." : sentences.join(" "));
         content.classList.toggle("xai-stale", Boolean(panel?.stale));
         if (!result || !panel?.rows || panel.stale) continue;
         const methods = result.methods.filter(({ map }) => map).map(({ name, title }) => ({ name, title }));

@@ -21,16 +21,16 @@ export function cutOut(picture: Uint8Array, fill: Uint8Array, order: Uint8Array,
   return picture.map((value, at) => (isFilled(Math.floor(at / 3)) ? (fill[at] ?? 0) : value));
 }
 
-function curves(panel: RemovalPanel, side: Side, share: number): SVGElement {
+function curves(panel: RemovalPanel, side: Side, share: number, isValue: boolean): SVGElement {
   const { rows = [], maps = [], controls = [] } = panel;
   const across = { label: `share of the picture ${side}`, low: 0, high: 1, format: asPercent };
   const up = axisFor(
-    "the class's logit",
+    isValue ? "the output's value" : "the class's logit",
     rows.flatMap((row) => [row.removed, row.kept]),
     undefined,
     false,
   );
-  const chart = new Chart(`The class's logit against the ${across.label}`, across, up, 340, 240);
+  const chart = new Chart(`The model's score against the ${across.label}`, across, up, 340, 240);
   chart.guide([share, up.low], [share, up.high]);
   const pointsOf = (name: string) =>
     rows.flatMap((row): [number, number][] => {
@@ -64,7 +64,7 @@ export function removalPanel(stage: Stage) {
   range.addEventListener("input", () => stage.onChange());
   const scrubber = h(
     "div",
-    { class: "xai-row" },
+    { class: "xai-row", "data-local": true },
     h("div", { class: "xai-slider" }, label, range, amount),
     sides.element,
   );
@@ -72,6 +72,8 @@ export function removalPanel(stage: Stage) {
   return (content: HTMLElement, panel: RemovalPanel) => {
     const { shares = [], maps: methods = [], controls = [], rows = [] } = panel;
     if (!content.contains(drawn)) content.append(scrubber, drawn);
+    const isValue = Boolean(stage.source.view.result?.isValue);
+    const word = isValue ? "value" : "logit";
     range.max = String(shares.length - 1);
     const step = range.valueAsNumber;
     const share = shares[step] ?? 0;
@@ -96,7 +98,7 @@ export function removalPanel(stage: Stage) {
         const score = h(
           "span",
           {},
-          logit === undefined ? "…" : logit === null ? "no finite logit" : `logit ${short(logit, 3)}`,
+          logit === undefined ? "…" : logit === null ? `no finite ${word}` : `${word} ${short(logit, 3)}`,
         );
         return h("figure", {}, canvas, h("figcaption", {}, h("b", {}, title), score));
       });
@@ -104,7 +106,7 @@ export function removalPanel(stage: Stage) {
         h("span", { class: "xai-detail" }, h("i", { class: `xai-dash-${place % 3}` }), title),
       );
       const pictures = h("div", {}, h("div", { class: "xai-cut-outs" }, ...figures), legend(methods, ...key));
-      return [pictures, curves(panel, side, share)];
+      return [pictures, curves(panel, side, share, isValue)];
     });
   };
 }

@@ -1,7 +1,7 @@
 /** Sorts and filters a study's images, and saves those on screen as one page. */
 
 import { fromBase64, type Source } from "../connection";
-import { button, h, rebuild, setText } from "../dom";
+import { button, h, rebuild, setAttributes, setText } from "../dom";
 import { download } from "../download";
 import { dropdown, segments } from "../fields";
 import type { StudyChoice, StudyImage, StudyView } from "../types";
@@ -62,11 +62,17 @@ export function audit(
       gallery,
       h("div", { class: "xai-header" }, count, h("div", { class: "xai-row" }, limit.element, save)),
     ),
-    show() {
+    /** `opening` is the image that was just clicked. */
+    show(opening: string | null) {
       const { view, pending } = source;
       const { choice, images } = view;
-      gallery.classList.toggle("xai-stale", pending);
+      gallery.classList.toggle("xai-stale", pending && opening === null);
       rebuild(gallery, images, () => images.map((image) => thumbnail(image, open)));
+      const current = opening ?? (view.opened?.model === choice.model ? view.opened.image : null);
+      for (const one of gallery.querySelectorAll("button")) {
+        const isIt = one.title === current;
+        setAttributes(one, { "aria-current": isIt && "true", "aria-busy": isIt && opening !== null && "true" });
+      }
       setText(count, countInWords(images.length, view.matching));
       save.disabled = !images.length;
       if (pending) return; // the kernel's choice is older than the user's

@@ -56,7 +56,7 @@ function noiseCell(place: string, onEdit: (value: number) => void) {
     startY = event.clientY;
   });
   input.addEventListener("pointermove", (event) => {
-    if (startY === null || !event.buttons) return;
+    if (startY === null || !event.buttons || input.disabled) return;
     const steps = Math.trunc((startY - event.clientY) / PIXELS_A_STEP);
     if (!steps && dragged === null) return;
     input.setPointerCapture(event.pointerId);

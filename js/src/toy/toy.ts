@@ -3,6 +3,7 @@
 import type { Source } from "../connection";
 import { button, h, rebuild, setText } from "../dom";
 import { dropdown } from "../fields";
+import { problemBox } from "../problem";
 import type { ToyView } from "../types";
 import { grid, noiseGrid } from "./grids";
 import { tried, working } from "./working";
@@ -21,7 +22,7 @@ export function toy(source: Source<ToyView>): HTMLElement {
   const [left, right] = [h("div", { class: "xai-contents" }), h("div", { class: "xai-contents" })];
   const [steps, history] = [h("div", { class: "xai-steps" }), h("div")];
   const sentence = h("div", { class: "xai-verdict", role: "status" });
-  const problem = h("div", { class: "xai-problem", role: "alert" });
+  const problem = problemBox(source);
   const root = h(
     "div",
     { class: "xai-toy", role: "group", "aria-label": "The two metrics on a 3×3 image" },
@@ -32,7 +33,7 @@ export function toy(source: Source<ToyView>): HTMLElement {
       h("div", { class: "xai-row" }, method.element, ...actions),
     ),
     sentence,
-    problem,
+    problem.element,
     h("div", { class: "xai-grids" }, left, noise.element, right),
     steps,
     history,
@@ -44,7 +45,6 @@ export function toy(source: Source<ToyView>): HTMLElement {
     if (waiting) setText(sentence, "Waiting for the kernel…");
     if (pending) return;
     setText(sentence, view.sentence || hint);
-    setText(problem, view.notice ?? "");
     method.show(view.offered, view.method);
     const { input, attribution, perturbed, moved } = view.grids;
     const limit = Math.max(...attribution.map(Math.abs), ...moved.map(Math.abs));
@@ -56,6 +56,7 @@ export function toy(source: Source<ToyView>): HTMLElement {
     ]);
     rebuild(steps, view.grids, () => working(view));
     rebuild(history, view.tried, () => tried(view));
+    problem.show(root);
   });
   return root;
 }

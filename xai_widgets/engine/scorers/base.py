@@ -103,6 +103,10 @@ class _Measured:
     nbytes = 0
     cells: Mapping[str, Cell] | None = None
 
+    @property
+    def failure(self) -> str | None:
+        return next((cell.failure for cell in (self.cells or {}).values() if cell.failure), None)
+
 
 class MapScorer(Scorer):
     """A metric without draws, which looks at one map at a time."""

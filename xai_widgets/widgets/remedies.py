@@ -1,0 +1,37 @@
+"""What a card can offer when its map is blank, or something has failed."""
+
+from __future__ import annotations
+
+from xai_widgets.engine.job import Job
+from xai_widgets.engine.run import drain, maps_only
+from xai_widgets.engine.scorers.custom import CustomScorer
+from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.methods.grad_cam import GradCam
+from xai_widgets.result import Result
+
+
+def layers_that_work(job: Job) -> dict[str, str]:
+    """For each blank map that depends on a layer, the last layer at which it is not blank."""
+    found = {}
+    for method in job.mapped:
+        if method.algorithm.uses_layer and method.map.norm == 0:
+            # Plain Grad-CAM takes one pass, and rules a layer out for those that take many.
+            tests = dict.fromkeys([GradCam.name, method.name])
+            for layer in reversed(job.prepared.classifier.layers):
+                if all(_shows_something(job.varied(methods=name, layer=layer)) for name in tests):
+                    found[method.name] = layer
+                    break
+    return found
+
+
+def _shows_something(job: Job) -> bool:
+    drain(maps_only([job]))
+    return any(method.map.norm > 0 for method in job.mapped)
+
+
+def worth_retrying(job: Job, result: Result) -> list[str]:
+    """The methods that failed, or on which a user's metric did. Our own metrics would only give the same reason."""
+    own = [scorer.name for scorer in scorers_for(job.settings) if isinstance(scorer, CustomScorer)]
+    return [
+        name for name, score in result.scores.items() if score.unavailable or any(score.cell(k).failure for k in own)
+    ]
