@@ -86,8 +86,9 @@ def _notes(job: Job) -> Iterator[str]:
     yield from (*prepared.bench.network.notes, *prepared.notes, *job.baseline.notes, *prepared.classifier.notes)
     yield from job.laid_mask.notes if job.laid_mask else ()
     if job.layer is not None and job.layer_was_found:
-        rows, columns = job.layer.layout.grid
-        yield f"Grad-CAM uses {job.layer.name} ({columns}×{rows}), the last feature map that reaches the output."
+        grid = job.layer.grid_in_words
+        yield f"Grad-CAM uses {job.layer.name} ({grid}), the last feature map that reaches the output."
+    yield from job.layer.notes if job.layer else ()
     for method in job.methods:
         if method.map.failure:
             yield f"{method.algorithm.title} is unavailable: {method.map.failure.rstrip('.')}."

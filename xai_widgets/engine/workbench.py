@@ -35,7 +35,7 @@ class Workbench:
         return str(layer) if is_our_label else self.network.module_name(layer)
 
     def layer_name(self, classifier: Classifier, layer: str | torch.nn.Module) -> str:
-        classifier.layer(name := self._layer_as_text(layer))
+        classifier.check_layer(name := self._layer_as_text(layer))
         return name
 
     def with_module(self, module: torch.nn.Module) -> Workbench:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -62,16 +63,16 @@ class AttentionRollout(Algorithm):
         if any(block.shape != (len(batch.inputs), tokens, tokens) for block in blocks):
             raise Unavailable("the model attends within windows or pools its tokens, so its blocks do not multiply")
         layer = batch.classifier.layer(None)
-        if layer is None or not layer.layout.is_tokens or not layer.layout.first_patch:
+        layout = layer.only_branch.layout if layer else None
+        if layout is None or not layout.is_tokens or not layout.first_patch:
             raise Unavailable("no class token was found before the model's patches")
-        if layer.layout.first_patch + math.prod(layer.layout.grid) != tokens:
+        if layout.first_patch + math.prod(layout.grid) != tokens:
             raise Unavailable("the model's attention is not over its class token and patches")
         row = torch.zeros_like(blocks[0][:, :1])
         row[:, :, 0] = 1
         for block in reversed(blocks):
             row = (row @ block + row) / 2
-        patches = row[:, :, layer.layout.first_patch :].unflatten(2, layer.layout.grid)
-        return Maps.same(upsampled(patches, batch.inputs))
+        return Maps.same(upsampled(replace(layout, order="NCT").as_nchw(row), batch.inputs))
 
     def passes(self, ig_steps: int) -> int:
         return 2

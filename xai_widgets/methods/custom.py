@@ -79,7 +79,7 @@ class Custom(Own):
         fn = self.method.fn
         more: dict[str, Any] = {"layer": _layer_module(model, batch.layer)} if self.uses_layer else {}
         if isinstance(fn, GradCamCall) and batch.layer:
-            more["layout"] = batch.layer.layout
+            more["layout"] = batch.layer.only_branch.layout
         with borrowed_random_state(device=batch.inputs.device) if self._random else nullcontext():
             return returned_maps(fn(model, batch.inputs.clone(), batch.targets.clone(), **more), batch.inputs)
 
@@ -150,6 +150,6 @@ def _names_layer(fn: Callable[..., Any]) -> bool:
 def _layer_module(model: GuestModel, layer: Layer | None) -> nn.Module:
     if layer is None:
         raise Unavailable("it takes a layer, and the model has no spatial feature map that reaches its output")
-    if layer.place != "output" or layer.call:
+    if (site := layer.only_branch.site).place != "output" or site.call:
         raise Unavailable(f"it takes a module, and Grad-CAM's layer ({layer.name}) is not one. Name one with layer=")
-    return model.get_submodule(layer.owner)
+    return model.get_submodule(site.owner)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps, upsampled
+from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps
 
 
 class GradCam(Algorithm):
@@ -27,6 +27,8 @@ class GradCam(Algorithm):
         return gradients.mean((2, 3), keepdim=True)
 
     def maps(self, batch: Batch) -> Maps:
-        activations, gradients = batch.trace.features
-        coarse = (self.weights(activations, gradients) * activations).sum(1, keepdim=True).relu()
-        return Maps.same(upsampled(coarse, batch.inputs))
+        coarse = [
+            (self.weights(values, slopes) * values).sum(1, keepdim=True) for values, slopes in batch.trace.features
+        ]
+        assert batch.layer is not None  # or there would have been no features
+        return Maps.same(batch.layer.positive_sum(coarse, batch.inputs.shape[2:]))

@@ -11,7 +11,8 @@ from xai_widgets.errors import describe
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.hooks import hook_notes
-from xai_widgets.models.layers import Layer, find_layers
+from xai_widgets.models.layer_search import LayerSearch
+from xai_widgets.models.layers import Layer
 from xai_widgets.models.rectifiers import rectifiers
 from xai_widgets.models.routes import Route
 from xai_widgets.models.speedups import Rewrites
@@ -27,6 +28,8 @@ class Anatomy:
         self.rewrites = Rewrites(self.plain)
         self.x = first.x.detach()
         self.notes = list(first.notes)
+        self.layer_names: list[str] = []  # once `layer` was called
+        self._layers: dict[str | None, Layer | None] = {}
         self.classes = first.logits.shape[1]
         self.hides_relu = first.hides_relu
         self.activations = {kind for _, kind in rectifiers(first.logits)}
@@ -44,11 +47,17 @@ class Anatomy:
                 return False
             raise
 
-    @functools.cached_property
-    def layers(self) -> tuple[dict[str, Layer], str | None]:
-        """The feature maps by name, and the name of Grad-CAM's."""
-        with exact_autograd(self.x.device):
-            return find_layers(self.plain.module, self.plain.logits, self.x)
+    def layer(self, name: str | None, batch: int) -> Layer | None:
+        """The named feature map, or by default the last one. The first time, this runs the model."""
+        if name not in self._layers and (None not in self._layers or name in self.layer_names):
+            with exact_autograd(self.x.device):
+                search = LayerSearch(self.plain.module, self.plain.logits, self.x, batch)
+                default = self._layers.setdefault(None, search.default)
+                self._layers |= {default.name: default} if default else {}
+                self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
+                if name is not None and name not in self._layers and name in self.layer_names:
+                    self._layers[name] = search.named(name)
+        return self._layers.get(name)
 
     @functools.cached_property
     def _stranger(self) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from xai_widgets.errors import InputError, Unavailable, suggest
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.arithmetic import FULL, Arithmetic
-from xai_widgets.models.layers import Layer, tap
+from xai_widgets.models.layers import Layer
 from xai_widgets.models.meaning import AS_THEY_ARE, SIGMOID, VALUE
 from xai_widgets.models.rectifiers import RELU, guided
 from xai_widgets.models.routes import Route, gradient_of, scores_of
@@ -110,18 +110,27 @@ class Classifier:
         return sorted(self._anatomy.activations - {RELU})
 
     @property
-    def layers(self) -> dict[str, Layer]:
-        return self._anatomy.layers[0]
+    def layers(self) -> list[str]:
+        """The names that `layer` takes."""
+        self.layer(None)
+        return self._anatomy.layer_names
+
+    def check_layer(self, name: str) -> None:
+        """Once the default layer is known, this does not run the model."""
+        if name not in self.layers:
+            raise self._no_such_layer(name)
 
     def layer(self, name: str | None) -> Layer | None:
         """The named feature map, or by default the last one; None if the model has none."""
-        layers, default = self._anatomy.layers
-        if name is None:
-            return None if default is None else layers[default]
-        if name not in layers:
-            options = suggest(name, reversed(layers)) if layers else "This model has none that can be named."
-            raise InputError(f"The layer {name!r} gives no spatial feature map that reaches the output. {options}")
-        return layers[name]
+        layer = self._anatomy.layer(name, self.batch)
+        if layer is None and name is not None:
+            raise self._no_such_layer(name)
+        return layer
+
+    def _no_such_layer(self, name: str) -> InputError:
+        others = [other for other in reversed(self.layers) if other != name]
+        options = suggest(name, others) if others else "This model has none that can be named."
+        return InputError(f"The layer {name!r} gives no spatial feature map that reaches the output. {options}")
 
 
 class Trace:
@@ -131,7 +140,7 @@ class Trace:
         classifier.checkpoint()
         self._layer, self._classifier = layer, classifier
         self._inputs = inputs.detach().requires_grad_()
-        with tap(classifier.module, layer) if layer else nullcontext() as read:
+        with layer.tapped(classifier.module) if layer else nullcontext() as read:
             logits = classifier.plain.logits(self._inputs)
         self._features = read() if read else None
         scores = scores_of(logits, targets)
@@ -147,11 +156,12 @@ class Trace:
             return gradient_of(self._total, self._inputs, keep=True)
 
     @functools.cached_property
-    def features(self) -> tuple[Tensor, Tensor]:
-        """The layer's activations and their gradients, each (N, C, h, w)."""
+    def features(self) -> list[tuple[Tensor, Tensor]]:
+        """For each of the layer's branches, its activations and their gradients, each (N, C, h, w)."""
         if self._layer is None or self._features is None:
             self._classifier.require_gradients()
             raise Unavailable("the model has no spatial feature map that reaches its output")
-        value, edge = self._features
-        (gradient,) = torch.autograd.grad(self._total, [edge], retain_graph=True)
-        return self._layer.layout.as_nchw(value), self._layer.layout.as_nchw(gradient)
+        values, edges = zip(*self._features, strict=True)
+        gradients = torch.autograd.grad(self._total, edges, retain_graph=True)
+        parts = zip(self._layer.branches, values, gradients, strict=True)
+        return [(branch.layout.as_nchw(value), branch.layout.as_nchw(gradient)) for branch, value, gradient in parts]

@@ -1,4 +1,4 @@
-"""Recognises the ways in which models store a feature map."""
+"""The ways in which models store a feature map, and which of them a tensor's shape allows."""
 
 from __future__ import annotations
 
@@ -9,31 +9,39 @@ from dataclasses import dataclass
 from torch import Tensor
 
 Grid = tuple[int, int]
-_MAX_EXTRA_TOKENS = 16
+_USUAL_EXTRA_TOKENS = 16
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The order of a feature map's axes, and its grid."""
+    """The order of a feature map's axes, its grid as stored, and how that is turned against the image."""
 
-    order: str  # "NCHW", "NHWC", "NTC" or "TNC"
+    order: str  # "NCHW", "NHWC", "NTC", "TNC" or "NCT"
     grid: Grid
     first_patch: int = 0  # tokens before this one are class, distillation or register tokens
+    transposed: bool = False
+    flips: tuple[int, ...] = ()  # of the axes 2 and 3, after transposing
 
     @property
     def is_tokens(self) -> bool:
         return "T" in self.order
 
+    @property
+    def upright_grid(self) -> Grid:
+        return self.grid[::-1] if self.transposed else self.grid
+
     def as_nchw(self, tensor: Tensor) -> Tensor:
-        if self.order == "NCHW":
-            return tensor
+        """Upright, as the image is."""
         if self.is_tokens:
-            tokens = tensor.transpose(0, 1) if self.order == "TNC" else tensor
-            tensor = tokens[:, self.first_patch : self.first_patch + math.prod(self.grid)].unflatten(1, self.grid)
-        return tensor.permute(0, 3, 1, 2)
+            tokens = tensor.permute(*map(self.order.index, "NCT"))
+            tensor = tokens[:, :, self.first_patch : self.first_patch + math.prod(self.grid)].unflatten(2, self.grid)
+        elif self.order == "NHWC":
+            tensor = tensor.permute(0, 3, 1, 2)
+        tensor = tensor.mT if self.transposed else tensor
+        return tensor.flip(self.flips) if self.flips else tensor
 
 
-def _follows_image(grid: Sequence[int], image: Grid) -> bool:
+def follows_image(grid: Sequence[int], image: Grid) -> bool:
     """Whether the grid could be the image after strides, or after unpadded kernels."""
     rows, columns = grid
     if rows * columns < 2 or rows > image[0] + 4 or columns > image[1] + 4:
@@ -44,26 +52,46 @@ def _follows_image(grid: Sequence[int], image: Grid) -> bool:
 
 
 def map_layout(shape: Sequence[int], image: Grid, *, prefer_channels_last: bool) -> Layout | None:
-    """For a 4-D tensor made from one image."""
+    """The likeliest for a 4-D tensor made from one image."""
     if len(shape) != 4 or shape[0] != 1 or shape[1] == shape[2] == 1:
         return None
-    first, last = _follows_image(shape[2:], image), _follows_image(shape[1:3], image)
+    first, last = follows_image(shape[2:], image), follows_image(shape[1:3], image)
     if last and (prefer_channels_last or not first):
         return Layout("NHWC", (shape[1], shape[2]))
     return Layout("NCHW", (shape[2], shape[3])) if shape[2] * shape[3] > 1 else None
 
 
 def token_layout(shape: Sequence[int], image: Grid, grids: Sequence[Grid]) -> Layout | None:
-    """For a 3-D tensor made from one image. `grids` are those of the 4-D maps before it."""
-    if len(shape) != 3 or 1 not in shape[:2]:
-        return None
+    """The likeliest for a 3-D tensor made from one image. `grids` are those of the 4-D maps before it."""
     order, count = ("NTC", shape[1]) if shape[0] == 1 else ("TNC", shape[0])
-    if grids:  # the patch embedding's grid, perhaps halved by patch merging
-        options = [(-(-grids[-1][0] // 2**k), -(-grids[-1][1] // 2**k)) for k in range(6)]
-    else:
-        options = [(image[0] // p, image[1] // p) for p in range(1, min(image)) if image[0] % p == image[1] % p == 0]
-    for grid in options:
+    for grid in _merged(grids[-1]) if grids else _patched(image):
         extra = count - math.prod(grid)
-        if math.prod(grid) > 1 and 0 <= extra <= _MAX_EXTRA_TOKENS:
+        if math.prod(grid) > 1 and 0 <= extra <= _USUAL_EXTRA_TOKENS:
             return Layout(order, grid, extra)
     return None
+
+
+def possible_layouts(shape: Sequence[int], image: Grid, grids: Sequence[Grid]) -> list[Layout]:
+    """All that the shape allows, unturned, for an experiment to choose from."""
+    if len(shape) == 4:
+        found = [Layout("NCHW", (shape[2], shape[3])), Layout("NHWC", (shape[1], shape[2]))]
+        return [layout for layout in found if min(layout.grid) > 1]
+    options = [*(merged for grid in grids for merged in _merged(grid)), *_patched(image)]
+    return [
+        Layout(order, grid, first_patch)
+        for order in (("NTC", "NCT") if shape[0] == 1 else ("TNC",))
+        for grid in dict.fromkeys([*options, *(option[::-1] for option in options)])
+        if min(grid) > 1
+        and (extra := shape[order.index("T")] - math.prod(grid)) >= 0
+        and extra <= (0 if order == "NCT" else max(_USUAL_EXTRA_TOKENS, 2 * math.prod(grid)))
+        for first_patch in dict.fromkeys((extra, 0))
+    ]
+
+
+def _merged(grid: Grid) -> list[Grid]:
+    """The grid, and what patch merging makes of it."""
+    return [(-(-grid[0] // 2**k), -(-grid[1] // 2**k)) for k in range(6)]
+
+
+def _patched(image: Grid) -> list[Grid]:
+    return [(image[0] // p, image[1] // p) for p in range(1, min(image)) if image[0] % p == image[1] % p == 0]

@@ -1,0 +1,232 @@
+"""Finds Grad-CAM's layer. The graph says which maps come last, and an experiment how their cells lie."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from xai_widgets.errors import Caution
+from xai_widgets.models.layers import Branch, Layer
+from xai_widgets.models.layouts import Layout, follows_image, possible_layouts
+from xai_widgets.models.lineage import Box, Lineage
+from xai_widgets.models.ops import operation
+from xai_widgets.models.probe import Fit, Probe
+from xai_widgets.models.survey import Sighting, Survey
+
+_POOLED = "comes after pooling, so its values have no place on the image"
+_MISPLACED = "has cells that do not lie on a grid over the image: they are reordered, or pooled along one axis"
+_NOT_OF_THE_PICTURE = "does not depend on the picture"
+_PLACES = ("output", "input", "operator")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """What the evidence says of one tensor."""
+
+    layout: Layout | None
+    fault: str = ""  # why it is no feature map
+    doubt: str = ""  # if its layout could not be verified
+
+
+class LayerSearch:
+    """One surveyed pass and one probe of at most `batch` images a call. It holds their tensors, so do not keep it."""
+
+    def __init__(self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], x: Tensor, batch: int) -> None:
+        self._survey = survey = Survey(model, logits_of, x)
+        self._lineage = Lineage(survey.picture, survey.logits)
+        self._probe = Probe(model, logits_of, x, batch)
+        self._outside = sorted((one for one in survey.sightings if not one.in_attention), key=lambda one: one.time)
+        self._readings: dict[Sighting, _Reading] = {}
+        self._boxes: dict[Sighting, Box | None] = {}
+        self._histories: dict[Sighting, list[Sighting]] = {}
+
+    def names(self) -> list[str]:
+        """Of the modules whose outputs can be asked for."""
+        known = {one.site.shape[:2] for one, reading in self._readings.items() if reading.layout and not reading.fault}
+        outputs = (one for one in self._survey.sightings if one.site.place == "output")
+        return list(dict.fromkeys(one.name for one in outputs if one.guess or one.site.shape[:2] in known))
+
+    @functools.cached_property
+    def default(self) -> Layer | None:
+        """The last feature map that reaches the output, or that of each separate branch."""
+        last, notes = self._last_maps()
+        if not last:
+            return None
+        separate = self._separate(last)
+        chosen = [self._before_the_class_token(one) for one in separate]
+        if others := [one.name for one in last if one not in separate]:
+            notes.append(
+                f"Grad-CAM's layer is not the only branch that reaches the output: {' and '.join(others[:3])} "
+                f"{'do' if others[1:] else 'does'} too, and its map leaves that out. Pass layer to see another."
+            )
+        name = " + ".join(sorted({one.name for one, _ in chosen}))
+        return self._layer(name, [*zip(separate, chosen, strict=True)], notes)
+
+    def named(self, name: str) -> Layer | None:
+        """A module's output. If the module runs several times, that of its last run in each separate branch."""
+        runs = [one for one in self._survey.sightings if (one.name, one.site.place) == (name, "output")][::-1]
+        separate, notes = self._separate(runs), []
+        self._watch(separate)
+        if not (usable := [one for one in separate if self._reading(one).layout]):
+            return None
+        if len(runs) > len(separate):
+            notes.append(
+                f"Grad-CAM's layer {name} runs {len(runs)} times, and its last run is used. For another, pass the "
+                "layer before or after that one."
+            )
+        chosen = [(one, (one, self._patches_of(one))) for one in usable]
+        if not any(_feeds_patches(*pair) for _, pair in chosen):
+            better = f", such as {self.default.name}" if self.default and self.default.name != name else ""
+            notes.append(
+                Caution(
+                    f"Grad-CAM's map at {name} is blank: from there on, the model reads only the class token. Pass "
+                    f"an earlier layer{better}."
+                )
+            )
+        return self._layer(name, chosen, notes)
+
+    def _layer(self, name: str, chosen: list[tuple[Sighting, tuple[Sighting, Layout]]], notes: list[str]) -> Layer:
+        """`chosen` has, for each branch, the tensor that was examined, and the one to read with its layout."""
+        branches = tuple(Branch(one.site, layout, self._box(tested)) for tested, (one, layout) in reversed(chosen))
+        for tested, _ in chosen:
+            reading = self._reading(tested)
+            if reading.fault:
+                notes.append(Caution(f"Grad-CAM's layer {name} {reading.fault}. Pass another layer."))
+            elif reading.doubt:
+                notes.append(f"Grad-CAM's layer mixes the whole image into each cell, so {reading.doubt}.")
+        if len(branches) > 1:
+            notes.append(
+                f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
+                "an image's flips, each by its share of the logit."
+            )
+        if any(branch.layout.transposed or branch.layout.flips for branch in branches):
+            notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
+        if any(branch.box for branch in branches):
+            notes.append("The model crops its input, so Grad-CAM's map covers only the part that it reads.")
+        return Layer(name, branches, tuple(dict.fromkeys(notes)))
+
+    def _last_maps(self) -> tuple[list[Sighting], list[str]]:
+        """Latest first, and notes. One that turns out to be no feature map makes way for those before it."""
+        # VGG pools to 7×7 whatever its input, which adds no features and may stretch them.
+        usable = (one for one in self._outside if not operation(one.edge.node).startswith("AdaptiveAvgPool"))
+        # One tensor has many names; the outermost module's is the one that people know.
+        maps = {one.key: one for one in sorted(usable, key=_rank)[::-1]}
+        passed_over: list[Sighting] = []
+        while last := self._lineage.last_maps(maps) if maps else []:
+            if not (wrong := [one for one in last if not self._lineage.has_weights(one)]):
+                weighings = self._lineage.weighings(last) if len(last) > 1 else set()
+                last = [one for one in last if one not in weighings] or last
+                # After one miss more may follow, and each would cost a batch.
+                if passed_over and not all(self._probe.has_seen(one.site) for one in last):
+                    self._probe.watch(one.site for one in self._outside)
+                self._watch(last)
+                if not (wrong := [one for one in last if self._reading(one).fault]):
+                    misplaced = [one for one in passed_over if one.guess and self._reading(one).fault == _MISPLACED]
+                    return last, [f"Grad-CAM passes over {one.name}, which {_MISPLACED}." for one in misplaced[:1]]
+                passed_over += wrong
+            for one in wrong:
+                del maps[one.key]
+        return [one for one in passed_over if one.guess and self._reading(one).fault != _NOT_OF_THE_PICTURE][:1], []
+
+    def _history(self, last: Sighting) -> list[Sighting]:
+        """The maps that it is made from, itself included, in order."""
+        if last not in self._histories:
+            nodes = self._lineage.ancestors(last.edge.node)
+            self._histories[last] = [one for one in self._outside if one.edge.node in nodes] or [last]
+        return self._histories[last]
+
+    def _separate(self, maps: list[Sighting]) -> list[Sighting]:
+        """Each of the maps that shares no features with one listed before it."""
+        separate, taken = maps[:1], set(self._history(maps[0]) if maps[1:] else ())
+        for one in maps[1:]:
+            if not any(map(self._lineage.has_weights, taken.intersection(self._history(one)))):
+                separate.append(one)
+                taken.update(self._history(one))
+        return separate
+
+    def _witnesses(self, last: Sighting) -> list[Sighting]:
+        """Before it, the first map of each shape: positions have had least time to mix there."""
+        of_modules = [one for one in self._history(last) if one.site.place == "output"] or self._history(last)
+        return sorted({one.site.shape: one for one in reversed(of_modules)}.values(), key=lambda one: one.time)
+
+    def _watch(self, maps: list[Sighting]) -> None:
+        self._probe.watch(seen.site for one in maps for seen in (one, *self._witnesses(one)))
+
+    def _box(self, last: Sighting) -> Box | None:
+        first = next((one for one in self._history(last) if self._lineage.has_weights(one)), last)
+        if first not in self._boxes:
+            self._boxes[first] = self._lineage.crop(first)
+        return self._boxes[first]
+
+    def _fit(self, one: Sighting, likeliest: Layout | None) -> Fit | None:
+        others = functools.partial(possible_layouts, one.site.shape, self._survey.image, self._survey.grids)
+        return self._probe.best_fit(one.site, likeliest, others, self._box(one))
+
+    def _reading(self, one: Sighting) -> _Reading:
+        if one not in self._readings:
+            self._readings[one] = self._read(one)
+        return self._readings[one]
+
+    def _read(self, one: Sighting) -> _Reading:
+        if not self._lineage.is_of_the_picture(one) and self._probe.is_still(one.site):
+            return _Reading(one.guess, _NOT_OF_THE_PICTURE)
+        fit = self._fit(one, one.guess)
+        if fit and min(fit.layout.grid) == 1 and not follows_image(fit.layout.upright_grid, self._survey.image):
+            return _Reading(
+                fit.layout, _POOLED if self._lineage.is_pooled(one) and not fit.is_confirmed else _MISPLACED
+            )
+        if fit and fit.is_confirmed:
+            return _Reading(fit.layout)
+        if self._lineage.is_pooled(one):
+            return _Reading(one.guess, _POOLED)
+        if fit and fit.is_refuted:
+            return _Reading(one.guess, _MISPLACED)
+        for witness in reversed(self._witnesses(one)):
+            if (known := self._fit(witness, witness.guess)) and known.is_confirmed:
+                if (layout := self._carried_over(known.layout, witness, one)) is None:
+                    break
+                own = self._probe.fit(one.site, layout, self._box(one))
+                if own.is_refuted:
+                    return _Reading(layout, _MISPLACED)
+                return _Reading(layout, doubt=f"its layout was followed from {witness.name}" * (own.correlation < 0.2))
+        doubt = "its layout could not be verified, and was taken from its shape. To check it, pass an earlier layer"
+        return _Reading(one.guess, doubt=doubt) if one.guess else _Reading(None, _MISPLACED)
+
+    def _carried_over(self, known: Layout, witness: Sighting, one: Sighting) -> Layout | None:
+        """The layout of `one`, if it continues a witness whose layout is known."""
+        shape, before = one.site.shape, witness.site.shape
+        if shape == before or (len(shape) == len(before) == 3 and shape[:2] == before[:2] and known.order != "NCT"):
+            return known
+        if one.guess is None or (one.guess.is_tokens and one.guess.grid != known.grid):
+            return None
+        layout = replace(one.guess, transposed=known.transposed, flips=known.flips)
+        return layout if layout.is_tokens or follows_image(layout.upright_grid, self._survey.image) else None
+
+    def _patches_of(self, one: Sighting) -> Layout:
+        layout = self._reading(one).layout
+        assert layout is not None
+        if layout.first_patch and layout.order != "NCT":
+            used = one.gradient.abs().sum(2).flatten().cpu() > 0
+            if bool(used.any()) and not bool(used[: math.prod(layout.grid)].any()):  # the class token comes last
+                return replace(layout, first_patch=0)
+        return layout
+
+    def _before_the_class_token(self, last: Sighting) -> tuple[Sighting, Layout]:
+        """The map itself; or, if only its class token is read, the norm before the last attention."""
+        if _feeds_patches(last, layout := self._patches_of(last)):
+            return last, layout
+        alike = [one for one in reversed(self._history(last)) if one.site.shape == last.site.shape]
+        useful = (one for one in sorted(alike, key=lambda one: not one.is_norm) if _feeds_patches(one, layout))
+        return next(useful, last), layout
+
+
+def _feeds_patches(one: Sighting, layout: Layout) -> bool:
+    return not layout.is_tokens or bool(layout.as_nchw(one.gradient).any())
+
+
+def _rank(one: Sighting) -> tuple[int, bool, int]:
+    return _PLACES.index(one.site.place), one.is_bundled, one.site.owner.count(".")

@@ -1,0 +1,118 @@
+"""How a pass's feature maps descend from the picture, and reach the output, read from its autograd graph."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xai_widgets.models.ops import graph_nodes, operation
+from xai_widgets.models.survey import Sighting
+
+Edge = tuple[Any, int]
+Box = tuple[int, int, int, int]  # top, left, bottom, right
+_CUTS = ("Slice", "Split", "Index", "Narrow", "ConstantPad", "AsStrided")
+
+
+def _shape(edge: Edge) -> tuple[int, ...]:
+    return tuple(edge[0]._input_metadata[edge[1]].shape)
+
+
+def _parents(node: Any) -> list[Edge]:
+    return [edge for edge in node.next_functions if edge[0] is not None]
+
+
+def first_met(start: Iterable[Edge], stops: Callable[[Edge], bool]) -> list[Edge]:
+    """The edges at which the ways back stop."""
+    stack = list(start)
+    seen, found = set(stack), []
+    while stack:
+        if stops(edge := stack.pop()):
+            found.append(edge)
+            continue
+        parents = [parent for parent in _parents(edge[0]) if parent not in seen]
+        seen.update(parents)
+        stack += parents
+    return found
+
+
+class Lineage:
+    """Of one surveyed pass."""
+
+    def __init__(self, picture: Tensor, logits: Tensor) -> None:
+        self._picture, self._output = picture, (logits.grad_fn, logits.output_nr)
+        self.ancestors: Callable[[Any], set[Any]] = functools.cache(lambda node: set(graph_nodes(node)))
+
+    def _is_picture(self, node: Any) -> bool:
+        return getattr(node, "variable", None) is self._picture
+
+    def is_of_the_picture(self, sighting: Sighting) -> bool:
+        """A second tower's maps are not, nor are those after a cut in the graph."""
+        return any(map(self._is_picture, self.ancestors(sighting.edge.node)))
+
+    def has_weights(self, sighting: Sighting) -> bool:
+        """Whether it is more than the picture itself."""
+
+        def brings_weights(node: Any) -> bool:
+            is_past_a_cut = hasattr(node, "variable") and not self._is_picture(node)
+            return is_past_a_cut or any(word in node.name().lower() for word in ("conv", "mm", "linear"))
+
+        return any(map(brings_weights, graph_nodes(sighting.edge.node)))
+
+    def is_pooled(self, sighting: Sighting) -> bool:
+        """Whether all that it knows of the picture came through a vector, which has no room for positions."""
+
+        def is_vector(edge: Edge) -> bool:
+            return math.prod(shape := _shape(edge)) == max(shape, default=1)
+
+        ends = first_met([sighting.key], lambda edge: not _parents(edge[0]) or is_vector(edge))
+        return all(_parents(node) for node, _ in ends)
+
+    def last_maps(self, maps: Mapping[Edge, Sighting]) -> list[Sighting]:
+        """Those of the maps that reach the output through no other, latest first."""
+        found = first_met([self._output], maps.__contains__)
+        return sorted((maps[edge] for edge in found), key=lambda sighting: -sighting.time)
+
+    def weighings(self, last: list[Sighting]) -> set[Sighting]:
+        """Those of the last maps that only multiply a larger one, as attention pooling's weights do."""
+        by_edge = {sighting.key: sighting for sighting in last}
+        products = []
+
+        def stops(edge: Edge) -> bool:
+            if edge not in by_edge and operation(edge[0]) in ("Mul", "Bmm", "Mm") and len(_parents(edge[0])) == 2:
+                products.append(_parents(edge[0]))
+            return edge in by_edge
+
+        def size(edge: Edge) -> int:
+            return math.prod(_shape(edge))
+
+        first_met([self._output], stops)
+        found = set()
+        for factors in products:
+            small, large = sorted(factors, key=size)
+            weights, weighed = (set(first_met([factor], by_edge.__contains__)) for factor in (small, large))
+            if size(small) < size(large) and size(large) in map(size, weighed):
+                found |= {by_edge[edge] for edge in weights - weighed}
+        return found
+
+    def crop(self, first: Sighting) -> Box | None:
+        """The part of the picture that a branch's first map is made from, if the model crops it."""
+        nodes = self.ancestors(first.edge.node)
+        if not first.guess or not self.is_of_the_picture(first):
+            return None
+        if not any(operation(node).startswith(_CUTS) for node in nodes):
+            return None
+        mix = torch.rand(first.site.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(self._picture)
+        read = torch.autograd.grad([first.edge], self._picture, [mix], retain_graph=True)[0][0].any(0).cpu()
+        if not bool(read.any()):
+            return None
+        (top, bottom), (left, right) = (
+            (int(used.min()), int(used.max()) + 1) for used in (read.any(1).nonzero(), read.any(0).nonzero())
+        )
+        # An unpadded stride leaves out less than one cell.
+        sides = zip((bottom - top, right - left), read.shape, first.guess.grid, strict=True)
+        return (top, left, bottom, right) if any((all_ - kept) * n >= kept for kept, all_, n in sides) else None

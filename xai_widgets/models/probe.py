@@ -1,0 +1,157 @@
+"""Checks a feature map's layout by experiment: disturb one half of the image, and see which cells move."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from xai_widgets.models.layouts import Layout
+from xai_widgets.models.lineage import Box
+from xai_widgets.models.sites import Site, tap
+
+_IMAGES = 4
+_ROUNDING = 1e-4  # of a cell's size; a smaller move is no evidence
+_SHARP_SPREAD = 0.45  # of leans: cells that see one half alone give 1, and cells that see everything give 0
+_CLEARLY_BETTER = 0.15  # in correlation, for another layout to replace the likeliest one
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How well the experiment agrees with one layout."""
+
+    layout: Layout
+    correlation: float  # between the side that cells lie on and the side that moves them, on the worse axis
+    is_confirmed: bool
+    is_refuted: bool  # the cells tell the sides apart, but not as this layout has them
+
+
+class Probe:
+    """Runs two noise images and two that are half of each. They are fixed, so a user's image makes no difference."""
+
+    def __init__(self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], like: Tensor, batch: int) -> None:
+        self._model, self._logits_of, self._like, self._batch = model, logits_of, like, batch
+        self._seen: dict[Site, Tensor | None] = {}
+        self._leans: dict[tuple[Site, int], Tensor] = {}
+
+    def _images(self) -> Tensor:
+        generator, (_, channels, height, width) = torch.Generator().manual_seed(0), self._like.shape
+        fine = torch.rand((2, channels, height, width), generator=generator, device="cpu")
+        coarse = torch.rand((2, channels, 16, 16), generator=generator, device="cpu")
+        images = ((fine + F.interpolate(coarse, (height, width))) / 2)[[0, 1, 0, 0]]
+        images[2, :, height // 2 :] = images[1, :, height // 2 :]
+        images[3, :, :, width // 2 :] = images[1, :, :, width // 2 :]
+        return images.to(self._like)
+
+    def watch(self, sites: Iterable[Site]) -> None:
+        """Runs the experiment for those of the sites that it has not seen."""
+        if not (new := [site for site in dict.fromkeys(sites) if site not in self._seen]):
+            return
+        parts: dict[Site, list[Tensor]] = defaultdict(list)
+        try:
+            for images in self._images().split(self._batch):
+                with torch.no_grad(), tap(self._model, new, lambda site, tensor: parts[site].append(tensor)):
+                    self._logits_of(images)
+        except Exception:  # a model that cannot run on noise gives no evidence
+            parts.clear()
+        for site in new:
+            self._seen[site] = _joined(parts.pop(site, []), site.shape)
+
+    def has_seen(self, site: Site) -> bool:
+        return site in self._seen
+
+    def is_still(self, site: Site) -> bool:
+        """Whether the picture makes no difference to it."""
+        values = self._seen[site]
+        return values is None or torch.equal(*values.movedim(site.shape.index(1), 0)[:2])
+
+    def _leans_of(self, site: Site, order: str) -> Tensor | None:
+        """For each position, from −1 to 1: whether the top or the bottom moves it, and the left or the right.
+
+        It has one channel, and these two in place of the images.
+        """
+        if (values := self._seen[site]) is None:
+            return None
+        images, channels = order.index("N"), order.index("C")
+        if (site, channels) not in self._leans:
+
+            def size(tensor: Tensor) -> Tensor:
+                return tensor.float().square().sum(channels, keepdim=True).sqrt()
+
+            one, other, halves = values.split([1, 1, 2], images)
+            far, near = size(halves - one), size(halves - other)
+            self._leans[site, channels] = (
+                ((far - near) / (far + near + _ROUNDING * size(one))).nan_to_num(0, 0, 0).cpu()
+            )
+        return self._leans[site, channels]
+
+    def fit(self, site: Site, layout: Layout, box: Box | None) -> Fit:
+        """`box` is the part of the image that the map covers, if not all."""
+        if (leans := self._leans_of(site, layout.order)) is None:
+            return Fit(layout, 0.0, False, False)
+        size = self._like.shape[2:]
+        top, left, bottom, right = box or (0, 0, *size)
+        cells = layout.as_nchw(leans)[:, 0].numpy()
+        everywhere = leans.movedim(layout.order.index("N"), 0).flatten(1).numpy()
+        axes = [
+            _axis_fit(cells[0], everywhere[0], (top, bottom), size[0] // 2),
+            _axis_fit(cells[1].T, everywhere[1], (left, right), size[1] // 2),
+        ]
+        tested = [axis for axis in axes if axis is not None] or [(0.0, False, False)]
+        correlations, confirmed, refuted = zip(*tested, strict=True)
+        return Fit(layout, min(correlations), all(confirmed), any(refuted))
+
+    def best_fit(
+        self, site: Site, likeliest: Layout | None, others: Callable[[], list[Layout]], box: Box | None
+    ) -> Fit | None:
+        """The likeliest layout's fit, unless another, or one that is turned, is confirmed and clearly better."""
+        usual = None if likeliest is None else self.fit(site, likeliest, box)
+        if usual and usual.is_confirmed and usual.correlation > 1 - _CLEARLY_BETTER:
+            return usual
+        fits = [
+            self.fit(site, replace(layout, transposed=transposed, flips=flips), box)
+            for layout in dict.fromkeys([*filter(None, [likeliest]), *others()])
+            for transposed in (False, True)
+            for flips in ((), (3,), (2,), (2, 3))
+        ]
+        best = max((fit for fit in fits if fit.is_confirmed), key=lambda fit: fit.correlation, default=None)
+        return best if best and (not usual or best.correlation > usual.correlation + _CLEARLY_BETTER) else usual
+
+
+def _joined(parts: list[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+    """The parts as one batch; None unless each image gave a tensor of this shape."""
+    axis = shape.index(1)
+    if any((*part.shape[:axis], 1, *part.shape[axis + 1 :]) != shape for part in parts):
+        return None
+    if sum(part.shape[axis] for part in parts) != _IMAGES:
+        return None
+    return torch.cat(parts, axis) if parts[1:] else parts[0]
+
+
+def _axis_fit(
+    leans: np.ndarray, everywhere: np.ndarray, span: tuple[int, int], middle: int
+) -> tuple[float, bool, bool] | None:
+    """The correlation, and whether it confirms or refutes, along the first axis. None if all cells lie on one side.
+
+    `everywhere` also has the tokens that the layout takes for no patches.
+    """
+    count, step = len(leans), (span[1] - span[0]) / len(leans)
+    offsets = (span[0] - middle) / step + np.arange(count) + 0.5  # from the middle, in cells
+    if count == 1 or offsets[0] * offsets[-1] >= 0:
+        return None
+    sides = np.clip(2 * offsets, -1, 1)[:, None]
+    centred = sides - sides.mean()
+    slope = float((leans * centred).mean() / np.square(centred).mean())
+    correlation = slope * float(centred.std()) / max(float(leans.std()), 1e-9)
+    # Padding shifts what a cell sees by up to a cell, so those at the middle may lean either way.
+    misplaced = int((leans * sides < -0.5)[np.abs(offsets) > 1].sum())
+    misplaced += int((np.abs(everywhere) > 0.8).sum() - (np.abs(leans) > 0.8).sum())
+    is_significant = slope > 0.25 or (slope > 0.01 and correlation * math.sqrt(leans.size) > 3)
+    is_confirmed = correlation > 0.5 and is_significant and misplaced < 0.05 * everywhere.size
+    return correlation, is_confirmed, not is_confirmed and float(everywhere.std()) > _SHARP_SPREAD
