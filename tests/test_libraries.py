@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 PICTURE = Image.fromarray(pixels(shape=(250, 330, 3)))
 QUICK = {"n_samples": 1, "ig_steps": 2, "sensitivity_samples": 0, "estimator": "sampling"}
+NO_WORK = {"device": "cpu", "methods": "gradient", "metrics": "sparseness"}
 SMALL_VIT = {
     "hidden_size": 32,
     "num_hidden_layers": 2,
@@ -179,3 +180,69 @@ def test_bad_specs_name_the_cause(tmp_path):
     for spec, words in cases.items():
         with pytest.raises(InputError, match=words):
             run(spec)
+
+
+def tuned_googlenet():
+    return torchvision.models.googlenet(num_classes=3, aux_logits=False, init_weights=False)
+
+
+def with_head(name, attribute, build):
+    def model():
+        net = torchvision.models.get_model(name)
+        setattr(net, attribute, build())
+        return net
+
+    return model
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("googlenet", tuned_googlenet),
+        (
+            "shufflenet_v2_x0_5",
+            with_head("shufflenet_v2_x0_5", "fc", lambda: nn.Sequential(nn.Dropout(), nn.Linear(1024, 3))),
+        ),
+        ("mnasnet0_5", with_head("mnasnet0_5", "classifier", lambda: nn.Linear(1280, 3, bias=False))),
+    ],
+)
+def test_a_checkpoint_loads_with_other_heads_than_the_architectures(tmp_path, name, build):
+    model, x = seeded(build), image(shape=(3, 64, 64))
+    torch.save(model.state_dict(), tmp_path / "best.pt")
+    loaded = prepare_image(f"torchvision:{name}@{tmp_path / 'best.pt'}", x, NO_WORK)
+    torch.testing.assert_close(loaded.classifier.logits(x[None]), model(x[None]), rtol=1e-3, atol=1e-5)
+
+
+def test_a_torchvision_model_is_known_under_a_head_of_two_layers():
+    model = with_head("shufflenet_v2_x1_5", "fc", lambda: nn.Sequential(nn.Linear(1024, 9), nn.Linear(9, 2)))()
+    wanted = torchvision.models.ShuffleNet_V2_X1_5_Weights.DEFAULT.transforms()(PICTURE)
+    torch.testing.assert_close(prepare_image(model, PICTURE, NO_WORK).source.x, wanted)
+
+
+@pytest.mark.parametrize("name", ["levit_128s", "test_vit"])
+def test_a_timm_model_gets_the_size_that_it_was_built_for(name):
+    model = timm.create_model(name, img_size=128, num_classes=2)
+    model.pretrained_cfg["label_names"] = {"1": "dog", "0": "cat"}
+    prepared = prepare_image(model, PICTURE, NO_WORK)
+    wanted = timm.data.create_transform(**timm.data.resolve_model_data_config(model, {"img_size": 128}))(PICTURE)
+    torch.testing.assert_close(prepared.source.x, wanted)
+    assert prepared.labels == ("cat", "dog")
+
+
+def test_a_pipeline_brings_its_processor():
+    processor = transformers.ViTImageProcessor(size={"height": 64, "width": 64}, image_mean=[0.3] * 3)
+    model = seeded(from_hf("ViT", **SMALL_VIT))
+    pipeline = transformers.pipeline("image-classification", model=model, image_processor=processor, device="cpu")
+    wanted = processor(PICTURE, return_tensors="pt").pixel_values[0]
+    torch.testing.assert_close(prepare_image(pipeline, PICTURE, NO_WORK).source.x, wanted)
+
+
+def test_a_hugging_face_backbone_gets_no_random_head(tmp_path):
+    transformers.ViTModel(transformers.ViTConfig(**SMALL_VIT)).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="no weights for classifier"):
+        run(f"hf:{tmp_path}")
+
+
+def test_convits_layer_is_its_last_blocks_first_norm():
+    model = seeded(from_timm("convit_tiny", img_size=64, depth=3, local_up_to_layer=2))
+    assert run(model, image(shape=(3, 64, 64)), methods="grad_cam", **QUICK).settings.layer == "blocks.2.norm1"

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +43,27 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(number, bool) or not isinstance(number, numbers.Integral) or not low <= int(number) <= high:
         raise InputError(f"{name} is {short(value)}. Give a whole number from {low} to {high:,}.")
     return int(number)
+
+
+def usable_path(given: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. It need not exist, but the system must take its name."""
+    quoted = repr(os.fspath(given)[:200])
+    try:
+        path = Path(given).expanduser()
+    except RuntimeError as error:
+        raise InputError(
+            f"The path {quoted} starts with ~ and the name of no user. Write ~/ for your home folder, or ./~ for a "
+            "name that starts with ~."
+        ) from error
+    try:
+        # The system stops at the first part that is missing, so each name is also tried alone.
+        for part in (path, *path.parts):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                os.stat(part)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"The system rejects the path {quoted}: {reason}. Give another.") from error
+    return path
 
 
 def choice(name: str, value: Any, options: Sequence[str]) -> str:

@@ -51,6 +51,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
+def too_large(shape: Iterable[int], device: str) -> InputError:
+    """For when memory runs out, and the batch cannot be made smaller."""
+    elsewhere = ", free the device's memory, or pass device='cpu'" * (device != "cpu")
+    return InputError(
+        f"Memory ran out with a single input of shape {tuple(shape)}. Make the input smaller, with a preprocess that "
+        f"resizes or crops it, or use a smaller model{elsewhere}."
+    )
+
+
 def suggest(wanted: str, options: Iterable[str]) -> str:
     """A sentence that lists the options nearest to a wrong name."""
     by_folded = {option.casefold(): option for option in options}

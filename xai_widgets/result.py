@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from xai_widgets.checks import choice
+from xai_widgets.checks import choice, usable_path
 from xai_widgets.columns import rankings_of
 from xai_widgets.engine.assemble import record_of
 from xai_widgets.engine.job import Job
@@ -33,7 +33,7 @@ class Result(Record):
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Result:
         """Read a result that was saved as .json."""
-        return cls(**vars(read_record(Path(path).expanduser())))
+        return cls(**vars(read_record(usable_path(path))))
 
     def draws(self, metric: str) -> torch.Tensor:
         """The run's perturbations, (n, C, H, W): each I for "infidelity", each y − x for "sensitivity"."""

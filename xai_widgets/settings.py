@@ -12,6 +12,7 @@ import torch
 from xai_widgets.checks import choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.images.mask import Mask, mask_from_text, read_mask
+from xai_widgets.images.picture import check_value_count
 
 MAX_SAMPLES = 100_000
 MAX_STEPS = 10_000
@@ -116,6 +117,7 @@ def _baseline(name: str, value: Any) -> str | torch.Tensor:
         if isinstance(value, str) and value.lower() in BASELINES:
             return value.lower()
         raise InputError(f"{name} is {short(value)}. Give 'zero', 'black', 'blur' or a tensor shaped as the input.")
+    check_value_count(name, value.shape)
     if not value.is_floating_point() or not bool(value.isfinite().all()):
         raise InputError("baseline must be a finite floating-point tensor, in the units of the model's input.")
     with torch.inference_mode(False):

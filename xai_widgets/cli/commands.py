@@ -174,6 +174,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"The system rejects the path {str(error.filename)[:200]!r}: {error.strerror}.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("Stopped." + " The same command resumes." * (arguments.command == "compare"), file=sys.stderr)
         return 130

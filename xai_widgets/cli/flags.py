@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import torch
 from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import MODES, DisplayKeywords
+from xai_widgets.images.picture import check_value_count
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import import_object
 from xai_widgets.settings import DECLARED, Settings
@@ -67,9 +69,11 @@ def _value(name: str, text: Any) -> Any:
             found = [import_object(part) if ":" in part else part for item in text for part in item.split(",")]
             return [one if isinstance(one, (str, own)) else own(one) for one in found]
         if name == "baseline" and text.lower().endswith(".npy"):
-            return torch.from_numpy(np.load(text))
+            mapped = np.load(text, mmap_mode="r")
+            check_value_count("baseline", mapped.shape)
+            return torch.from_numpy(np.array(mapped))
         if name == "baseline" and text.lower().endswith(".pt"):
-            return torch.load(text, weights_only=True)
+            return torch.load(text, "cpu", weights_only=True, mmap=zipfile.is_zipfile(text))
         return DECLARED[name].from_text(text)
     except InputError:
         raise

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from xai_widgets.engine.job import Job
-from xai_widgets.errors import is_out_of_memory
+from xai_widgets.errors import is_out_of_memory, too_large
 from xai_widgets.methods.base import Batch
 from xai_widgets.models.devices import exact_autograd
 
@@ -45,8 +45,10 @@ def in_batches(
             with exact_autograd(classifier.device):
                 work(pieces)
         except Exception as error:
-            if not is_out_of_memory(error) or classifier.batch == 1:
+            if not is_out_of_memory(error):
                 raise
+            if classifier.batch == 1:
+                raise too_large(jobs[0].prepared.x.shape, classifier.device.type) from error
             ran_out = True
         if ran_out:  # outside the handler, whose traceback holds the failed batch's tensors
             classifier.shrink()

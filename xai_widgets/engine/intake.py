@@ -15,13 +15,15 @@ from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
 from xai_widgets.images.geometry import Step
-from xai_widgets.images.picture import Picture
+from xai_widgets.images.picture import OVER_WHITE_NOTE, Picture
 from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
 from xai_widgets.images.transform import Transform
+from xai_widgets.models.carried import carried_transform
 from xai_widgets.models.network import Network
 
 _OWN_SIZE_UP_TO = 256
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
+_BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +63,27 @@ class Intake:
         """The user's preprocessing or the model's own, and a note if it is a guess."""
         if self._given is not None:
             return self._given, ""
-        step, note = self._network.metadata.preprocess()
+        network = self._network
+        carried, carried_note = carried_transform(network.module, network.channels, network.accepts)
+        if carried is not None:
+            return carried, carried_note
+        step, note = network.metadata.preprocess()
+        note = f"{carried_note} {note}".strip()
         if step is None or isinstance(step, Recipe):
             return step, note
         # A library's own is not random, and this may be a worker thread, which must leave the generators alone.
         return Transform(step, self._network.channels, may_be_random=False), note
+
+    @functools.cached_property
+    def _fitted(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
+        """The same, at the size that the model runs on, if it was built for another than it declares."""
+        (step, note), at_side = self._known, self._network.metadata.at_side
+        if at_side is None or not isinstance(step, Recipe) or self._accepts((len(step.mean), *(step.size or ()))):
+            return step, note
+        if (side := next((n for n in _BUILT_SIDES if self._accepts((len(step.mean), n, n))), None)) is None:
+            return step, note
+        found = f"The model fails at the size that it declares, and gets the first that it runs on: {at_side(side)}."
+        return at_side(side), f"{found} {note}".strip()
 
     @property
     def known_step(self) -> Callable[[Picture], Tensor] | None:
@@ -93,8 +111,14 @@ class Intake:
             return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from)
 
     def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
-        step, note = self._known
+        step, note = self._fitted
         notes = [*picture.notes, note]
+        if isinstance(step, Transform) and step.bands == 4:
+            notes = [note for note in notes if note != OVER_WHITE_NOTE]
+            if picture.four_bands is None:
+                notes.append(
+                    Caution("preprocess takes four bands, and the picture has no fourth: it got an opaque one.")
+                )
         channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
         if isinstance(step, Recipe) and channels not in (1, 3):
             raise _too_many_channels(channels)

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection
 from pathlib import Path
 
+from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError
 
 
@@ -25,7 +26,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def checked_destination(path: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
-    path = Path(path).expanduser()
+    path = usable_path(path)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"Cannot save {path.name!r}: the suffix chooses the format. Use one of {' '.join(suffixes)}.")
     if path.is_dir():

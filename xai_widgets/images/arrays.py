@@ -9,7 +9,15 @@ import torch
 from numpy.typing import NDArray
 
 from xai_widgets.errors import InputError
-from xai_widgets.images.picture import TWELVE_BIT_NOTE, Picture, check_input_size, check_picture_size, to_8_bit
+from xai_widgets.images.picture import (
+    OVER_WHITE_NOTE,
+    TWELVE_BIT_NOTE,
+    Picture,
+    check_input_size,
+    check_picture_size,
+    check_value_count,
+    to_8_bit,
+)
 
 _BAD_PIXELS = "The image has NaN or infinite pixels. Replace them first, for example with nan_to_num."
 
@@ -35,10 +43,11 @@ def picture_from_array(array: NDArray[Any], *, channels_first: bool | None = Non
     array = array[..., None] if array.ndim == 2 else _channels_last(array, channels_first)
     check_picture_size(*array.shape[:2])
     pixels, notes = _unit_range(array)
+    four_bands = pixels.copy() if pixels.shape[2] == 4 else None
     if pixels.shape[2] in (2, 4):
         pixels, alpha_notes = _over_white(pixels)
         notes += alpha_notes
-    return Picture(np.ascontiguousarray(pixels), tuple(notes))
+    return Picture(np.ascontiguousarray(pixels), tuple(notes), four_bands)
 
 
 def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[Any]:
@@ -95,11 +104,19 @@ def _over_white(pixels: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
         laid = (255 - ((255 - colour).astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
     else:
         laid = 1 - (1 - colour) * alpha
-    return laid, ["The picture's transparent parts were laid over white."]
+    return laid, [OVER_WHITE_NOTE]
+
+
+def check_tensor_size(tensor: torch.Tensor) -> None:
+    """From its shape alone, so before any copy is made."""
+    if tensor.ndim == 2 or (tensor.ndim >= 3 and tensor.shape[-3] <= 4):
+        check_input_size(*tensor.shape[-2:])
+    check_value_count("The input", _one_image(tuple(tensor.shape)))
 
 
 def input_from_tensor(tensor: torch.Tensor, channels: int | None) -> tuple[torch.Tensor, tuple[str, ...]]:
     """A float tensor as a (C, H, W) copy on the CPU, its values untouched. `channels` is the model's, if known."""
+    check_tensor_size(tensor)
     tensor = tensor.detach().reshape(_one_image(tuple(tensor.shape)))
     notes: tuple[str, ...] = ()
     if tensor.ndim == 2:

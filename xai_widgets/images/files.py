@@ -6,16 +6,19 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
+from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError, describe
 from xai_widgets.images.arrays import picture_from_array
 from xai_widgets.images.picture import TWELVE_BIT_NOTE, Picture, check_picture_size
 
+_PHOTOMETRIC = 262  # a TIFF tag
 _DICOM = "a DICOM file. Read it with pydicom.dcmread(path).pixel_array, apply your window, and pass the array"
 _HEIC = "a HEIC file. Export it as JPEG or PNG, or install pillow-heif and call pillow_heif.register_heif_opener()"
 _VOLUME = "a {} volume. Read it with nibabel or SimpleITK, and pass one 2-D slice scaled to 0..1"
@@ -40,7 +43,7 @@ REFUSED_SUFFIXES = {
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """The file for reading, or an InputError."""
     try:
-        with path.expanduser().open("rb") as file:
+        with usable_path(path).open("rb") as file:
             yield file
     except OSError as error:
         fix = "Give one picture, or use compare() for a folder." if path.is_dir() else "Check the path."
@@ -125,14 +128,17 @@ def _decode(image: Image.Image) -> Picture:
     notes = []
     # Pillow keeps only the high byte of 16-bit colour, and says so nowhere but in the tile.
     was_16_bit = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
-    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
+    if getattr(image, "is_animated", False) and image.format != "MPO":  # n_frames would read every page's header
         notes.append(f"The file has several frames or pages; number {image.tell() + 1} was used.")
+    zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0  # which Pillow applies only up to 8 bits
     image.load()
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         array = np.asarray(image)
         if image.mode == "I" and array.min() >= 0 and (was_16_bit or array.max() > 255) and array.max() < 65536:
             array = array.astype(np.uint16)
+        if zero_is_white:
+            array = (1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max) - array
         if array.dtype.itemsize == 2 and "transparency" in image.info:
             array = np.dstack([array, np.where(array == image.info["transparency"], 0, 65535)]).astype(np.uint16)
     else:
@@ -140,7 +146,7 @@ def _decode(image: Image.Image) -> Picture:
         if was_16_bit and 0 < np.atleast_3d(array)[..., :3].max() < 16:
             notes.append(TWELVE_BIT_NOTE)
     picture = picture_from_array(array, channels_first=False)
-    return Picture(picture.pixels, (*notes, *picture.notes))
+    return replace(picture, notes=(*notes, *picture.notes))
 
 
 def _to_srgb(image: Image.Image, notes: list[str]) -> Image.Image:

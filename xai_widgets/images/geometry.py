@@ -39,8 +39,8 @@ def followed(inside: NDArray[np.bool_], picture: Picture, step: Step, x: Tensor)
     return (own > 0.5) & (own > other)
 
 
-def _response(pixels: NDArray[np.generic], step: Step, x: Tensor) -> Tensor:
-    response = step(Picture(pixels))
+def _response(picture: Picture, step: Step, x: Tensor) -> Tensor:
+    response = step(picture)
     if response.shape != x.shape:
         raise InputError("The input's size depends on the picture's content.")
     return response.float()
@@ -50,7 +50,7 @@ def _whiteness(inside: NDArray[np.bool_], step: Step, x: Tensor) -> tuple[Tensor
     """(H, W) from 0 to 1: how white each pixel comes out when the region is white, and when all else is."""
 
     def response(white: NDArray[np.bool_]) -> Tensor:
-        return _response(white[..., None] * np.uint8(255), step, x).mean(0)
+        return _response(Picture(white[..., None] * np.uint8(255)), step, x).mean(0)
 
     shown = torch.stack([response(inside), response(~inside)])
     try:
@@ -77,9 +77,7 @@ def _check_unmoved(picture: Picture, step: Step, x: Tensor, *, painted_over: NDA
     """Painting over one part of the picture must leave x as it was `where`, up to each channel's scale and offset."""
     if not where.any():
         return
-    pixels = picture.pixels
-    paint = pixels[::4, ::4].mean((0, 1)).astype(pixels.dtype)
-    before, after = x.float()[:, where], _response(np.where(painted_over[..., None], paint, pixels), step, x)[:, where]
+    before, after = x.float()[:, where], _response(picture.painted(painted_over), step, x)[:, where]
     before, after = before - before.mean(1, keepdim=True), after - after.mean(1, keepdim=True)
     scale = (before * after).sum(1, keepdim=True) / after.square().sum(1, keepdim=True).clamp_min(1e-30)
     spread = (x.amax((1, 2)) - x.amin((1, 2))).max()

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from xai_widgets.errors import InputError
-from xai_widgets.images.arrays import picture_from_array
+from xai_widgets.images.arrays import check_tensor_size, picture_from_array
 from xai_widgets.images.files import picture_from_file, picture_from_path, picture_from_pil
 from xai_widgets.images.picture import Picture
 
@@ -23,6 +23,7 @@ def read_image(img: Any) -> Picture | torch.Tensor:
         return img
     if isinstance(img, torch.Tensor):
         if img.is_floating_point():
+            check_tensor_size(img)
             return img
         return picture_from_array(img.detach().cpu().numpy(), channels_first=True)
     if isinstance(img, np.ndarray):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,14 @@ class Recipe:
     resize: tuple[int, int] | None = None  # the box that the picture must cover before the crop
     interpolation: str = "bilinear"
     squash: bool = False
+    # The library's own transform, which these fields describe. It cannot take a deep picture.
+    library_call: Callable[[Image.Image], torch.Tensor] | None = field(default=None, compare=False)
 
     def __call__(self, picture: Picture) -> torch.Tensor:
         check_input_size(*(self.size or picture.pixels.shape[:2]))
         channels = len(self.mean)
+        if self.library_call and self.size and not picture.is_deep:
+            return self.library_call(to_pil(self._not_too_thin(picture.with_channels(channels))))
         pixels = picture.with_channels(min(channels, picture.pixels.shape[2]))
         if self.size is not None:
             pixels = _centre(self._resized(pixels, self.resize or self.size), *self.size)
@@ -36,12 +41,15 @@ class Recipe:
         normalised = (unit - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return torch.from_numpy(np.ascontiguousarray(normalised.transpose(2, 0, 1)))
 
+    def _not_too_thin(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """A thin strip would be blown up to gigabytes, only to be cropped away."""
+        longest = _MAX_ASPECT * min(pixels.shape[:2])
+        return pixels if self.squash else _centre(pixels, min(pixels.shape[0], longest), min(pixels.shape[1], longest))
+
     def _resized(self, pixels: NDArray[Any], box: tuple[int, int]) -> NDArray[Any]:
         height, width = box
         if not self.squash:
-            # A thin strip would be blown up to gigabytes, only to be cropped away.
-            longest = _MAX_ASPECT * min(pixels.shape[:2])
-            pixels = _centre(pixels, min(pixels.shape[0], longest), min(pixels.shape[1], longest))
+            pixels = self._not_too_thin(pixels)
             rows, columns = pixels.shape[:2]
             if box[0] * columns >= box[1] * rows:
                 width = box[0] * columns // rows

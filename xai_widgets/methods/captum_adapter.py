@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from xai_widgets.errors import InputError, Unavailable, suggest
 from xai_widgets.methods.base import GRADIENT, RELEVANCE, Batch, Maps
+from xai_widgets.methods.captum_limits import require_plain_layout
 from xai_widgets.models.guest import GuestModel
 from xai_widgets.random_state import borrowed_random_state
 
@@ -100,6 +101,12 @@ class CaptumCall:
             raise Unavailable(
                 "Captum's rule acts on nn.ReLU modules alone, and this model has none. Use 'guided_backprop'"
             )
+
+        if (
+            isinstance(layer := self.constructor.get("layer"), str | nn.Module)
+            and "attribute_to_layer_input" not in self.arguments
+        ):
+            require_plain_layout(self.family, batch.classifier, module_name(layer))
 
         def localised(key: str, value: Any) -> Any:
             if isinstance(value, nn.Module) or (key == "layer" and isinstance(value, str)):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from xai_widgets.errors import InputError, Unavailable, describe, is_out_of_memory
 from xai_widgets.methods.base import Batch, Maps, upsampled
 from xai_widgets.methods.captum_adapter import CaptumCall
+from xai_widgets.methods.captum_limits import activation_notes
 from xai_widgets.methods.flattery import Flattery
 from xai_widgets.methods.grad_cam_adapter import GradCamCall
 from xai_widgets.methods.method import Method
@@ -43,6 +44,7 @@ class Custom(Own):
         self._flattery = Flattery()
         self._module_name = module_name
         self._guest: tuple[Classifier, GuestModel] | None = None
+        self._limits: dict[Classifier, list[str]] = {}
         self._examined = False
         self._random = False
         self._batches = True
@@ -54,6 +56,8 @@ class Custom(Own):
         try:
             if isinstance(fn, CaptumCall):
                 both = fn.maps(model, batch, self.kind, self._module_name)
+                if batch.classifier not in self._limits:
+                    self._limits[batch.classifier] = activation_notes(fn.family, batch.classifier, batch.inputs[:1])
                 return Maps(*(upsampled(returned_maps(maps, batch.inputs), batch.inputs) for maps in both))
             maps = self._run(model, batch)
             if batch.scoring:
@@ -122,6 +126,7 @@ class Custom(Own):
 
     def notes(self, classifier: Classifier) -> list[str]:
         notes = self._flattery.notes(self.title) if self._examined else []
+        notes += self._limits.get(classifier, [])
         if self.method._kind_assumed:
             notes.append(
                 f"{self.title} was given no kind, and is scored as a gradient map. Pass kind to Method to settle it."

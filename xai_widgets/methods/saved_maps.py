@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.checks import short
+from xai_widgets.checks import short, usable_path
 from xai_widgets.errors import InputError, Unavailable, describe
 from xai_widgets.methods.shapes import as_tensor
 
@@ -30,7 +30,7 @@ def _checked(source: Any) -> Any:
     if isinstance(source, Mapping):
         return {PurePosixPath(str(key).replace("\\", "/")).as_posix(): _checked(one) for key, one in source.items()}
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser().absolute()
+        path = usable_path(source).absolute()
         if not path.exists():
             raise InputError(f"from_maps got {str(path)!r}, which does not exist. Check the path.")
         if not path.is_dir() and path.suffix.lower() not in (".npy", ".npz"):

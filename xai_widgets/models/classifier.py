@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from xai_widgets.errors import InputError, Unavailable, suggest
+from xai_widgets.errors import InputError, Unavailable, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.arithmetic import FULL, Arithmetic
 from xai_widgets.models.layers import Layer
@@ -122,7 +122,12 @@ class Classifier:
 
     def layer(self, name: str | None) -> Layer | None:
         """The named feature map, or by default the last one; None if the model has none."""
-        layer = self._anatomy.layer(name, self.batch)
+        try:
+            layer = self._anatomy.layer(name, self.batch)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise too_large(self._anatomy.x.shape[1:], self.device.type) from error
+            raise
         if layer is None and name is not None:
             raise self._no_such_layer(name)
         return layer

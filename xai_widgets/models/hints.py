@@ -8,9 +8,9 @@ import math
 import torch
 from torch import nn
 
+from xai_widgets.models.libraries.common import HEADS
 from xai_widgets.models.metadata import library_part
 
-_HEADS = ("fc", "classifier", "head", "heads")
 _LOSSES = {
     "multi_label": (nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss),
     "logits": (nn.CrossEntropyLoss, nn.NLLLoss),
@@ -65,6 +65,6 @@ def _trained_for(parts: list[nn.Module], library: nn.Module | None) -> tuple[str
 
 def _removed_head(model: nn.Module) -> str | None:
     """Libraries and their users take a head off by putting an identity in its place."""
-    heads = {name: part for name, part in model.named_children() if name in _HEADS}
+    heads = {name: part for name, part in model.named_children() if name in HEADS}
     last_leaves = [[leaf for leaf in head.modules() if not leaf._modules][-1] for head in heads.values()]
     return next(reversed(heads)) if heads and all(isinstance(leaf, nn.Identity) for leaf in last_leaves) else None

@@ -1,44 +1,51 @@
-"""Finds out what reads a model's input, also in ways that autograd does not record, such as `x > 0`."""
+"""Counts what reads each tensor of a pass, also in ways that autograd does not record, such as `x > 0`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from xai_widgets.models.ops import OperatorMode
 
 
-class _Chain(OperatorMode):
-    """Follows the input from operator to operator, up to a convolution."""
+class Value:
+    """What a tensor holds between two changes."""
+
+    reads = 0
+
+
+class Readers(OperatorMode):
+    """Follows everything that is computed from x."""
 
     def __init__(self, x: Tensor) -> None:
         super().__init__()
-        self._links = {id(x): x}  # holds them, so that no id is reused
-        self._open_end: Tensor | None = x
-        self.is_single = True
+        self._now = {id(x): (x, Value())}  # holds the tensors, so that no id is reused
+        self.values = [self._now[id(x)][1]]  # in the order in which they were made
+        self.branches = False  # whether Python got a number from them, and so may go another way on another input
+
+    def value_of(self, tensor: Tensor) -> Value | None:
+        return self._now.get(id(tensor), (None, None))[1]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
-        given = tree_leaves((args, kwargs)) if kwargs or (args and type(args[0]) is list) else args
-        read = [value for value in given if id(value) in self._links]
-        takes_only_the_shape = name.startswith("new_") or name.endswith("_like")
-        if read and not takes_only_the_shape:
-            if name == "detach":  # autograd's own, as it saves a tensor; a model that uses the result is caught then
-                self._links[id(output)] = output
-                return output
-            self.is_single &= len(read) == 1 and read[0] is self._open_end and isinstance(output, Tensor)
-            self._open_end = None if "conv" in name or not self.is_single else output
-            if self._open_end is not None:
-                self._links[id(output)] = output
+        given = [one for arg in (*args, *(kwargs or {}).values()) for one in _each(arg)]
+        read = [self._now[id(one)][1] for one in given if id(one) in self._now]
+        if not read or name.startswith("new_") or name.endswith("_like"):  # those take only the shape
+            return output
+        if name == "detach":  # the same values; autograd does it too, as it saves a tensor
+            self._now[id(output)] = output, read[0]
+            return output
+        for value in read:
+            value.reads += 1
+        self.branches |= isinstance(output, bool | int | float)
+        for tensor in _each(output):
+            if isinstance(tensor, Tensor):
+                self.values.append(Value())
+                self._now[id(tensor)] = tensor, self.values[-1]
         return output
 
 
-def only_a_convolution_reads(run: Callable[[Tensor], object], x: Tensor) -> bool:
-    """Whether all that `run` learns of x's values goes down one line of operators into one convolution."""
-    with _Chain(x) as chain:
-        run(x)
-    return bool(chain.is_single)
+def _each(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)

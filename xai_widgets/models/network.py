@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -13,19 +14,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.errors import InputError, describe, suggest
+from xai_widgets.errors import InputError, describe, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.hints import Hints
-from xai_widgets.models.metadata import SPEC, input_channels, read_metadata
+from xai_widgets.models.libraries.common import input_channels
+from xai_widgets.models.libraries.hugging_face import out_of_pipeline
+from xai_widgets.models.metadata import LOAD_NOTES, SPEC, read_metadata
 from xai_widgets.models.outputs import select_part
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
 from xai_widgets.models.spec import load_spec
 
 _ANATOMIES_KEPT = 4
+_VOLUMES = "The model takes volumes or videos (it starts with a Conv3d), and only 2-D images can be explained."
 _PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a fifth or more
 
 
@@ -35,7 +39,8 @@ class Network:
     def __init__(
         self, model: Any, device: str | None, batch_size: int | None, output: str = "auto", *, threaded: bool = False
     ) -> None:
-        model = unwrapped(_as_model(model))
+        model, processor = out_of_pipeline(_as_model(model))
+        model = unwrapped(model)
         self.name = _name_of(model)
         self.batch_size = batch_size
         weights = _weights(model)
@@ -52,7 +57,13 @@ class Network:
         self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)
-        self.metadata = read_metadata(self.module)
+        self.metadata = read_metadata(self.module, processor)
+        self.notes += getattr(model, LOAD_NOTES, ())
+        self._left_in_train_mode = any(
+            old.training and type(old).train is not nn.Module.train
+            for old, _ in copier.pairs
+            if "training" in vars(old)
+        )
         self.hints = Hints(self.module, output)
         if dtypes - {self.dtype}:
             found = ", ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - {self.dtype}))
@@ -77,11 +88,35 @@ class Network:
             except InputError:
                 raise
             except Exception as error:
-                raise InputError(_failure_message(error, x, self.channels)) from error
+                if is_out_of_memory(error):
+                    raise too_large(x.shape, self.device.type) from error
+                raise InputError(self._failure_message(error, x)) from error
+
+    def _failure_message(self, error: Exception, x: Tensor) -> str:
+        message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
+        if self._first_volume_layer is not None:
+            return f"{_VOLUMES} {message}"
+        if (channels := self.channels) is not None and channels != len(x):
+            volume = " If it is a volume or a stack of images, pass one slice." * (len(x) > 4)
+            return (
+                f"The input has {len(x)} channels, but the model takes {channels}.{volume} "
+                f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
+            )
+        advice = "Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
+        if self._left_in_train_mode:
+            advice += " If it does, call model.eval() first: the model has its own train(), which is never called here."
+        return f"{message}. {advice}"
+
+    @functools.cached_property
+    def _first_volume_layer(self) -> nn.Module | None:
+        first = next((part for part in self.module.modules() if isinstance(part, nn.Conv2d | nn.Conv3d)), None)
+        return first if isinstance(first, nn.Conv3d) else None
 
     def _examine(self, x: Tensor, passes: float, classes: int | None) -> tuple[Classifier, Tensor]:
         random_state = torch.get_rng_state()
-        first = FirstPass(self.module, x, self.hints, classes)
+        layer = self._first_volume_layer
+        with layer.register_forward_pre_hook(_refuse_a_lone_volume) if layer else contextlib.nullcontext():
+            first = FirstPass(self.module, x, self.hints, classes)
         anatomy = self._anatomy(first)
         batch = self.batch_size or default_batch(self.device, anatomy.bytes_per_image)
         batches_work = batch == 1 or anatomy.batches_work(first)
@@ -152,14 +187,9 @@ class Network:
         return dict.fromkeys(name for name, _ in self.module.named_modules() if name)
 
 
-def _failure_message(error: Exception, x: Tensor, channels: int | None) -> str:
-    message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
-    if channels is not None and channels != len(x):
-        return (
-            f"The input has {len(x)} channels, but the model takes {channels}. "
-            f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
-        )
-    return f"{message}. Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
+def _refuse_a_lone_volume(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+    if args[0].ndim == 4:  # torch would take our batch for one volume's channels
+        raise InputError(_VOLUMES)
 
 
 def _state(module: nn.Module) -> list[Tensor]:

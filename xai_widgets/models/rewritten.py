@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
-from xai_widgets.models.ops import graph_nodes
+from xai_widgets.models.input_readers import Readers, Value
 from xai_widgets.models.packed_convolution import PackedConvolution, packing_pays
 from xai_widgets.models.private_copy import Copier
 from xai_widgets.models.routes import Route
@@ -107,21 +107,33 @@ class _Wiring:
     """How the modules that could be rewritten are connected, from one pass."""
 
     def __init__(self, route: Route, x: Tensor) -> None:
-        calls: list[tuple[nn.Module, torch.Size, Any]] = []
-        made: dict[Any, nn.Module] = {}
+        calls: list[tuple[nn.Module, torch.Size, Any, Value | None, int]] = []
+        made: dict[Value | None, nn.Module] = {}
+        leaf = x.clone().requires_grad_()
+        readers = Readers(leaf)
+
+        def before(part: nn.Module, args: Any) -> None:
+            calls.append((part, args[0].shape, args[0].grad_fn, readers.value_of(args[0]), len(readers.values)))
+
         with ExitStack() as hooks:
             for part in list(filter(_can_be_rewritten, route.module.modules())):
-                before = part.register_forward_pre_hook(lambda m, a: calls.append((m, a[0].shape, a[0].grad_fn)))
-                hooks.enter_context(before)
-                hooks.enter_context(part.register_forward_hook(lambda m, _, y: made.update({y.grad_fn: m})))
-            logits = route.logits(x.clone().requires_grad_())
-        uses = Counter(parent for node in graph_nodes(logits) for parent, _ in node.next_functions)
-        times = Counter(part for part, _, _ in calls)
-        once = [(part, node) for part, _, node in calls if times[part] == 1 and node is not None and uses[node] == 1]
-        self.input_shapes = {part: shape for part, shape, _ in calls}
-        self.only_reader = {made[node]: part for part, node in once if node in made and times[made[node]] == 1}
-        # The convolution that is affine in the input.
-        self.stem = next((part for part, node in once if _is_plain_conv(part) and _is_affine_chain(node, uses)), None)
+                hooks.enter_context(part.register_forward_pre_hook(before))
+                hooks.enter_context(part.register_forward_hook(lambda m, _, y: made.update({readers.value_of(y): m})))
+            with readers:
+                route.logits(leaf)
+        times = Counter(call[0] for call in calls)
+        self.input_shapes = {part: shape for part, shape, *_ in calls}
+        self.only_reader: dict[nn.Module, nn.Module] = {}
+        self.stem = None  # the convolution that is affine in the input, and alone reads it
+        if readers.branches:  # a point on the path may be wired otherwise than the image
+            return
+        for part, _, node, value, earlier in calls:
+            if times[part] > 1 or value is None or value.reads > 1:
+                continue
+            if value in made and times[made[value]] == 1:
+                self.only_reader[made[value]] = part
+            if self.stem is None and _is_plain_conv(part) and node is not None and _is_affine_chain(node):
+                self.stem = part if all(one.reads == 1 for one in readers.values[:earlier]) else None
 
 
 class RewrittenRoute(Route):
@@ -205,17 +217,12 @@ class RewrittenRoute(Route):
             self._path.active, self._path.stem = False, None
 
 
-def _is_affine_chain(node: Any, uses: Counter[Any]) -> bool:
+def _is_affine_chain(node: Any) -> bool:
     """Whether a single line of affine steps leads from the input to this node."""
     while "AccumulateGrad" not in node.name():
         parents = [parent for parent, _ in node.next_functions if parent is not None]
         is_divisor = node.name().startswith("Div") and node.next_functions[0][0] is None
-        if (
-            len(parents) != 1
-            or uses[parents[0]] != 1
-            or is_divisor
-            or node.name().partition("Backward")[0] not in _AFFINE_NODES
-        ):
+        if len(parents) != 1 or is_divisor or node.name().partition("Backward")[0] not in _AFFINE_NODES:
             return False
         node = parents[0]
     return True

@@ -17,6 +17,7 @@ import filelock
 import pandas as pd
 import pyarrow as pa
 
+from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
 from xai_widgets.study.layout import KEY, schema_of
@@ -38,7 +39,7 @@ class Contents:
 
 class Store:
     def __init__(self, folder: Any) -> None:
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = usable_path(folder).absolute()
         self._manifest, self._rows = self.folder / "manifest.json", self.folder / "rows"
 
     def manifest(self) -> Manifest | None:

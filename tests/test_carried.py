@@ -1,0 +1,101 @@
+"""Preprocessing and names that come with a model, and transforms as people write them."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from tests.support import Wired, cnn, has_note, pixels, run
+from xai_widgets import Box, InputError
+
+QUICK = {"methods": "gradient", "n_samples": 1, "metrics": "sparseness"}
+BANDS = pixels(shape=(20, 24, 4))
+PICTURE = np.ascontiguousarray(BANDS[..., :3])
+
+
+def unit(picture):
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1) / 255
+
+
+def test_a_models_own_transform_and_names_are_used():
+    model = cnn(classes=2)
+    model.transforms, model.class_to_idx = (lambda picture: 3 * unit(picture)), {"nut": 1, "bolt": 0}
+    result = run(model, PICTURE, target="nut", **QUICK)
+    torch.testing.assert_close(result.input, 3 * unit(PICTURE))
+    assert result.target == 1
+    torch.testing.assert_close(run(model, PICTURE, preprocess=unit, **QUICK).input, unit(PICTURE))
+
+
+def test_a_transform_that_the_model_applies_itself_is_not_applied_twice():
+    model = Wired(lambda net, x: net(net.transform(x)))
+    model.net.transform = lambda x: 3 * (x if isinstance(x, torch.Tensor) else unit(x))
+    assert has_note(run(model, PICTURE, **QUICK), "does not say how to preprocess")
+
+
+def test_a_models_training_transform_is_left_with_a_note():
+    model = cnn()
+    model.transform = lambda picture: unit(picture) + torch.rand(())
+    assert has_note(run(model, PICTURE, **QUICK), "transform is random")
+
+
+@pytest.mark.parametrize(
+    "preprocess",
+    [
+        lambda array: torch.from_numpy(array).permute(2, 0, 1) / 255,
+        lambda *, image: {"image": image.astype(np.float32) / 255},
+        lambda picture: unit(picture) if random.random() < 1 else None,
+    ],
+    ids=["takes an array", "takes a keyword", "draws, and is fixed"],
+)
+def test_a_transform_gets_the_form_that_it_takes(preprocess):
+    state = random.getstate()
+    torch.testing.assert_close(run(img=PICTURE, preprocess=preprocess, **QUICK).input, unit(PICTURE))
+    assert random.getstate() == state
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_transform_with_its_own_generator_is_found_random(seed):
+    coin = random.Random(seed)
+    with pytest.raises(InputError, match="random"):
+        run(img=PICTURE, preprocess=lambda picture: unit(picture).flip(2) if coin.random() < 0.5 else unit(picture))
+
+
+def test_a_fourth_band_reaches_the_transform():
+    result = run(cnn(channels=4), Image.fromarray(BANDS), preprocess=unit, mask=Box(0, 0, 12, 20), methods="gradient")
+    torch.testing.assert_close(result.input, unit(BANDS))
+    assert not has_note(result, "over white")
+    assert result.scores["gradient"].mass_in_mask is not None
+    infrared = run(img=BANDS, preprocess=lambda picture: unit(picture)[[3, 0, 1]], **QUICK)
+    torch.testing.assert_close(infrared.input, unit(BANDS)[[3, 0, 1]])
+    assert has_note(run(cnn(channels=4), PICTURE, preprocess=unit, **QUICK), "no fourth")
+
+
+def test_a_sixteen_bit_tiff_in_which_zero_is_white(tmp_path):
+    tifffile, grey = pytest.importorskip("tifffile"), PICTURE[..., 0]
+    tifffile.imwrite(tmp_path / "scan.tif", grey.astype(np.uint16) * 257, photometric="miniswhite")
+    result = run(cnn(channels=1), tmp_path / "scan.tif", **QUICK)
+    torch.testing.assert_close(result.input, 1 - torch.from_numpy(grey)[None] / 255)
+
+
+def build():
+    """A head of two layers, and an auxiliary one that runs only in training."""
+    model = cnn()
+    model.head = nn.Sequential(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 4))
+    outer = Wired(lambda net, x: net(x), model)
+    outer.aux = nn.Linear(8, 4)
+    return outer
+
+
+def test_a_checkpoint_may_lack_a_part_only_if_that_never_runs(tmp_path):
+    model, spec = build(), f"tests.test_carried:build@{tmp_path / 'a.pt'}"
+    state = {key: value for key, value in model.state_dict().items() if not key.startswith("aux")}
+    torch.save({"state_dict": state, "state_dict_ema": state}, tmp_path / "a.pt")
+    result = run(spec, **QUICK)
+    assert result.predictions[0].probability == pytest.approx(run(model, **QUICK).predictions[0].probability)
+    assert has_note(result, "state_dict_ema")
+    torch.save(cnn()[:-1].state_dict(), tmp_path / "b.pt")
+    with pytest.raises(InputError, match="no weights for head"):
+        run(f"tests.support:cnn@{tmp_path / 'b.pt'}")

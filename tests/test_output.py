@@ -1,0 +1,100 @@
+"""What a model's output means: from the setting, or else from evidence."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tests.support import Wired, cnn, gap, gradient, has_note, image, run
+from xai_widgets import InputError, Result
+
+X = image()[None]
+QUICK = {"methods": "gradient", "n_samples": 2}
+
+
+def shown(result):
+    return {prediction.index: prediction.probability for prediction in result.predictions}
+
+
+def with_loss(loss):
+    return Wired(lambda m, x: m[0](x), nn.ModuleList([cnn(), loss]))
+
+
+@pytest.mark.parametrize(
+    ("model", "output", "reading"),
+    [
+        (cnn(), "auto", lambda z: z.softmax(0)),
+        (cnn(), "multi_label", torch.sigmoid),
+        (cnn(), "value", lambda z: z),
+        (with_loss(nn.BCEWithLogitsLoss()), "auto", torch.sigmoid),
+        (with_loss(nn.BCEWithLogitsLoss()), "logits", lambda z: z.softmax(0)),
+        (Wired(lambda m, x: m(x).sigmoid()), "value", torch.sigmoid),
+        (Wired(lambda m, x: m(x).sigmoid()), "multi_label", torch.sigmoid),
+        (Wired(lambda m, x: m(x).softmax(1)), "probabilities", lambda z: z.softmax(0)),
+        (Wired(lambda m, x: 0.9 * m(x).sigmoid() + 0.05), "auto", lambda z: 0.9 * z.sigmoid() + 0.05),
+        (Wired(lambda m, x: m(x).sigmoid().sqrt()), "auto", lambda z: z.sigmoid().sqrt()),
+        (Wired(lambda m, x: m(x).clamp(0, 1)), "probabilities", lambda z: z.clamp(0, 1)),
+    ],
+)
+def test_the_probabilities_follow_the_reading(model, output, reading):
+    wanted = reading(cnn()(X)[0].detach())
+    got = shown(run(model, output=output, **QUICK))
+    assert got == pytest.approx({index: float(wanted[index]) for index in got}, abs=1e-5)
+
+
+def test_the_mean_of_two_sigmoids_is_a_probability():
+    model = Wired(lambda m, x: (m(x).sigmoid() + (m(x) - 3).sigmoid()) / 2, cnn(classes=1))
+    assert shown(run(model, **QUICK))[1] == pytest.approx(model(X).item(), abs=1e-5)
+
+
+def test_an_assumed_softmax_names_the_setting():
+    assert has_note(run(**QUICK), "output='multi_label'")
+    assert not has_note(run(output="logits", **QUICK), "output=")
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (with_loss(nn.MSELoss()), "may be a regression"),
+        (cnn()[:3], "may be features"),
+        (Wired(lambda m, x: 100 * m(x).softmax(1)), "outside 0..1"),
+        (nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), "looks untrained"),
+    ],
+)
+def test_doubt_is_a_caution(model, words):
+    assert any(words in note for note in run(model, **QUICK)._cautions)
+
+
+def test_an_embedding_is_refused_unless_it_is_asked_for():
+    model = Wired(lambda m, x: F.normalize(m(x)))
+    with pytest.raises(InputError, match="embedding"):
+        run(model)
+    assert gap(run(model, output="value", target=2, **QUICK).attributions["gradient"], gradient(model, X, 2)[0]) < 1e-4
+
+
+def test_logits_are_not_probabilities():
+    with pytest.raises(InputError, match="output='logits'"):
+        run(Wired(lambda m, x: m(x) - 5), output="probabilities")
+
+
+def test_labels_choose_among_several_heads():
+    model = Wired(lambda m, x: (m[0](x), m[1](x)), nn.ModuleList([cnn(classes=3), cnn(classes=7)]))
+    top = run(model, labels=list("abc"), **QUICK).predictions[0]
+    assert top.probability == pytest.approx(cnn(classes=3)(X).softmax(1).max().item(), abs=1e-5)
+
+
+def test_a_negative_value_is_explained_and_shown_as_it_stands(tmp_path):
+    model = Wired(lambda m, x: m(x) - 30, cnn(classes=1))
+    result, value = run(model, output="value", **QUICK), model(X).item()
+    assert gap(result.attributions["gradient"], gradient(model, X, 0)[0]) < 1e-4
+    assert shown(result) == pytest.approx({0: value})
+    for text in (str(result), str(Result.open(result.save(tmp_path / "a.json")))):
+        assert f"output ({value:.4g})" in text
+        assert "class" not in text.splitlines()[0]
+    assert f"{value:.4g}" in result.save(tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+def test_a_value_has_no_probability_to_lose():
+    result = run(output="value", metrics=["deletion"], **QUICK)
+    assert result.scores["gradient"].deletion is None
+    assert torch.isfinite(result.attributions["gradient"]).all()

@@ -1,0 +1,54 @@
+"""Finds a transform that a model carries for its callers to apply, as YOLO's classifiers do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from torch import nn
+
+from xai_widgets.errors import InputError
+from xai_widgets.images.picture import Picture
+from xai_widgets.images.transform import PICTURE_FORMS, Transform
+from xai_widgets.models.metadata import outer_parts
+
+_ATTRIBUTES = (
+    *("eval_transform", "val_transform", "test_transform"),
+    *("transforms", "transform", "preprocess", "image_processor", "processor"),
+)
+
+
+def carried_transform(
+    model: nn.Module, channels: int | None, accepts: Callable[[tuple[int, ...]], bool]
+) -> tuple[Transform | None, str]:
+    """The transform, if it takes a picture and the model does not apply it itself; and a note."""
+    note = ""
+    for part, attribute in ((part, attribute) for part in outer_parts(model) for attribute in _ATTRIBUTES):
+        if not callable(function := getattr(part, attribute, None)):
+            continue
+        try:
+            step = Transform(function, channels, forms=PICTURE_FORMS)
+            shape = tuple(step(Picture(np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8))).shape)
+        except InputError as error:
+            if "is random" in str(error):
+                note = f"The model's {attribute} is random, as for training, so it was not used."
+            continue
+        with_it, without_it = accepts(shape), _without(part, attribute, accepts, shape)
+        if without_it or not with_it:
+            return step, f"Preprocessing is the model's own {attribute}. Pass preprocess to replace it."
+    return None, note
+
+
+def _without(part: nn.Module, attribute: str, accepts: Callable[[tuple[int, ...]], bool], shape: Any) -> bool:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise RuntimeError
+
+    own = vars(part)
+    before = {attribute: own[attribute]} if attribute in own else {}
+    own[attribute] = refuse
+    try:
+        return accepts(shape)
+    finally:
+        del own[attribute]
+        own.update(before)

@@ -1,0 +1,1 @@
+"""What each library's models say about their preprocessing and their class names."""
