@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from xai_widgets.images.recipe import Recipe
 from xai_widgets.models.libraries.common import HEADS, Metadata, Names, input_channels, per_channel
+from xai_widgets.random_state import borrowed_random_state
 
 ARCHITECTURE = "_xai_torchvision_weights"  # set by the SPEC loader
 _BODIES_TRIED = 4
@@ -41,11 +43,22 @@ def _body(model: nn.Module) -> list[torch.Size]:
     return [weight.shape for part in parts for weight in part.parameters() if weight.ndim > 1][1:]
 
 
+class Weightless(TorchFunctionMode):
+    """Builds a model with shapes alone. Not all on the meta device, where RegNet cannot work out its widths."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        first = args[0] if args else kwargs.get("tensor")
+        if getattr(first, "is_meta", False) and func.__name__.endswith("_") and not func.__name__.endswith("__"):
+            return first  # an initialiser
+        return func(*args, **kwargs | ({"device": "meta"} if func is torch.empty else {}))
+
+
 @functools.cache
 def _body_of(name: str) -> list[torch.Size]:
     import torchvision.models as zoo
 
-    with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+    with Weightless(), borrowed_random_state(), warnings.catch_warnings(action="ignore"):
         return _body(zoo.get_model(name))
 
 
