@@ -72,7 +72,7 @@ class Transform:
 
     def _find_form(self, sample: Picture, forms: tuple[Form, ...]) -> torch.Tensor:
         failures: list[InputError] = []
-        misfits: list[tuple[int, Form]] = []
+        misfits: list[tuple[tuple[bool, bool], int, Form]] = []
         for bands in sorted((3, 1, 4), key=lambda bands: bands != self._model_channels):
             for form in forms:
                 self.bands, self._form = bands, form
@@ -81,13 +81,14 @@ class Transform:
                 except InputError as error:
                     failures.append(error)
                     continue
-                if len(output) == self._model_channels or (self._model_channels is None and len(output) <= 4):
+                fits = len(output) == self._model_channels or (self._model_channels is None and len(output) <= 4)
+                if fits and min(output.shape[1:]) > 4:  # a form with other axes than it expects leaves a sliver
                     return output
-                misfits.append((bands, form))
+                misfits.append(((not fits, bands == 4), bands, form))
         if not misfits:
             raise failures[0]
         # The model will say whether it takes this.
-        self.bands, self._form = min(misfits, key=lambda misfit: misfit[0] == 4)
+        _, self.bands, self._form = min(misfits, key=lambda misfit: misfit[0])
         return self(sample)
 
     @property
