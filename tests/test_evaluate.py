@@ -164,5 +164,5 @@ def test_what_papers_report_runs_on_another_device(request, which):
         ([saved], ["deletion", "insertion", *["road"] * (which != "lazy")]),  # lazy is slow at an iterative solve
     ):
         wanted = numbers("cpu", *job)
-        assert np.isfinite(wanted).sum() >= 3
+        assert np.isfinite(wanted).mean() > 0.5
         assert numbers(request.getfixturevalue(which), *job) == pytest.approx(wanted, abs=1e-3, nan_ok=True)

@@ -128,6 +128,8 @@ class _Paper:
                 + ("." if "*" in marks else ", which none is.")
             )
         sentences += [f"$^{{{mark}}}$: {words}" for mark, words in _UNRANKED.values() if mark in marks]
+        if any(np.isnan(entry.mean) for entries in self._entries.values() for entry in entries[:-1]):
+            sentences.append("--: not available.")
         return "\n".join(filter(None, sentences))
 
     def table(self, label: str, room: float) -> PaperTable:
