@@ -23,6 +23,7 @@ from tests.study_support import (
 from tests.support import cnn, image
 from tests.test_exports import FIXTURES
 from xai_widgets import Box, InputError, Metric, Study, compare
+from xai_widgets.study.store import Store
 
 IMAGES = {f"image {seed}": image(seed) for seed in range(2)}
 
@@ -83,6 +84,21 @@ def test_version_1_grows_and_a_kill_at_any_step_loses_nothing(old, tmp_path):
         if not was_killed:
             break
     assert step >= 4
+
+
+@pytest.mark.parametrize("call", [Study.open, resume])
+def test_a_migration_by_another_job_meanwhile_is_no_damage(old, monkeypatch, call):
+    before, shards = Study.open(old).to_frame(), Store.shards
+
+    def overtaken(store):  # after the manifest was read, and before the rows are
+        monkeypatch.setattr(Store, "shards", shards)
+        resume(old)
+        return shards(store)
+
+    monkeypatch.setattr(Store, "shards", overtaken)
+    with watched() as cells:
+        assert_cells_kept(before, call(old).to_frame())
+    assert (cells, (old / "set-aside").exists()) == ([], False)
 
 
 def test_a_version_1_row_without_sensitivity_is_mended_by_a_retry(old):

@@ -69,7 +69,8 @@ class Plan:
         self, store: Store, models: Any, images: Any, keywords: Mapping[str, Any], options: Options, *, remote: bool
     ) -> None:
         self.store, self.options, self.shard = store, options, parse_shard(options.shard)
-        sources, stored = named_models(models), store.manifest()
+        sources, contents = named_models(models), store.read()
+        stored = contents.manifest if contents else None
         self.masks = Masks(options.masks, keywords.get("mask"))
         keywords = {name: value for name, value in keywords.items() if name != "mask"}
         named = [name for name, value in keywords.items() if value is not None]
@@ -79,7 +80,6 @@ class Plan:
         }
         first = next(iter(settings.values()))
         self.recomputed = self._recomputed(stored, first.metrics or ())
-        contents = None if stored is None else store.read(stored)
         self.damaged = contents.damaged if contents else {}
         reading = Reading(options.encoding, options.file_column)
         root = self._find(images, reading, contents, first.seed)

@@ -107,7 +107,7 @@ def _forget(work: Work, model: str, lock: str) -> None:
     with store.locked("folder", wait=True), store.alone(but=lock):
         if (manifest := store.manifest()) is None:
             return
-        rows = store.read(manifest).frame()
+        rows = store.read_with(manifest).frame()
         if rows.error[rows.model == model].notna().all():
             left = Drop(models=frozenset([model])).from_store(store, manifest)
             if left["models"]:

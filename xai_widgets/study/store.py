@@ -111,8 +111,15 @@ class Store:
     def last_run(self) -> int:
         return max(map(_run_of, self.shards()), default=0)
 
-    def read(self, manifest: Manifest) -> Contents:
-        """Changes nothing, and may be called while a run writes."""
+    def read(self) -> Contents | None:
+        """None if there is no study. Changes nothing, and may be called while a run writes."""
+        manifest, contents = self.manifest(), None
+        # If another run has migrated or grown the study meanwhile, its shards were judged by an outdated manifest.
+        while manifest is not None and (contents is None or contents.manifest != manifest):
+            contents, manifest = self.read_with(manifest), self.manifest()
+        return contents if manifest else None
+
+    def read_with(self, manifest: Manifest) -> Contents:
         schema, tables, damaged = schema_of(manifest), dict[Path, pa.Table](), dict[Path, str]()
         seen: set[Path] = set()
         # Rows leave a shard only once a newer one has them, so look again until no new shard has come.

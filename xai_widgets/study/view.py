@@ -23,18 +23,23 @@ from xai_widgets.study.store import Store, damage_error
 from xai_widgets.study.summary import Summary
 
 
+def _no_study(store: Store) -> InputError:
+    return InputError(
+        f"There is no study in {store.folder}: it has no manifest.json. Give the folder that compare wrote."
+    )
+
+
 def manifest_in(store: Store) -> Manifest:
     if (manifest := store.manifest()) is None:
-        raise InputError(
-            f"There is no study in {store.folder}: it has no manifest.json. Give the folder that compare wrote."
-        )
+        raise _no_study(store)
     return manifest
 
 
 class View:
     def __init__(self, store: Store, origin: Origin) -> None:
-        self.store, self.origin, self.manifest = store, origin, manifest_in(store)
-        contents = store.read(self.manifest)
+        if (contents := store.read()) is None:
+            raise _no_study(store)
+        self.store, self.origin, self.manifest = store, origin, contents.manifest
         if contents.damaged:
             raise damage_error(contents.damaged)
         self.frame: pd.DataFrame = contents.frame()
