@@ -99,7 +99,10 @@ def compare(old: Path, new: Path, names: list[str]) -> None:
         blank += now["map"] is None or not now["map"].any()
         if is_changed or reasons or before["layer"] != now["layer"]:
             layers = " -> ".join(dict.fromkeys(str(side["layer"]) for side in (before, now)))
-            print(f"{name}: {'map changed' if is_changed else 'same map'}, {layers}. {' '.join(reasons or usual)}")
+            print(f"{name}: {'map changed' if is_changed else 'same map'}, {layers}. {' '.join(reasons)}")
+        if is_changed:
+            was = [note for note in before["notes"] if "Grad-CAM" in note]
+            print(f"    before: {' '.join(was)}\n    now: {' '.join(usual)}")
     print(f"{len(done)} families: {changed} maps changed, {noted} have a note, {blank} are blank")
     covered = {timm.models.model_entrypoint(name).__module__.rpartition(".")[2] for name in done}
     print("Not covered:", ", ".join(sorted(set(timm.list_modules()) - covered)))

@@ -57,7 +57,7 @@ def usable_path(given: str | os.PathLike[str]) -> Path:
         ) from error
     try:
         # The system stops at the first part that is missing, so each name is also tried alone.
-        for part in (path, *path.parts):
+        for part in (str(path), *path.parts):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 os.stat(part)
     except (OSError, ValueError) as error:

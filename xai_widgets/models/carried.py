@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -34,21 +35,24 @@ def carried_transform(
             if "is random" in str(error):
                 note = f"The model's {attribute} is random, as for training, so it was not used."
             continue
-        with_it, without_it = accepts(shape), _without(part, attribute, accepts, shape)
-        if without_it or not with_it:
+        if not _is_called(part, attribute, functools.partial(accepts, shape)):
             return step, f"Preprocessing is the model's own {attribute}. Pass preprocess to replace it."
     return None, note
 
 
-def _without(part: nn.Module, attribute: str, accepts: Callable[[tuple[int, ...]], bool], shape: Any) -> bool:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise RuntimeError
+def _is_called(part: nn.Module, attribute: str, run: Callable[[], object]) -> bool:
+    own, function = vars(part), getattr(part, attribute)
+    calls: list[None] = []
 
-    own = vars(part)
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        calls.append(None)
+        return function(*args, **kwargs)
+
     before = {attribute: own[attribute]} if attribute in own else {}
-    own[attribute] = refuse
+    own[attribute] = spy
     try:
-        return accepts(shape)
+        run()
     finally:
         del own[attribute]
         own.update(before)
+    return bool(calls)

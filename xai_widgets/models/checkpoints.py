@@ -132,7 +132,7 @@ def _resize_heads(model: nn.Module, state: dict[str, Tensor]) -> None:
             continue
         widened = len(saved)
         layer.weight = nn.Parameter(layer.weight.new_empty(saved.shape))
-        layer.bias = nn.Parameter(layer.weight.new_empty(len(saved))) if f"{name}.bias" in state else None  # type: ignore[assignment]
+        layer.bias = nn.Parameter(layer.weight.new_empty(len(saved))) if f"{name}.bias" in state else None
         if isinstance(layer, nn.Linear):
             layer.out_features, layer.in_features = saved.shape
         else:

@@ -57,7 +57,9 @@ class LayerSearch:
         if not last:
             return None
         separate = self._separate(last)
-        chosen = [self._before_the_class_token(one) for one in separate]
+        chosen = [
+            self._before_the_class_token(one, self._history(one) if separate[1:] else self._outside) for one in separate
+        ]
         if others := [one.name for one in last if one not in separate]:
             notes.append(
                 f"Grad-CAM's layer is not the only branch that reaches the output: {' and '.join(others[:3])} "
@@ -97,7 +99,7 @@ class LayerSearch:
             if reading.fault:
                 notes.append(Caution(f"Grad-CAM's layer {name} {reading.fault}. Pass another layer."))
             elif reading.doubt:
-                notes.append(f"Grad-CAM's layer mixes the whole image into each cell, so {reading.doubt}.")
+                notes.append(f"The cells of Grad-CAM's layer do not tell the image's halves apart, so {reading.doubt}.")
         if len(branches) > 1:
             notes.append(
                 f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
@@ -215,11 +217,11 @@ class LayerSearch:
                 return replace(layout, first_patch=0)
         return layout
 
-    def _before_the_class_token(self, last: Sighting) -> tuple[Sighting, Layout]:
+    def _before_the_class_token(self, last: Sighting, earlier: list[Sighting]) -> tuple[Sighting, Layout]:
         """The map itself; or, if only its class token is read, the norm before the last attention."""
         if _feeds_patches(last, layout := self._patches_of(last)):
             return last, layout
-        alike = [one for one in reversed(self._history(last)) if one.site.shape == last.site.shape]
+        alike = [one for one in reversed(earlier) if one.site.shape == last.site.shape]
         useful = (one for one in sorted(alike, key=lambda one: not one.is_norm) if _feeds_patches(one, layout))
         return next(useful, last), layout
 

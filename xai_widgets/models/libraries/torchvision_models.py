@@ -85,7 +85,7 @@ def _preset(model: nn.Module) -> Any:
     if (fixed := getattr(model, "image_size", None)) is None:
         return weights.transforms()
     # A ViT is built for one size, for which the architecture may have other weights.
-    presets = (one.transforms() for one in (weights, *type(weights)))
+    presets = (one.transforms() for one in (weights, *weights.__class__.__members__.values()))
     fitting = next((preset for preset in presets if preset.crop_size == [fixed]), None)
     return fitting or weights.transforms(crop_size=fixed, resize_size=fixed * 256 // 224)
 
