@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="COLUMN=VALUE",
-        help="such as method=grad_cam target=cat correct=false; repeat a column to keep several values",
+        help="such as method=grad_cam target=cat correct=false 'mass_in_mask<0.2'; repeat a column for several values",
     )
     parser.add_argument("--limit", type=int, metavar="N", help="the most images")
     parser.add_argument("--out", action="append", default=[], metavar="FILE", help=".html with maps, or .csv")
@@ -46,6 +47,8 @@ def _conditions(texts: Sequence[str], rows: pd.DataFrame) -> dict[str, Any]:
     wanted = defaultdict(list)
     for text in texts:
         column, equals, written = text.partition("=")
+        if column not in rows and (bound := re.fullmatch(r"(.+?)\s*([<>].+)", text)):
+            column, equals, written = bound[1], "=", bound[2]
         if not equals or column not in rows:
             raise InputError(
                 f"--where {text} is not COLUMN=VALUE, such as correct=false. {suggest(column, rows.columns)}"

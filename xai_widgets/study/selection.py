@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -36,6 +38,21 @@ SUFFIXES = (".html", ".csv")
 _PAIR = ["model", "image"]
 _CLASS_COLUMNS = ("target", "predicted", "truth")
 _PAGE_IMAGES = 100  # unless there is a limit: each has its maps computed again
+_BOUND = re.compile(r"\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBER_FORMS = "a number, a list of numbers, a bound such as '<0.2', or bounds such as ['>=0.1', '<0.2']"
+
+
+def _listed(wanted: Any) -> list[Any]:
+    return list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+
+
+def _bounds(values: pd.Series, wanted: Any) -> list[tuple[str, float]]:
+    """Empty unless the column holds numbers, and all that is wanted of it are bounds."""
+    found = [_BOUND.fullmatch(one) if isinstance(one, str) else None for one in _listed(wanted)]
+    if not pd.api.types.is_numeric_dtype(values) or not all(found):
+        return []
+    return [(bound[1], float(bound[2])) for bound in found if bound]
 
 
 class Selection:
@@ -49,6 +66,8 @@ class Selection:
         self._equal = {column: wanted for column, wanted in equal.items() if wanted is not None}
         rows = view.frame
         for column in (*self._equal, *filter(None, [sort])):
+            if not isinstance(column, str):
+                raise InputError(f"sort is {column!r}. Give the name of one column.")
             if column not in rows:
                 raise InputError(f"The study has no column {column!r}. {suggest(str(column), rows.columns)}")
         for column, wanted in self._equal.items():
@@ -61,7 +80,10 @@ class Selection:
 
     def _matches(self, column: str, wanted: Any) -> pd.Series:
         frame, manifest = self._view.frame, self._view.manifest
-        listed = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+        listed = _listed(wanted)
+        if bounds := _bounds(frame[column], wanted):
+            held = [_COMPARISONS[sign](frame[column].astype(float), edge) for sign, edge in bounds]
+            return functools.reduce(operator.and_, held)
         if column in ("model", "method"):
             given = [str(getattr(one, "name", one)) for one in listed]
             listed = [stored_name(manifest, f"{column}s", name) for name in given]
@@ -70,9 +92,13 @@ class Selection:
                 raise InputError(f"The study has no {column} called {name!r}. {suggest(name, manifest[f'{column}s'])}")
         elif column in ("correct", "truth") and frame[column].isna().all():
             raise InputError(f"The study has no true classes, and so no {column!r}. Run compare again with truth=...")
+        elif any(callable(one) or isinstance(one, slice) for one in listed):
+            raise InputError(f"{column} is given as a function or a slice. Give values, or a bound such as '<0.2'.")
+        elif isinstance(wanted, tuple) and len(wanted) == 2 and pd.api.types.is_float_dtype(frame[column]):
+            raise InputError(f"{column} is {wanted!r}, which could be a range or two values. Give {_NUMBER_FORMS}.")
         is_numeric = pd.api.types.is_numeric_dtype(frame[column]) and column not in _CLASS_COLUMNS
         if is_numeric and any(isinstance(one, str) for one in listed):
-            kind = "True or False" if pd.api.types.is_bool_dtype(frame[column]) else "a number"
+            kind = "True or False" if pd.api.types.is_bool_dtype(frame[column]) else _NUMBER_FORMS
             raise InputError(f"{column} is {wanted!r}. Give {kind}.")
         if column not in _CLASS_COLUMNS:
             return frame[column].isin(listed)
@@ -116,7 +142,9 @@ class Selection:
         def condition(column: str, wanted: Any) -> str:
             if column == "correct" and isinstance(wanted, bool):
                 return f"the prediction is {'right' if wanted else 'wrong'}"
-            listed = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+            if bounds := _bounds(self._rows[column], wanted):
+                return f"{labels.get(column, column)} {' and '.join(f'{sign} {edge:g}' for sign, edge in bounds)}"
+            listed = _listed(wanted)
             if column == "method":
                 listed = [title for name, title in titles.items() if name in set(self._rows["method"])] or listed
             return f"{'the class' if column == 'target' else column} is {' or '.join(map(str, listed))}"

@@ -81,7 +81,7 @@ class Study:
         """Rows in the order of any column, lowest first, up to `limit` images. It saves as a page with their maps.
 
         Each further keyword is a column, with the value or the list of values to keep: `model`, `method`, `target`
-        (an index or a name), `correct` (True or False), and so on.
+        (an index or a name), `correct` (True or False), and so on. A column of numbers also takes bounds: "<0.2".
         """
         return Selection(self._view(), sort=sort, descending=descending, limit=limit, **equal)
 
