@@ -93,6 +93,13 @@ def shown_columns(metrics: Iterable[MetricInfo]) -> list[Column]:
     return sorted(shown, key=lambda column: column.place or 0)
 
 
+def chance_columns(metrics: Iterable[MetricInfo]) -> list[Column]:
+    """The shown columns whose blind level is a column of their metric, and not one of a verdict's controls."""
+    metrics = list(metrics)
+    keys = {column.key for metric in metrics for column in metric.columns}
+    return [column for column in shown_columns(metrics) if column.chance and column.chance[0] in keys]
+
+
 def rankings_of(metrics: Iterable[MetricInfo]) -> dict[str, Ranking]:
     """By metric, in the order of the columns that they rank by."""
     metrics = list(metrics)

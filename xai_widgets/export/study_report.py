@@ -42,6 +42,13 @@ class Means:
     def marks(self, row: Row) -> str:
         return "".join(ranking.mark for ranking in self.rankings.values() if row[f"{ranking.prefix}best"])
 
+    def chance(self, model: str, column: Column) -> float | None:
+        """What a blind map scores, for a column that has no controls."""
+        if not column.chance or column.chance[0] not in self.table:
+            return None
+        level = self.table[self.table.model == model][column.chance[0]].mean()
+        return None if pd.isna(level) else float(level)
+
     def as_table(self, caption: str = "", columns: Sequence[Column] | None = None) -> Table:
         columns = self.columns if columns is None else columns
 
@@ -51,16 +58,21 @@ class Means:
             text = f"{value_text(column, row[column.key])} {interval}".strip()
             return text + f", n = {count:,}" * bool(count and count != row["images"])
 
-        rows = [
-            [
-                row["model"],
-                f"{self.titles[row['method']]} {self.marks(row)}".strip(),
-                *(cell(row, column) for column in columns),
-                f"{row['images']:,}",
-                f"{row['errors']:,}",
+        rows = []
+        for model, part in self.table.groupby("model", sort=False):
+            rows += [
+                [
+                    row["model"],
+                    f"{self.titles[row['method']]} {self.marks(row)}".strip(),
+                    *(cell(row, column) for column in columns),
+                    f"{row['images']:,}",
+                    f"{row['errors']:,}",
+                ]
+                for row in part.to_dict("records")
             ]
-            for row in self.table.to_dict("records")
-        ]
+            levels = [(column, self.chance(str(model), column)) for column in columns]
+            blind = ["" if level is None else value_text(column, level) for column, level in levels]
+            rows += [[str(model), "Chance", *blind, "", ""]] * any(blind)
         return Table(caption, ["Model", "Method", *(column.heading for column in columns), "Images", "Errors"], rows, 2)
 
     def as_tables(self, caption: str) -> list[Table]:
@@ -113,6 +125,8 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
         y = _band(page, means, shown[first : first + across], y + 0.08, labels, (inner - labels) / across)
     key = ["Lines: 95% intervals over images."]
     key += ["Grey: up to the best control's mean."] * bool(means.controls["mean"].notna().any())
+    has_chance = any(means.chance(model, column) is not None for model in set(means.table.model) for column in shown)
+    key += ["Dotted: chance, what a blind map scores."] * has_chance
     key += [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."] * bool(
         means.rankings
     )
@@ -147,9 +161,12 @@ def _panel(axes: Axes, means: Means, column: Column, rows: Sequence[Row], slot: 
     if not column.across_models:
         table, controls = table[table.model == rows[0]["model"]], own_controls
     values = pd.Series([0.0, *table[keys].to_numpy(float).flat, *controls["mean"]])
+    values = pd.Series([*values, *(means.chance(model, column) for model in set(table.model))], dtype=float)
     low, high = 1.05 * values.min(), 1.05 * values.max()
     if column.better == "higher" and pd.notna(level := own_controls["mean"].max()):
         axes.axvspan(low, level, color=BAND, alpha=0.35, linewidth=0)
+    if (blind := means.chance(rows[0]["model"], column)) is not None:
+        axes.axvline(blind, color=MUTED, linewidth=0.9, linestyle=(0, (1, 1)))
     for line, row in enumerate(rows):
         style: Any = series_style(list(means.titles).index(row["method"])) | {"clip_on": False, "linestyle": "-"}
         axes.plot([row[key] for key in keys], [line + 0.5] * 3, markevery=[1], **style)

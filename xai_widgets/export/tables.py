@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from xai_widgets.columns import Column, rankings_of, shown_columns
+from xai_widgets.columns import Column, chance_columns, rankings_of, shown_columns
 from xai_widgets.export import wording
 from xai_widgets.export.markup import Table
 from xai_widgets.records import Cell, Record, target_of
@@ -74,6 +74,10 @@ def score_table(record: Record) -> Table:
         for control in ranking.controls:
             if control.name in record._controls[metric]:
                 controls.setdefault(control.title, {}).update(record._controls[metric][control.name].cells)
+    for column in chance_columns(record._metrics):
+        levels = (score.cell(column.chance[0]) for score in record.scores.values())
+        if level := next((cell for cell in levels if cell.value is not None), None):
+            controls.setdefault(column.chance[1], {})[column.key] = level
     for title, cells in controls.items():
         rows.append([f"Control: {title}", *(_cell_text(c, cells[c.key]) if c.key in cells else "" for c in columns)])
     warning = "" if record.finished else wording.UNFINISHED

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from xai_widgets.columns import Column, Ranking, rankings_of, shown_columns
+from xai_widgets.columns import Column, Ranking, chance_columns, rankings_of, shown_columns
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export import markup, wording
 from xai_widgets.export.study_report import Means, summary_tables
@@ -51,6 +51,7 @@ class Summary:
         metrics = [metric.info for metric in metrics_of(manifest).values()]
         self._titles = {name: method["title"] for name, method in manifest["methods"].items()}
         self._columns: tuple[Column, ...] = tuple(column for column in shown_columns(metrics) if column.averaged)
+        self._with_chance = [column for column in chance_columns(metrics) if column.averaged]
         self._rankings: dict[str, Ranking] = rankings_of(metrics)
         self._ranked = {
             name: next(c for c in shown_columns(metrics) if c.key == r.column) for name, r in self._rankings.items()
@@ -145,6 +146,8 @@ class Summary:
             key, own = column.key, values[column.key]
             ends = wilson_intervals(own) if column.is_hit else resampled
             columns |= dict(zip((key + end for end in _ENDS), (own.mean(), *ends, counts[key]), strict=True))
+        for column in self._with_chance:
+            columns[column.chance[0]] = by_image(rows, column.chance[0], methods).mean(axis=1).mean()
         for contest in contests.values():
             columns |= contest.comparisons()
         return pd.DataFrame(columns, index=methods).rename_axis("method").reset_index()
@@ -155,6 +158,7 @@ class Summary:
         names += [
             one.prefix + name for one in self._rankings.values() for name in ("mean_rank", "beats_controls", "best")
         ]
+        names += dict.fromkeys(column.chance[0] for column in self._with_chance)
         return pd.concat(tables, ignore_index=True)[names] if tables else pd.DataFrame(columns=names)
 
     def _lines(self) -> list[str]:
