@@ -139,3 +139,9 @@ def test_the_offline_example_reads_digits_and_gives_grad_cam_maps():
     results = [run(model, examples.digit(n), methods="gradcam", metrics="sparseness") for n in range(12)]
     assert sum(not result.attributions["grad_cam"].any() for result in results) <= 1
     assert sum(result.target == n % 10 for n, result in enumerate(results)) >= 11
+
+
+def test_setting_what_is_no_trait_says_that_it_changes_nothing(make):
+    explorer = make(cnn(), methods="gradient", metrics="sparseness")
+    with pytest.warns(UserWarning, match="Setting mask does not change"):
+        explorer.mask = Box(0, 0, 4, 4)

@@ -271,3 +271,17 @@ def around_the_brightest(image):
 def test_geometry_that_cannot_be_followed_is_refused(step, mask):
     with pytest.raises(InputError, match="cannot follow preprocess"):
         laid(mask, v1.Compose(step), PHOTO * ((ROWS > 8) & (COLUMNS > 20))[..., None])
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        ([[58, 28, 78, 48]], r"Box\(\*row\)"),
+        (torch.tensor([[0, 0, 9.5, 7], [3, 4, 20, 20]]), r"Box\(\*row\)"),
+        (DISC * 0.4 + RING * 0.01, "empty.*those above 0.5"),
+        (coloured((253, 231, 36), (68, 1, 84)), "cmap='gray'"),
+    ],
+)
+def test_a_refusal_names_the_real_cause(mask, words):
+    with pytest.raises(InputError, match=words):
+        read_mask(mask)

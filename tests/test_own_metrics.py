@@ -41,7 +41,7 @@ def test_it_is_given_what_it_names_and_can_spoil_nothing():
         (lambda: float("nan"), "returned nan"),
         (lambda: 10**400, "OverflowError"),
         (lambda attribution: attribution, "returned shape"),
-        (lambda mask: mask.sum(), "this image has none"),
+        (lambda mask: mask.sum(), "this image has no mask"),
     ],
 )
 def test_a_failure_leaves_an_empty_cell_with_its_reason(fn, reason):

@@ -65,6 +65,13 @@ def _draw_map(
     page.text(x + cell, y + height + 0.095, wrap(high, cell, size, most=1)[0], size, MUTED, align="right")
 
 
+def _title_lines(record: Record, name: str, width: float) -> list[str]:
+    """A winner's marks never stand on a line of their own."""
+    marks = f" {wording.marks_of(record, name)}".rstrip()
+    *lines, last = wrap(record._titles[name], width - text_width(marks, 7.5, True), 7.5, True, 3)
+    return [*lines, last + marks]
+
+
 def _draw_value(page: Page, x: float, y: float, width: float, column: Column, cell: Cell) -> None:
     if cell.failure:
         page.paragraph(x, y + 1 / 72, width, cell.failure, 6.5, WARNING, most=1)
@@ -156,7 +163,7 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
     y = _draw_verdicts(page, record, y + 0.05, inner) + 0.08
     for first in range(0, len(names), per_row):
         row = dict(zip(names[first : first + per_row], lefts, strict=False))
-        titles = {n: wrap(f"{record._titles[n]} {wording.marks_of(record, n)}", cell, 7.5, True, 3) for n in row}
+        titles = {name: _title_lines(record, name, cell) for name in row}
         top = y + max(map(len, titles.values())) * 7.5 * LINE_HEIGHT + 0.02
         if first == 0:
             page.text(MARGIN, top - 0.02 - 7.5 * LINE_HEIGHT, "Input", 7.5, bold=True)

@@ -70,7 +70,8 @@ def read_mask(mask: Any) -> Mask:
         return Mask(tuple(listed))
     inside, notes = _read_pixels(mask)
     if not inside.any():
-        raise InputError("The mask is empty: no pixel is inside it. Mark the evidence with True, 1 or white.")
+        empty = "The mask is empty: no pixel is inside it."
+        raise InputError(" ".join([empty, *notes, "Mark the evidence with True, 1 or white."]))
     if inside.all():
         notes.append("The mask covers the whole picture, so every map lies inside it.")
     elif all(edge.all() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1])):

@@ -43,6 +43,11 @@ def inside_of_array(array: NDArray[Any]) -> Reading:
         array = np.moveaxis(array, 0, 2)
     if array.ndim < 2:
         raise InputError(f"The mask has shape {shape}. Give (H, W) pixels, or Box(left, top, right, bottom).")
+    if array.ndim == 2 and array.shape[1] == 4 and (array[:, 2:] > 0).all() and len(np.unique(array)) > 2:
+        raise InputError(
+            f"The mask has shape {shape}, and seems to hold coordinates. Give Box(left, top, right, bottom) for each "
+            "row, as in [Box(*row) for row in boxes]."
+        )
     array = np.atleast_3d(array)
     # Channels that differ, and hold only 0 and 1, are one mask for each object or class.
     is_stack = array.dtype.kind != "f" and array.max(initial=0) <= 1 and (array != array[..., :1]).any()
@@ -86,7 +91,10 @@ def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> Reading:
     if colour.shape[2] == 3 and (colour != colour[..., :1]).any():
         void = (colour == _VOID_COLOUR).all(2)
         if levels.min() > levels.max() / 8:
-            raise InputError(f"The mask is in colour and has no black, so its background is not known. {_CHOOSE}")
+            raise InputError(
+                "The mask is in colour and has no black, so its background is not known. Pass a boolean array, or "
+                "save it as white on black (in matplotlib's imsave, with cmap='gray')."
+            )
         if void.any() and levels[~void].any():
             inside, notes = _from_levels(np.where(void, 0, levels), is_lossy)
             return inside, [*notes, _VOID_NOTE]

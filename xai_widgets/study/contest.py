@@ -129,12 +129,16 @@ def verdict_of(contests: Mapping[str, Contest], titles: Mapping[str, str], ranki
     if best:
         where = f" on all {count} models" * (count > 1)
         text = f"{titles[best]} {ranking.claim}{where}, ahead of every other method and the controls"
+        if len(titles) == 1:
+            text = f"{titles[best]}, the only method, is ahead of the controls{where}"
     elif wins:
         parts = [f"{titles[method]} wins on {won}" for method, won in wins.most_common()]
         parts += [f"no method clearly does on {count - wins.total()}"] * (wins.total() < count)
         text = f"No overall winner: of {count} models, {', '.join(parts)}"
     elif max(contest.values.count().max() for contest in contests.values()) < _FEWEST_IMAGES:
         text = "No winner: too few images are scored"
+    elif len(titles) == 1:
+        text = f"No winner: {next(iter(titles.values()))} does not clearly lead the controls"
     else:
         text = "No winner: no method clearly leads both the others and the controls"
     if (agreement := agreement_of(contests)) is not None:

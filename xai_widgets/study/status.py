@@ -48,6 +48,9 @@ def status_of(frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, In
     for own, whose in ((partial & wanted, ""), (partial - wanted, " whose images are gone")):
         if own:
             sentences.append(f"The rows of {_counted(len(own), 'pair')}{whose} lack {_lacking(rows, own, manifest)}.")
+    for name in (name for name, metric in metrics.items() if metric.code and partial & wanted):
+        if any(name not in split(own) for own in rows["metrics"].unique()):
+            sentences.append(f"Your metric {name} is computed only by a run that is given it in metrics.")
     if outdated:
         sentences.append(
             f"The rows of {_counted(len(outdated), 'pair')} are of an image or mask that has since changed."
@@ -57,6 +60,8 @@ def status_of(frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, In
             sentences.append(
                 f"{metric.info.title} lacks a number in {_counted(len(reasons), 'row')} "
                 f"(the commonest reason: {_commonest(reasons)})."
+                + f" The column {metric.error} has the other reasons."
+                * (reasons.nunique() > 1)
             )
     if duplicates:
         are = "is a duplicate" if duplicates == 1 else "are duplicates"

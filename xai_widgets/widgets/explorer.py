@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -71,6 +72,12 @@ class MetricExplorer(_WithSettings):
         self._flush()
         cells.watch(self)
         self._worker.request()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in DECLARED and name not in LIVE_SETTINGS:  # it would look like setting a trait
+            fix = f"Make a new one: MetricExplorer(model, img, {name}=...)."
+            warnings.warn(f"Setting {name} does not change an explorer. {fix}", stacklevel=2)
+        super().__setattr__(name, value)
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
         """Wait for the result, then save it as `Result.save` does."""

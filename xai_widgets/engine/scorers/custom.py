@@ -66,8 +66,9 @@ class CustomScorer(MapScorer):
         return self._metric
 
     def measure(self, job: Job, method: MethodState) -> Mapping[str, Cell]:
-        if self._arguments.get("mask") and job.mask is None:
-            raise Unavailable("it takes a mask, and this image has none")
+        # An optional argument stands for an image without a mask, and not for one whose mask is broken.
+        if "mask" in self._arguments and job.mask is None and (self._arguments["mask"] or job.laid_mask):
+            raise Unavailable(job.mask_failure)
         try:
             return {self.name: Cell(self._seeded(job, method))}
         except Exception as error:

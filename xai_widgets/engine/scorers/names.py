@@ -18,6 +18,7 @@ _BY_NAME = {
     for scorer in BUILT_IN
     for name in (scorer.name, scorer.title, *(column.key for column in scorer.columns))
 }
+_BY_NAME["localization"] = _BY_NAME["localisation"]
 
 
 def scorers_for(settings: Settings) -> list[Scorer]:
