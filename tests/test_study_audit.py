@@ -11,7 +11,7 @@ from scipy import stats
 
 from tests.study_support import album, assert_cells_kept, cheap, contents, refused, tiny, watched
 from tests.support import NASTY, cnn, run
-from xai_widgets import Box, InputError, Study
+from xai_widgets import Box, InputError, Metric, Study
 from xai_widgets.cli import main
 
 AUDIT = {"methods": ["gradient", "gbp"], "metrics": ["localisation"]}
@@ -82,6 +82,51 @@ def test_masks_and_truth_join_a_finished_study_and_a_new_mask_costs_only_its_cel
     assert later.correct.equals(rows.correct)
 
 
+@pytest.mark.parametrize("growth", [{"methods": ["gradient", "gbp"]}, {"methods": "gradient", "recompute": "gradient"}])
+def test_a_study_that_grows_without_masks_reads_its_own_again(photos, out, tmp_path, growth):
+    masks = draw_masks(tmp_path / "masks", {"0.png": 4, "1.png": 8})
+    tiny(photos, out, masks=masks, methods="gradient", metrics="localization")
+    later = tiny(photos, out, {"a": cnn(), "b": cnn()}, **growth).to_frame()
+    whole = tiny(photos, tmp_path / "whole", {"a": cnn(), "b": cnn()}, masks=masks, metrics="localisation", **growth)
+    columns = ["mass_in_mask", "mask_area", "mask_digest", "mask_path", "localisation_error"]
+    pd.testing.assert_frame_equal(later[columns], whole.to_frame()[columns], rtol=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["changed", "deleted", "no file"])
+def test_a_lost_mask_is_asked_for_only_where_it_is_needed(photos, out, tmp_path, loss):
+    masks = draw_masks(tmp_path / "masks", {"0.png": 4})
+    before = tiny(photos, out, masks={"0.png": region(4)} if loss == "no file" else masks, **AUDIT).to_frame()
+    draw_masks(masks, {"0.png": 8})
+    if loss == "deleted":
+        (masks / "0.png").unlink()
+    with refused(out, "need the mask of 0.png"):
+        tiny(photos, out, methods=["gradient", "gbp", "ig"])
+    study = tiny(photos, out, methods=AUDIT["methods"], metrics="sparseness")
+    assert_cells_kept(before, study.to_frame())
+    assert "is not drawn" in study.select(image="0.png").save(tmp_path / "page.html").read_text()
+
+
+def test_one_mask_for_all_is_refused_at_once_if_it_cannot_be_read(photos, out):
+    for mask, words in ((photos, "pass masks"), (region(0), "empty"), ("nowhere.png", "Cannot open")):
+        with refused(out, words):
+            cheap(photos, out, mask=mask)
+
+
+def test_a_column_of_mask_files_may_have_gaps(photos, out, tmp_path):
+    masks = draw_masks(tmp_path / "masks", {"a.png": 4})
+    table = pd.DataFrame({"file": ["0.png", "1.png"], "mask": [str(masks / "a.png"), np.nan]})
+    rows = cheap(photos, out, masks=table.set_index("file")["mask"], metrics="localisation").to_frame()
+    assert rows.mask_area[0] == 0.25
+    assert rows.localisation_error[1:].tolist() == ["this image has no mask"] * 2
+
+
+def test_an_own_metric_says_why_it_got_no_mask(photos, out):
+    needs = Metric(lambda mask: mask.sum(), name="needs", better="higher")
+    may = Metric(lambda mask=None: mask is None, name="may", better="higher")
+    rows = cheap(photos, out, masks={"0.png": np.ones((5, 9), bool)}, metrics=[needs, may]).to_frame()
+    assert ("9×5" in rows.needs_error[0], "9×5" in rows.may_error[0], rows.may[1]) == (True, True, 1)
+
+
 def test_masks_that_fit_no_image_are_refused(photos, out, tmp_path):
     with refused(out, "None of the masks has the name of an image"):
         cheap(photos, out, masks=draw_masks(tmp_path / "masks", {"other.png": 4}))
@@ -131,6 +176,29 @@ def test_a_selection_sorts_and_filters_as_pandas_would(audit):
     for keywords, words in (({"sort": "mass"}, "mass_in_mask"), ({"correct": "no"}, "True or False")):
         with pytest.raises(InputError, match=words):
             study.select(**keywords)
+
+
+def test_a_selection_takes_bounds_and_refuses_what_would_match_nothing(audit, tmp_path, capsys):
+    study = audit[0]
+    assert set(study.select(mask_area="<0.375").to_frame().image) == {NASTY}
+    between = study.select(mask_area=[">= 0.375", "<.7"])
+    assert set(between.to_frame().image) == {"b", "d"}
+    assert "&gt;= 0.375 and &lt; 0.7" in between.save(tmp_path / "page.html").read_text()
+    assert main(["select", str(audit[1] / "out"), "--where", "mask_area>=0.375", "mask_area<0.7"]) == 0
+    assert repr(between) in capsys.readouterr().out
+    for wanted in ((0, 0.4), lambda area: area < 0.4, slice(0, 0.4), "<small", ["<0.4", 0.875]):
+        with pytest.raises(InputError, match=r"such as '<0\.2'"):
+            study.select(mask_area=wanted)
+    with pytest.raises(InputError, match="one column"):
+        study.select(sort=["correct", "mask_area"])
+
+
+def test_tables_give_the_blind_level_beside_the_mass(audit):
+    summary = audit[0].summary()
+    assert summary.table.mask_area.tolist() == [0.5, 0.5]
+    assert summary.by_prediction.mask_area.tolist() == [0.625, 0.625, 0.375, 0.375]
+    assert re.search(r"Chance +50% +50%", repr(summary))
+    assert re.search(r"share of the area +25% +25%", repr(run(mask=region(4), **AUDIT)))
 
 
 def test_a_selection_saves_as_one_page_with_its_maps(audit, tmp_path):

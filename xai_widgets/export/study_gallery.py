@@ -111,6 +111,8 @@ def _case(
     ]
     reasons = [value for row in case.rows for key, value in row.items() if key == "error" or key.endswith("_error")]
     reasons = [*reasons, case.record] if isinstance(case.record, str) else reasons
+    if isinstance(case.record, Record) and case.record._mask is None and first.get("mask_area") is not None:
+        reasons.append("The mask behind these scores is not drawn: it has moved, has changed or was no file")
     notes = "".join(
         f'<p class="muted">{escape(text[0].upper() + text[1:].rstrip("."))}.</p>'
         for text in dict.fromkeys(reasons)

@@ -18,7 +18,7 @@ from xai_widgets.study.items import Item, Loaded
 from xai_widgets.study.layout import Row, StoredMetric
 from xai_widgets.study.ledger import Ledger
 from xai_widgets.study.manifest import Manifest, Probe
-from xai_widgets.study.masks import Masks
+from xai_widgets.study.masks import NOT_AT_HAND, Masks
 from xai_widgets.study.probe import same_model, same_output
 from xai_widgets.study.rows import Part, Request, Task, compute
 from xai_widgets.study.saved_maps import map_digest, sources_in
@@ -133,10 +133,11 @@ class Checks:
 
     def _comparable(self, row: Row, request: Request, names: list[str]) -> list[StoredMetric]:
         """Ours where they can tell, so that a method is not blamed for a change in a user's metric."""
+        has_its_mask = request.mask.digest == row["mask_digest"] and request.mask.content is not NOT_AT_HAND
         metrics = [
             metric
             for metric in (self._ledger.metrics[name] for name in names)
-            if has_numbers(row, [metric]) and (not metric.uses_mask or request.mask.digest == row["mask_digest"])
+            if has_numbers(row, [metric]) and (not metric.uses_mask or has_its_mask)
         ]
         return [metric for metric in metrics if not metric.code] or metrics
 

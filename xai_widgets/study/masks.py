@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.mask import Mask, optional_mask
@@ -21,6 +23,7 @@ from xai_widgets.study.names import Names
 from xai_widgets.study.table import has_picture_suffix
 
 _TAG = re.compile(r"[_.\- ](mask|seg|segmentation|gt)$", re.IGNORECASE)
+NOT_AT_HAND = Mask(optional=True, failure="the study's mask has moved, has changed or was no file. Pass it in masks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +53,20 @@ class Masks:
     def __init__(self, given: Any, shared: Any = None) -> None:
         if given is not None and shared is not None:
             raise InputError("Both mask and masks are given. Give one mask for all images, or a mask for each.")
+        if isinstance(shared, str | os.PathLike) and os.path.isdir(shared):
+            raise InputError(f"mask is the folder {str(shared)!r}. For a mask for each image, pass masks (--masks).")
         self._given, self._shared = given, None if shared is None else load_mask(shared)
+        if self._shared and self._shared.content and self._shared.content.failure:  # it would fail on every image
+            raise InputError(self._shared.content.failure)
         self.given = given is not None or shared is not None
         self.folder = absolute(given) if isinstance(given, str | os.PathLike) else None
         if self.folder is not None and not self.folder.is_dir():
-            raise InputError(f"masks is {str(given)!r}, which is no folder. Give a folder, a mapping or a list.")
+            raise InputError(
+                f"masks is {str(given)!r}, which is no folder. Give a folder, a list, or a mapping such as a table's "
+                "table.set_index('file')['mask']. One mask for all images goes in mask."
+            )
         self._sources: dict[str, list[Any]] = {}
+        self._remembered: dict[str, LoadedMask] = {}
 
     def apart_from(self, images: Collection, folders: Iterable[Path] = (), files: Iterable[str] = ()) -> Collection:
         """The images of a folder without these masks, and without those in `folders` and `files`."""
@@ -83,6 +94,27 @@ class Masks:
             other._match(images)
         return other
 
+    def remembering(self, rows: pa.Table) -> Masks:
+        """A run that is given no masks goes on with those of the study's rows."""
+        if self.given:
+            return self
+        used = defaultdict(set)
+        for image, *mask in zip(*rows.select(["image", "mask_digest", "mask_path"]).to_pydict().values(), strict=True):
+            used[image].add(tuple(mask))
+        other = copy.copy(self)
+        other._remembered = {
+            # Where an image's rows were scored on different masks, only the user can say which holds.
+            image: LoadedMask(*(next(iter(own)) if len(own) == 1 else (None, None)), NOT_AT_HAND)
+            for image, own in used.items()
+            if own != {(None, None)}
+        }
+        return other
+
+    def is_lost(self, item: Item) -> bool:
+        """Whether the study has a mask for it that this run cannot read again."""
+        before = self._remembered.get(item.name)
+        return before is not None and (before.path is None or file_digest(Path(before.path)) != before.digest)
+
     def _match(self, images: Collection) -> None:
         names = Names(images.items)
         if self.folder is not None:
@@ -99,10 +131,11 @@ class Masks:
 
             self._sources = names.matched((image_named(file), file) for file in files)
         elif (assigned := names.assigned(self._given, "masks")) is not None:
-            self._sources = {name: [mask for mask, _ in own if mask is not None] for name, own in assigned.items()}
+            self._sources = {name: [mask for mask, _ in own if not _is_gap(mask)] for name, own in assigned.items()}
         else:
             raise InputError(
-                f"masks must be a folder, a mapping, or a list with a mask for each of {len(images.items):,} images."
+                f"masks must be a folder, a mapping, or a list with a mask for each of {len(images.items):,} images. "
+                "One mask for all images goes in mask."
             )
         if not self._sources:
             example = os.path.splitext(images.items[0].own_name)[0]
@@ -114,6 +147,8 @@ class Masks:
     def load(self, item: Item) -> LoadedMask:
         if self._shared is not None:
             return self._shared
+        if before := self._remembered.get(item.name):
+            return before if self.is_lost(item) else load_mask(before.path)
         first, *others = self._sources.get(item.name) or [None]
         if others:
             both = " and ".join(mask.name if isinstance(mask, Path) else "a mask" for mask in (first, others[0]))
@@ -126,10 +161,17 @@ class Masks:
 
     def identify(self, item: Item) -> LoadedMask:
         """The digest and the path that `load` gives, without decoding a file."""
+        if item.name in self._remembered:
+            return self._remembered[item.name]
         sources = self._sources.get(item.name, ())
         if len(sources) == 1 and isinstance(sources[0], str | os.PathLike):
             return LoadedMask(file_digest(absolute(sources[0])), printable(str(absolute(sources[0]))))
         return self.load(item)
+
+
+def _is_gap(mask: Any) -> bool:
+    """None, or a table's empty cell."""
+    return bool(pd.api.types.is_scalar(mask) and pd.isna(mask))
 
 
 def _is_mask(path: Path, folder: Path, root: Path | None) -> bool:

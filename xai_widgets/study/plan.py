@@ -138,6 +138,7 @@ class Plan:
         root = contents.manifest["image_root"] if contents else None
         self.images, root = named_as_before(found, root and Path(root), known, overwrite=self.options.overwrite)
         self.masks = self.masks.matched(self.images)
+        self.masks = self.masks.remembering(contents.rows) if contents else self.masks
         self.sample = self.images.items
         if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
             shuffled = sorted(self.sample, key=lambda item: stable_number(seed, item.name))

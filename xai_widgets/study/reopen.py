@@ -19,7 +19,7 @@ from xai_widgets.study.fingerprints import differences, tensor_hash
 from xai_widgets.study.images import find_images
 from xai_widgets.study.items import Collection, Item
 from xai_widgets.study.manifest import Manifest, method_names
-from xai_widgets.study.masks import Masks, load_mask
+from xai_widgets.study.masks import NOT_AT_HAND, Masks, load_mask
 from xai_widgets.study.probe import same_model, same_output, take_probe
 
 
@@ -65,12 +65,12 @@ def image_of(row: Any, origin: Origin) -> Any:
 
 
 def row_keywords(row: Any, origin: Origin) -> dict[str, Any]:
-    """The keywords that belong to the row's image. Its mask is among them only if it is at hand, and unchanged."""
+    """The keywords that belong to the row's image. A mask that is away or has changed says so in its cells."""
     keywords: dict[str, Any] = {"seed": int(row.seed), "target": int(row.target)}
     if isinstance(row.mask_digest, str):
         masks = [origin.masks.load(origin.items.get(row.image) or Item(row.image, None))] if origin.masks else []
         masks += [load_mask(row.mask_path)] if isinstance(row.mask_path, str) and Path(row.mask_path).is_file() else []
-        keywords |= next(({"mask": mask.content} for mask in masks if mask.digest == row.mask_digest), {})
+        keywords["mask"] = next((mask.content for mask in masks if mask.digest == row.mask_digest), NOT_AT_HAND)
     return keywords
 
 

@@ -38,6 +38,22 @@ class Work:
         strangers = [item for item in plan.items if not self._sort_out(item)]
         if strangers:
             raise _other_pictures(strangers)
+        self._refuse_lost_masks()
+
+    def _refuse_lost_masks(self) -> None:
+        """Cells that need a mask are never filled with 'no mask' beside those that had one."""
+        metrics = [name for name in self._metrics if self._ledger.metrics[name].uses_mask]
+        for item in filter(self.plan.masks.is_lost, self.pending if metrics else ()):
+            for model in self.pending[item]:
+                known = self._known(self.plan.entries[model], item, item.digest(), self.plan.masks.identify(item))
+                rows = self._ledger.holding(
+                    (model, item.name), known, self._metrics, retry_errors=self._options.retry_errors
+                )
+                if missing_parts(rows, self._methods, metrics):
+                    raise InputError(
+                        f"New cells need the mask of {item.name}, which has moved, has changed or was no file. "
+                        "Nothing was changed. Pass masks (--masks), or mask, again."
+                    )
 
     def _sort_out(self, item: Item) -> bool:
         """Notes what the item needs. False if it is another picture, from another place, than its scored rows'."""
@@ -83,7 +99,7 @@ class Work:
             known["target"] = entry.targets[item.name]
         if entry.classes is not None and item.name in entry.truth:
             known |= {"truth": entry.truth[item.name], "truth_label": entry.classes.label(entry.truth[item.name])}
-        if self.plan.masks.given:
+        if self.plan.masks.given or mask.digest is not None:
             known |= {"mask_digest": mask.digest, "mask_path": mask.path}
         for title, cell in (item.details or {}).items():
             column = self.plan.detail_names[title]
