@@ -181,6 +181,6 @@ def test_a_stored_method_is_never_run_as_ours(tmp_path):
     compare(models, [image()], out=out, methods=methods, **QUICK)
     with pytest.raises(InputError, match="your own method"):
         compare(models, [image()], out=out, methods=["layer_cam"], **QUICK)
-    with pytest.raises(InputError, match="Pass your method layer_cam|your own method"):
+    with pytest.raises(InputError, match=r"Pass your method layer_cam|your own method"):
         compare(models, [image(), image(2)], out=out, **QUICK)
     assert np.isfinite(Study.open(out).to_frame().sparseness).tolist() == [True, True]

@@ -47,6 +47,8 @@ class ViewWidget(_Slotted):
         self._notice: str | None = None
         self._snapshot = Snapshot()
         super().__init__(_kind=kind)
+        # Without a kernel, ipykernel 6.17's comm never opens.
+        self._comm_opened = not getattr(self.comm, "_closed", False)
         self.on_msg(self._receive)
 
     def _compose(self) -> tuple[dict[str, Any], Blobs]:

@@ -135,7 +135,8 @@ class Computing(ViewWidget):
         self._update_snapshot()
 
     def _report(self) -> None:
-        if getattr(self.comm, "_closed", False):  # by the host, as marimo does when the cell is run again
+        # By the host, as marimo does when the cell is run again.
+        if self._comm_opened and getattr(self.comm, "_closed", False):
             self.close()
         if (session := self._session) is not None:
             self._result = session.result
