@@ -29,7 +29,8 @@ _AFFINE_NODES = ("Clone", "Sub", "Add", "Mul", "Div", "ToCopy", "Expand", "Repea
 def is_worth_rewriting(model: nn.Module, x: Tensor) -> bool:
     """A transformer's one convolution would not repay the check, but its linear layers may."""
     parts = list(model.modules())
-    return sum(map(_is_plain_conv, parts)) > 1 or any(_is(nn.Linear, p) and onednn_pays(p, x.shape) for p in parts)
+    linears = (part for part in parts if isinstance(part, nn.Linear) and _is(nn.Linear, part))
+    return sum(map(_is_plain_conv, parts)) > 1 or any(onednn_pays(linear, x.shape) for linear in linears)
 
 
 def _is_unhooked(module: nn.Module) -> bool:
