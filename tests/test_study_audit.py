@@ -198,7 +198,7 @@ def test_tables_give_the_blind_level_beside_the_mass(audit):
     assert summary.table.mask_area.tolist() == [0.5, 0.5]
     assert summary.by_prediction.mask_area.tolist() == [0.625, 0.625, 0.375, 0.375]
     assert re.search(r"Chance +50% +50%", repr(summary))
-    assert re.search(r"share of the area +25% +25%", repr(run(mask=region(4), **AUDIT)))
+    assert re.search(r"Control: chance +25% +25%", repr(run(mask=region(4), **AUDIT)))
 
 
 def test_a_selection_saves_as_one_page_with_its_maps(audit, tmp_path):

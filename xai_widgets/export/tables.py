@@ -77,7 +77,7 @@ def score_table(record: Record) -> Table:
     for column in chance_columns(record._metrics):
         levels = (score.cell(column.chance[0]) for score in record.scores.values())
         if level := next((cell for cell in levels if cell.value is not None), None):
-            controls.setdefault(column.chance[1], {})[column.key] = level
+            controls.setdefault("chance", {})[column.key] = level
     for title, cells in controls.items():
         rows.append([f"Control: {title}", *(_cell_text(c, cells[c.key]) if c.key in cells else "" for c in columns)])
     warning = "" if record.finished else wording.UNFINISHED

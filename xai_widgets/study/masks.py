@@ -98,15 +98,16 @@ class Masks:
         """A run that is given no masks goes on with those of the study's rows."""
         if self.given:
             return self
-        used = defaultdict(set)
-        for image, *mask in zip(*rows.select(["image", "mask_digest", "mask_path"]).to_pydict().values(), strict=True):
-            used[image].add(tuple(mask))
+        used: dict[str, dict[str | None, LoadedMask]] = defaultdict(dict)
+        columns = rows.select(["image", "mask_digest", "mask_path"]).to_pydict().values()
+        for image, digest, path in zip(*columns, strict=True):
+            used[image][digest] = LoadedMask(digest, path, NOT_AT_HAND)
         other = copy.copy(self)
         other._remembered = {
             # Where an image's rows were scored on different masks, only the user can say which holds.
-            image: LoadedMask(*(next(iter(own)) if len(own) == 1 else (None, None)), NOT_AT_HAND)
+            image: next(iter(own.values())) if len(own) == 1 else LoadedMask(content=NOT_AT_HAND)
             for image, own in used.items()
-            if own != {(None, None)}
+            if own.keys() != {None}
         }
         return other
 
