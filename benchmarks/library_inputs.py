@@ -45,18 +45,20 @@ def timm_cases(run: bool) -> Iterator[Case]:
         return timm.data.create_transform(**timm.data.resolve_model_data_config(model, changes))
 
     for name in filter(timm.is_model, SMALLEST.split()):
-        with Weightless():
+        with torch.device("meta"):
             model = timm.create_model(name)
         yield "timm", name, _ours(model), own(model)
         if not model.pretrained_cfg.get("fixed_input_size"):
             continue
         resized = None
-        with contextlib.suppress(Exception), Weightless():  # not every family can be built for this size
+        with contextlib.suppress(Exception), torch.device("meta"):  # not every family can be built for this size
             resized = timm.create_model(name, img_size=128)
         if resized is not None and read_metadata(resized).at_side is None:
             yield "timm, img_size=128", name, _ours(resized), own(resized, img_size=128)
         elif resized is not None and run:
             network = Network(timm.create_model(name, img_size=128), "cpu", 1)
+            if not network.accepts((3, 128, 128)):  # the family takes the argument, and ignores it
+                continue
             x = Intake(network, None).prepare(Picture(PIXELS), "").x
             yield "timm, img_size=128, found by running", name, x, own(resized, img_size=128)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,9 @@ def load_into(model: nn.Module, state: dict[str, Tensor], file: str) -> list[str
     if 2 * sum(part in saved for part in wanted) > len(wanted):
         for part in set(wanted).intersection(model._modules) - saved:
             setattr(model, part, _Absent(f"{file} has no weights for {part}, which the model runs. {advice}"))
-    state = {key: value for key, value in state.items() if _top(key) in wanted or not key.lower().startswith("aux")}
+    state = OrderedDict(item for item in state.items() if _top(item[0]) in wanted or item[0][:3].lower() != "aux")
+    # MNASNet will not load without its version. The layers get none, so that they still convert older files.
+    vars(state)["_metadata"] = {"": {"version": model._version}}
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

@@ -19,6 +19,7 @@ from xai_widgets.models.sites import Site, tap
 _IMAGES = 4
 _ROUNDING = 1e-4  # of a cell's size; a smaller move is no evidence
 _SHARP_SPREAD = 0.45  # of leans: cells that see one half alone give 1, and cells that see everything give 0
+_AGREEMENT = 0.5  # the least correlation that confirms
 _CLEARLY_BETTER = 0.15  # in correlation, for another layout to replace the likeliest one
 
 
@@ -30,6 +31,7 @@ class Fit:
     correlation: float  # between the side that cells lie on and the side that moves them, on the worse axis
     is_confirmed: bool
     is_refuted: bool  # the cells tell the sides apart, but not as this layout has them
+    reversed_axes: tuple[int, ...] = ()  # along which the other side moves them
 
 
 class Probe:
@@ -105,7 +107,8 @@ class Probe:
         ]
         tested = [axis for axis in axes if axis is not None] or [(0.0, False, False)]
         correlations, confirmed, refuted = zip(*tested, strict=True)
-        return Fit(layout, min(correlations), all(confirmed), any(refuted))
+        reversed_axes = tuple(index for index, axis in enumerate(axes, 2) if axis and axis[0] < -_AGREEMENT)
+        return Fit(layout, min(correlations), all(confirmed), any(refuted), reversed_axes)
 
     def best_fit(
         self, site: Site, likeliest: Layout | None, others: Callable[[], list[Layout]], box: Box | None
@@ -114,12 +117,11 @@ class Probe:
         usual = None if likeliest is None else self.fit(site, likeliest, box)
         if usual and usual.is_confirmed and usual.correlation > 1 - _CLEARLY_BETTER:
             return usual
-        fits = [
-            self.fit(site, replace(layout, transposed=transposed, flips=flips), box)
-            for layout in dict.fromkeys([*filter(None, [likeliest]), *others()])
-            for transposed in (False, True)
-            for flips in ((), (3,), (2,), (2, 3))
-        ]
+        fits = []
+        for layout in dict.fromkeys([*filter(None, [likeliest]), *others()]):
+            for turned in (layout, replace(layout, transposed=True)):
+                fit = usual if usual and usual.layout == turned else self.fit(site, turned, box)
+                fits.append(self.fit(site, replace(turned, flips=fit.reversed_axes), box) if fit.reversed_axes else fit)
         best = max((fit for fit in fits if fit.is_confirmed), key=lambda fit: fit.correlation, default=None)
         return best if best and (not usual or best.correlation > usual.correlation + _CLEARLY_BETTER) else usual
 
@@ -153,5 +155,5 @@ def _axis_fit(
     misplaced = int((leans * sides < -0.5)[np.abs(offsets) > 1].sum())
     misplaced += int((np.abs(everywhere) > 0.8).sum() - (np.abs(leans) > 0.8).sum())
     is_significant = slope > 0.25 or (slope > 0.01 and correlation * math.sqrt(leans.size) > 3)
-    is_confirmed = correlation > 0.5 and is_significant and misplaced < 0.05 * everywhere.size
+    is_confirmed = correlation > _AGREEMENT and is_significant and misplaced < 0.05 * everywhere.size
     return correlation, is_confirmed, not is_confirmed and float(everywhere.std()) > _SHARP_SPREAD

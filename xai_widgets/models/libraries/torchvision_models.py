@@ -38,9 +38,10 @@ def _defaults() -> dict[str, Any]:
 
 
 def _body(model: nn.Module) -> list[torch.Size]:
-    """The shapes of the weights that fine-tuning leaves alone: all but the heads' and the first layer's."""
+    """The shapes that fine-tuning leaves alone: not the heads', a position embedding's, or the first channels."""
     parts = (part for name, part in model.named_children() if name not in HEADS and not name.lower().startswith("aux"))
-    return [weight.shape for part in parts for weight in part.parameters() if weight.ndim > 1][1:]
+    shapes = [weight.shape for part in parts for weight in part.parameters() if weight.ndim in (2, 4)]
+    return [first[2:] for first in shapes[:1]] + shapes[1:]
 
 
 class Weightless(TorchFunctionMode):
