@@ -39,15 +39,30 @@ function viewOf(
   return [explorer(line, signal), line];
 }
 
-function render(given: Arguments): () => void {
-  const lifetime = new AbortController();
+function mount(given: Arguments, lifetime: AbortController): void {
   const [root, line] = viewOf(given, lifetime.signal);
   adopt(root, lifetime.signal);
   endWhenCleared(root, lifetime);
   root.dataset.snapshot = line.view.snapshot;
   root.append(keepSnapshot(given.model, line, lifetime.signal));
   given.el.append(root);
-  return () => lifetime.abort();
+}
+
+function render(given: Arguments): () => void {
+  const [{ model }, lifetime] = [given, new AbortController()];
+  let isMounted = false;
+  // A slow host may ask for the view before it has applied the first state.
+  const mountOnceReady = () => {
+    if (isMounted || lifetime.signal.aborted || !model.get("_view")?.revision) return;
+    isMounted = true;
+    mount(given, lifetime);
+  };
+  model.on("change:_view", mountOnceReady);
+  mountOnceReady();
+  return () => {
+    model.off("change:_view", mountOnceReady);
+    lifetime.abort();
+  };
 }
 
 const report = document.querySelector("script#xai-report-data")?.textContent;

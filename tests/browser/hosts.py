@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -90,7 +91,7 @@ class Server:
 def serving(command, folder, environment, port):
     """Runs a server, and waits until it listens."""
     with (folder / ".server.log").open("w") as log:
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True)
     try:
         for _ in range(600):
             with socket.socket() as probe:
@@ -101,6 +102,8 @@ def serving(command, folder, environment, port):
             time.sleep(0.2)
         yield
     finally:
+        if os.name == "posix" and process.poll() is None:  # with its children, which code-server's script would leave
+            os.killpg(process.pid, signal.SIGTERM)
         process.terminate()
         process.wait(60)
 

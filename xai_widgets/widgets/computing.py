@@ -20,6 +20,8 @@ from xai_widgets.widgets.session import Session
 from xai_widgets.widgets.snapshot import in_words
 from xai_widgets.widgets.worker import Worker
 
+_QUIET_SECONDS = 0.4  # before the snapshot is drawn, which would hold up the next value of a drag
+
 
 class Computing(ViewWidget):
     def _set_up(self, bench: Workbench, request: Request) -> None:
@@ -131,7 +133,7 @@ class Computing(ViewWidget):
             self._outcome = (request, error)
             self._changed.notify_all()
         self._publish()
-        self._worker.checkpoint()
+        self._worker.rest(_QUIET_SECONDS * self._snapshot.is_shown)
         self._update_snapshot()
 
     def _report(self) -> None:

@@ -39,6 +39,12 @@ class Worker:
         if self.superseded or self.stopped:
             raise Cancelled
 
+    def rest(self, seconds: float) -> None:
+        """A checkpoint that lasts a while."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.superseded or self.stopped, seconds)
+        self.checkpoint()
+
     def _run(self) -> None:
         while True:
             with self._changed:

@@ -27,7 +27,7 @@ export function opener(parent: HTMLElement, host: Host | undefined, signal: Abor
     async reveal({ snapshot }: Opened): Promise<void> {
       for (let looks = 0; looks < MOST_LOOKS && !signal.aborted; looks++) {
         const view = (parent.getRootNode() as ParentNode).querySelector(`[data-snapshot="${snapshot}"]`);
-        if (view?.clientHeight) return view.scrollIntoView({ block: "nearest", behavior: "smooth" });
+        if (view?.clientHeight) return view.scrollIntoView({ block: "start", behavior: "smooth" });
         await new Promise((resolve) => setTimeout(resolve, LOOK_MS));
       }
     },
