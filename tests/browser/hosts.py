@@ -143,6 +143,15 @@ def open_notebook(page, server, name, cells, host="lab"):
         page.evaluate("jupyterapp.shell.collapseLeft()")
 
 
+def reload(page):
+    """Again if need be: on a busy machine, JupyterLab sometimes finds no widget's model after a reload."""
+    for _ in range(4):
+        page.reload()
+        page.wait_for_selector(".xai-root, .jp-OutputArea-output:has-text('model not found')")
+        if page.locator(".xai-root").count():
+            return
+
+
 def run_cell(page, index):
     page.evaluate("(index) => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
     command(page, "notebook:run-cell")

@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser import screen
-from tests.browser.hosts import command, kernel_says, open_notebook, run_cell
+from tests.browser.hosts import command, kernel_says, open_notebook, reload, run_cell
 from tests.browser.screen import box, export, settled, shown_by, type_in
 from tests.support import pixels
 
@@ -216,7 +216,7 @@ def test_a_studys_image_opens_in_sight(page):
 
 def test_after_a_reload_the_saved_picture_follows_or_the_view_says_so(page, view, server):
     saved_outputs(page, server, 1)
-    page.reload()
+    reload(page)
     type_in(settled(view), "noise_std", 0.25)
     expect(page.locator("[class^=xai-snapshot] img")).to_have_attribute("alt", re.compile("σ = 0.25"))
     assert "σ = 0.25" in saved_outputs(page, server, 1)

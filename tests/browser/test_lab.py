@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser import screen
-from tests.browser.hosts import command, kernel_says, open_notebook, run_cell, set_theme
+from tests.browser.hosts import command, kernel_says, open_notebook, reload, run_cell, set_theme
 from tests.browser.screen import assert_shows_evaluates_numbers, drag, export, settled, shown_by, type_in
 from tests.support import NASTY, cnn, image, pixels, run
 from xai_widgets import inspect_removal
@@ -60,7 +60,7 @@ def test_each_slider_a_burst_and_a_reload(page, view):
     drawn = screen.pixels_of(view.locator("canvas").nth(2))
     command(page, "docmanager:save")
     expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
-    page.reload()
+    reload(page)
     assert assert_shows_evaluates_numbers(view) == after
     assert screen.pixels_of(view.locator("canvas").nth(2)) == drawn
     drag(view, "Noise std", 0.5, 0.6)
