@@ -57,7 +57,8 @@ def timm_cases(run: bool) -> Iterator[Case]:
             yield "timm, img_size=128", name, _ours(resized), own(resized, img_size=128)
         elif resized is not None and run:
             network = Network(timm.create_model(name, img_size=128), "cpu", 1)
-            if not network.accepts((3, 128, 128)):  # the family takes the argument, and ignores it
+            if network.accepts(model.pretrained_cfg["input_size"]):
+                print(f"{name}: still runs at its declared size, and gets that")
                 continue
             x = Intake(network, None).prepare(Picture(PIXELS), "").x
             yield "timm, img_size=128, found by running", name, x, own(resized, img_size=128)

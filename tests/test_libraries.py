@@ -219,7 +219,7 @@ def test_a_torchvision_model_is_known_under_a_head_of_two_layers():
     torch.testing.assert_close(prepare_image(model, PICTURE, NO_WORK).source.x, wanted)
 
 
-@pytest.mark.parametrize("name", ["levit_128s", "test_vit"])
+@pytest.mark.parametrize("name", ["levit_128s", "mvitv2_tiny", "test_vit"])
 def test_a_timm_model_gets_the_size_that_it_was_built_for(name):
     model = timm.create_model(name, img_size=128, num_classes=2)
     model.pretrained_cfg["label_names"] = {"1": "dog", "0": "cat"}

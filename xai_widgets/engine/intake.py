@@ -82,7 +82,10 @@ class Intake:
             return step, note
         if (side := next((n for n in _BUILT_SIDES if self._accepts((len(step.mean), n, n))), None)) is None:
             return step, note
-        found = f"The model fails at the size that it declares, and gets the first that it runs on: {at_side(side)}."
+        # A table of relative positions also serves every smaller size.
+        while side < max(_BUILT_SIDES) and self._accepts((len(step.mean), side + 32, side + 32)):
+            side += 32
+        found = f"The model fails at the size that it declares, so one was found by trying: {at_side(side)}."
         return at_side(side), f"{found} {note}".strip()
 
     @property
