@@ -62,12 +62,12 @@ class Computing(ViewWidget):
         cells.forget(self)
         super().close()
         with self._changed:
-            model = self._session and weakref.ref(self._session.bench.network.module)
+            model = None if self._session is None else weakref.ref(self._session.bench.network.module)
             self._session = None
             self._outcome = (self._outcome[0], _without_frames(self._outcome[1]))
             self._changed.notify_all()
         # A model's parts may refer to each other, and a GPU's memory cannot wait for Python to notice.
-        self._worker.stop(then=model and (lambda: model() is None or gc.collect()))
+        self._worker.stop(then=lambda: model is not None and model() is not None and gc.collect())
 
     def _ipython_display_(self) -> None:
         self._snapshot.show_after(self, self)
@@ -94,7 +94,8 @@ class Computing(ViewWidget):
     def _ask(self, **changes: Any) -> None:
         """Any other change also resumes."""
         with self._lock:
-            self._request = replace(self._request, **{"stopped": None} | changes)
+            changes.setdefault("stopped", None)
+            self._request = replace(self._request, **changes)
             self._worker.request()
             self._publish()
 

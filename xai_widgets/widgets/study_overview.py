@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextvars
 import functools
 import io
 from collections.abc import Callable, Mapping
@@ -57,6 +58,7 @@ class Overview(ViewWidget):
         manifest = self._study.manifest
         self._model = functools.lru_cache(1)(functools.partial(model_of, manifest=manifest, origin=self._origin))
         self._thumbnails: dict[str, str | None] = {}
+        self._cell = contextvars.copy_context()  # marimo refuses a widget that belongs to no cell
         self._opened: dict[str, str] | None = None
         leader = next(filter(None, (verdict.leader for verdict in self.summary.verdicts.values())), None)
         model, method = next(iter(manifest["models"])), leader or next(iter(self.summary._titles))
@@ -158,7 +160,8 @@ class Overview(ViewWidget):
         self._reply(message, self.selection._html)
 
     def _on_open(self, message: Mapping[str, Any]) -> None:
-        self.open_row(self._choice.model, str(message["image"]))
+        context = self._cell if self.holds_explorer else contextvars.copy_context()
+        context.run(self.open_row, self._choice.model, str(message["image"]))
 
     def open_row(self, name: str, image: str) -> MetricExplorer:
         frame = self._study.frame
