@@ -23,7 +23,9 @@ def only(result):
     return score
 
 
-@pytest.mark.parametrize("source", [GRID, GRID[None], GRID.astype(">f4"), FINE, FINE[0].numpy(), "file"])
+@pytest.mark.parametrize(
+    "source", [GRID, GRID[None], GRID[..., None], GRID.astype(">f4"), FINE, FINE[0].numpy(), "file"]
+)
 def test_a_saved_map_is_taken_in_any_form(source, tmp_path):
     np.save(tmp_path / "map.npy", GRID)
     method = Method.from_maps(tmp_path / "map.npy" if isinstance(source, str) else source, "theirs")
@@ -109,6 +111,19 @@ def test_a_missing_map_is_an_error_row_that_names_the_file_until_it_is_there(fol
     assert rows.sparseness.tolist() == sparseness_of(*maps.values())
 
 
+def test_a_map_that_is_misfiled_is_pointed_out(folders):
+    root, _ = folders
+    (root / "maps/a.npy").rename(root / "maps/a.pt")
+    (root / "maps/resnet50").mkdir()
+    (root / "maps/b.v2.npy").rename(root / "maps/resnet50/b.v2.npy")
+    study = study_of(root, root / "maps", {"ResNet-50": cnn()})
+    errors = study.to_frame().error
+    assert re.search(r"a\.pt is there.*numpy\.save", errors[0])
+    assert re.search("'resnet50' has a map.*under 'ResNet-50'", errors[1])
+    with pytest.warns(UserWarning, match=r"saved has no map of 2 images on ResNet-50.*a\.npy"):
+        study.save(root / "t.tex", style="paper")
+
+
 def test_a_study_sees_that_any_one_map_has_changed(folders):
     root, maps = folders
     study_of(root, root / "maps")
@@ -143,7 +158,7 @@ def test_a_class_of_pytorch_grad_cam_gives_its_own_map(name):
     result = run(methods=[Method.from_grad_cam(peer)], metrics="sensitivity", n_samples=2)
     wanted = peer(model, [model.features])(image()[None], None)
     assert gap(*result.attributions.values(), torch.from_numpy(wanted)) < 1e-3
-    assert has_note(result, "scaled to a largest value of 1")
+    assert has_note(result, "scaled to a fixed range")
     assert not has_note(result, "never ran the model")
 
 
@@ -175,7 +190,7 @@ def test_the_recipe_for_zennit_gives_lrp():
 
 
 OUTSIDE = cnn(3)
-MISTAKES = ("same map for a very different input", "never ran the model", "scaled to a largest value of 1")
+MISTAKES = ("same map for a very different input", "never ran the model", "scaled to a fixed range")
 
 
 def constant(model, inputs, targets):
@@ -192,6 +207,21 @@ def scaled(model, inputs, targets):
     return sizes / (sizes.amax((1, 2, 3), keepdim=True) + 1e-8)
 
 
+def in_bytes(model, inputs, targets):
+    return 255 * scaled(model, inputs, targets)
+
+
+def scaled_then_upsampled(model, inputs, targets):
+    coarse = F.avg_pool2d(own_gradient(model, inputs, targets).abs().sum(1, keepdim=True), 2)[..., 2:6, 2:6] ** 4
+    coarse = F.pad(coarse / coarse.amax((2, 3), keepdim=True), (2, 2, 2, 2))
+    return F.interpolate(coarse, scale_factor=2, mode="bilinear")
+
+
+def nearly_one_by_chance(model, inputs, targets):
+    peak = own_gradient(cnn(), image()[None], targets[:1].cpu()).abs().max()
+    return own_gradient(model, inputs, targets) * (0.8 / float(peak))
+
+
 def of_a_part(model, inputs, targets):
     return model.features(inputs).sum(1)
 
@@ -205,7 +235,8 @@ def peaks_at_one_by_chance(model, inputs, targets):
     ("fn", "mistake"),
     [
         *zip((constant, of_another_model, scaled), MISTAKES, strict=True),
-        *((fn, None) for fn in (own_gradient, of_a_part, peaks_at_one_by_chance)),
+        *((fn, MISTAKES[2]) for fn in (in_bytes, scaled_then_upsampled)),
+        *((fn, None) for fn in (own_gradient, of_a_part, peaks_at_one_by_chance, nearly_one_by_chance)),
     ],
 )
 def test_a_flattering_mistake_gets_its_note_and_no_other(fn, mistake):

@@ -114,6 +114,7 @@ class Custom(Own):
             second = self._call(model, other)
             self._flattery.see(second)
             self._flattery.ignores_input = bool(first.any()) and torch.equal(second, first)
+            self._flattery.try_larger_gradients(model, first, lambda: self._call(model, one))
             if self._random or one.classifier.batch == 1:
                 return False
             both = self._call(model, replace(pair, inputs=torch.cat([one.inputs, other.inputs])))

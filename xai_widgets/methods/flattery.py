@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -16,8 +16,8 @@ IGNORES_INPUT = (
     "check that its function uses its inputs."
 )
 IS_SCALED = (
-    "'s maps are scaled to a largest value of 1. The same maps unscaled have another sensitivity, so rank it only "
-    "against methods that are scaled alike."
+    "'s maps are scaled to a fixed range, such as 0..1. The same maps unscaled have another sensitivity, so rank it "
+    "only against methods that are scaled alike."
 )
 SHARED_BY_IMAGES = " is one map for every image. Give a folder or a mapping by image name."
 SHARED_BY_MODELS = " has the same maps for every model. With several, give each a subfolder of its name."
@@ -26,14 +26,24 @@ IGNORES_MODEL = (
     "scored as this one's: use the function's first argument."
 )
 _LOWEST_PEAK = 0.99  # the usual guard against dividing by zero leaves a small map a little short of 1
+_LOWEST_SMOOTHED_PEAK = 0.5  # bilinear upsampling leaves at least 9/16 of a peak
+_TOPS = (1, 255)
+
+
+def _peaks(maps: Tensor) -> list[float]:
+    return [peak for peak in maps.abs().flatten(1).amax(1).tolist() if peak > 0]
+
+
+def _is_near_a_top(peak: float, lowest: float) -> bool:
+    return any(lowest < peak / top < 1.00001 for top in _TOPS)
 
 
 class Flattery:
     """What has been seen of one function on one model."""
 
     def __init__(self) -> None:
-        self.ignores_input = self._ran_model = False
-        self._peaks_at_one: set[bool] = set()  # among many unscaled maps, one may do so by chance
+        self.ignores_input = self._ran_model = self._divides_by_its_size = False
+        self._peaks_at_a_top: set[bool] = set()  # among many unscaled maps, one may do so by chance
 
     @contextmanager
     def watching(self, model: nn.Module) -> Iterator[None]:
@@ -50,8 +60,30 @@ class Flattery:
 
     def see(self, maps: Tensor) -> None:
         """Before upsampling, which would lower the peak."""
-        peaks = maps.abs().flatten(1).amax(1).tolist()
-        self._peaks_at_one |= {_LOWEST_PEAK < peak < 1.00001 for peak in peaks if peak > 0}
+        self._peaks_at_a_top |= {_is_near_a_top(peak, _LOWEST_PEAK) for peak in _peaks(maps)}
+
+    def try_larger_gradients(self, model: nn.Module, maps: Tensor, again: Callable[[], Tensor]) -> None:
+        """Finds maps that were scaled and then upsampled. That lowers their peak, but they still ignore a factor."""
+        self.see(maps)
+        if not any(_is_near_a_top(peak, _LOWEST_SMOOTHED_PEAK) for peak in _peaks(maps)) or self._is_scaled:
+            return
+        reached = []
+
+        def enlarged(gradient: Tensor) -> Tensor:
+            reached.append(True)
+            return 4 * gradient
+
+        def watch(_: nn.Module, __: object, logits: Tensor) -> None:
+            if logits.requires_grad:
+                logits.register_hook(enlarged)
+
+        with model.register_forward_hook(watch):
+            other = again()
+        self._divides_by_its_size = bool(reached) and bool((other - maps).norm() <= 1e-4 * maps.norm())
+
+    @property
+    def _is_scaled(self) -> bool:
+        return self._divides_by_its_size or self._peaks_at_a_top == {True}
 
     def notes(self, title: str) -> list[str]:
         return [] if self._ran_model else [Caution(title + IGNORES_MODEL)]
@@ -59,4 +91,4 @@ class Flattery:
     def sensitivity_notes(self, title: str) -> list[str]:
         if self.ignores_input:
             return [Caution(title + IGNORES_INPUT)]
-        return [Caution(title + IS_SCALED)] if self._peaks_at_one == {True} else []
+        return [Caution(title + IS_SCALED)] if self._is_scaled else []

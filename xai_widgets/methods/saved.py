@@ -53,7 +53,8 @@ class Saved(Own):
 
 
 def _fitted(found: Found, like: Tensor) -> Tensor:
-    shaped = found.values[(None,) * max(0, 4 - found.values.ndim)]
+    values = found.values.squeeze(2) if found.values.ndim == 3 else found.values  # (h, w, 1), as OpenCV has it
+    shaped = values[(None,) * max(0, 4 - values.ndim)]
     if not fits(shaped, like):
         _, channels, height, width = like.shape
         raise Unavailable(

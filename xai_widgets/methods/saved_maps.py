@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from xai_widgets.errors import InputError, Unavailable, describe
 from xai_widgets.methods.shapes import as_tensor
 
 _FORMS = "Give an array, a tensor or a .npy file; or for several images a folder, a .npz or a mapping by image name."
+_MOST_PARTS_SEARCHED = 20  # more are classes, not models
 
 
 class Found(NamedTuple):
@@ -59,7 +62,7 @@ def _part(source: Any, name: str) -> Any:
     """What a mapping or a folder holds under a model's name, if anything."""
     if isinstance(source, dict):
         return source.get(name)
-    if isinstance(source, Path) and source.is_dir():
+    if _is_folder(source):
         return next((path for path in (source / name, source / f"{name}.npz") if path.exists()), None)
     return None
 
@@ -81,7 +84,10 @@ def _find(source: Any, image: str) -> Found:
     if source.is_dir():
         files = [source / f"{key}.npy" for key in keys]
         if (file := next((file for file in files if file.is_file()), None)) is None:
-            raise Unavailable(f"there is no file {files[-1]}")
+            stem = files[-1].stem
+            other = min(files[-1].parent.glob(f"{glob.escape(stem)}.*"), default=None)
+            advice = f". {other.name} is there, but maps are read as numpy.save writes them" if other else ""
+            raise Unavailable(f"there is no file {files[-1]}{advice}")
         return Found(_read(file), str(file), True, False)
     try:
         with np.load(source) as archive:
@@ -91,6 +97,25 @@ def _find(source: Any, image: str) -> Found:
     if key is None:
         raise Unavailable(f"{source} has no array called {' or '.join(map(repr, keys))}")
     return Found(_read(source, key), f"{key!r} in {source}", True, False)
+
+
+def _part_with(source: Any, image: str) -> str | None:
+    """The name of a subfolder or inner mapping that has the image's map, as one with a misspelt model's name has."""
+    parts: dict[str, Any] = {}
+    if isinstance(source, dict):
+        parts = {name: part for name, part in source.items() if isinstance(part, dict) or _is_folder(part)}
+    elif _is_folder(source):
+        with os.scandir(source) as entries:
+            parts = {entry.name: Path(entry.path) for entry in entries if entry.is_dir()}
+    for name in sorted(parts)[:_MOST_PARTS_SEARCHED]:
+        with suppress(Unavailable):
+            _find(parts[name], image)
+            return name
+    return None
+
+
+def _is_folder(source: Any) -> bool:
+    return isinstance(source, Path) and source.is_dir()
 
 
 class SavedMaps:
@@ -103,4 +128,11 @@ class SavedMaps:
         """`model` is its name in a study. Raises Unavailable, naming the file, if there is no such map."""
         if model is not None and (own := _part(self._source, model)) is not None:
             return _find(own, image)._replace(by_model=True)
-        return _find(self._source, image)
+        try:
+            return _find(self._source, image)
+        except Unavailable as error:
+            if model is None or (other := _part_with(self._source, image)) is None:
+                raise
+            raise Unavailable(
+                f"{error}. {other!r} has a map of that name, but this model's own would be under {model!r}"
+            ) from error
