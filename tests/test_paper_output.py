@@ -106,6 +106,7 @@ def test_the_table_has_the_means_ranks_marks_and_chance(study, tmp_path):
     for words in (
         "over 7 images", r"16$\times$16 pixels", "the predicted class", "paired $t$ tests", r"\label{tab:t}",
         r"$\alpha$-CAM has 1 blank map (n = 6 for Deletion).", r"Deletion $\downarrow$", r"\cite{mine2025}",
+        "Curves have 2 steps.",
     ):  # fmt: skip
         assert words in text
 
@@ -135,7 +136,7 @@ def test_a_table_that_is_too_tall_is_announced(study, tmp_path):
 def test_every_shape_of_table_compiles_within_its_columns(study, tmp_path, size):
     long = {"gradient": "W" * 70, "net_a": "timm:vit_base_patch16_224.augreg2_in21k_ft_in1k", "top": "m" * 30}
     tables = {
-        "narrow": {"metrics": "deletion", "caption": r"Up 5% & \emph{more} for α"},
+        "narrow": {"metrics": "deletion", "caption": r"Up 5% & \emph{more} for α in my_set"},
         "wide": {"metrics": ["deletion", "insertion", "removal"]},
         "all": {},
         "long": {"metrics": ["top", "removal"], "titles": long},
@@ -170,8 +171,29 @@ def test_citations_can_be_the_authors_own(study, tmp_path):
     text = table_of(study, tmp_path, metrics="deletion", cite={"gradient": "sim14"}, caption="Mine", details=False)
     assert r"Gradient~\cite{sim14}" in text
     assert r"\caption{Mine}" in text
-    assert re.findall("xai:([a-z]+)", (tmp_path / "t.bib").read_text()) == ["petsiuk", "shrikumar"]
     assert r"\cite" not in table_of(study, tmp_path, cite=False)
+
+
+def test_any_tables_bibliography_serves_them_all(study, tmp_path):
+    """BibTeX fails if two files have the same entry, so an author can list only one."""
+    table_of(study, tmp_path, metrics="deletion", methods=["beta"])
+    cited = set(re.findall(r"xai:\w+", study.save(tmp_path / "all.tex", style="paper").read_text()))
+    assert len(cited) > 5
+    assert cited <= set(re.findall(r"xai:\w+", (tmp_path / "t.bib").read_text()))
+    assert (tmp_path / "t.bib").read_text() == (tmp_path / "all.bib").read_text()
+
+
+def test_an_underscore_in_a_caption_is_text_unless_latex_needs_it(study, tmp_path):
+    kept = r"$x_i$, \(y_j\), \$1, \cite[p.~2]{a_b}, \ref{tab:c_d}, e\_f"
+    text = table_of(study, tmp_path, metrics="top", details=False, caption=rf"my_set \emph{{g_h}} {kept} i_j")
+    assert rf"\caption{{my\_set \emph{{g\_h}} {kept} i\_j}}" in text
+
+
+def test_a_name_is_wrapped_only_if_need_be_and_hangs_below_its_numbers(study, tmp_path):
+    titles = {"gradient": "Integrated Gradients", "beta": "A name that is too long for any line"}
+    text = table_of(study, tmp_path, models="net_a", metrics="deletion", width="column", titles=titles)
+    assert "Integrated Gradients" in cells_of(text)
+    assert r"[t]{@{}l@{}}A name that is too long\\\quad for any line" in text
 
 
 def test_the_authors_own_bibliography_is_not_replaced(study, tmp_path):
@@ -186,7 +208,7 @@ def test_flattered_methods_are_not_ranked_in_silence(tmp_path):
     methods = ["gradient", "input_x_gradient", *(Method(fn, kind="relevance") for fn in (scaled, of_another_model))]
     for metrics in (["sparseness"], ["sparseness", "sensitivity"]):
         study = tiny(album(tmp_path / "images", 2), tmp_path / "s", methods=methods, metrics=metrics, target=2)
-    with pytest.warns(UserWarning, match="scaled to a largest|never ran the model") as told:
+    with pytest.warns(UserWarning, match="scaled to a fixed|never ran the model") as told:
         text = table_of(study, tmp_path)
     assert [warning.filename for warning in told] == [__file__] * 2
     sensitivity, sparseness = cells_of(text)["scaled"]
@@ -194,7 +216,7 @@ def test_flattered_methods_are_not_ranked_in_silence(tmp_path):
     assert not re.search("textbf|underline", sensitivity)
     assert r"\dagger" not in sparseness
     assert "explains the class" in text
-    with pytest.warns(UserWarning, match="scaled to a largest"):
+    with pytest.warns(UserWarning, match="scaled to a fixed"):
         study.paired("scaled", "gradient")
 
 
@@ -216,6 +238,8 @@ def test_a_released_study_gives_a_table_from_the_command_line(tmp_path):
         (lambda s, to: table_of(s, to, titles={"gradeint": "G"}), "gradient"),
         (lambda s, to: table_of(s, to, methods=[]), "empty"),
         (lambda s, to: table_of(s, to, label="a}b"), "tab:main"),
+        (lambda s, to: table_of(s, to, caption="For $5"), "unmatched"),
+        (lambda s, to: s.grid(colorbar=True), "colour_bars"),
         (lambda s, to: s.paired("beta", BETA), "no other method"),
         (lambda s, to: s.grid(["9.png"]), "not in the study"),
         (lambda s, to: s.grid(cmap="jett"), "jet"),

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from xai_widgets.export.markup import latex_text
 
 FIRST_LINE = "% Written by xai-widgets, and written again whenever its table is saved."
+_ADVICE = "% Every table's file has the same entries, so list only one in your bibliography."
 _REFERENCE = re.compile(r"(?P<authors>.+?) \((?P<year>\d{4})\), (?P<title>.+), (?P<venue>[^,]+)")
 _AUTHORS = {
     "abnar2020": "Samira Abnar, Willem Zuidema",
@@ -30,6 +31,18 @@ _AUTHORS = {
     "zeiler2014": "Matthew D. Zeiler, Rob Fergus",
     "zhang2016": "Jianming Zhang, Zhe Lin, Jonathan Brandt, Xiaohui Shen, Stan Sclaroff",
 }
+_PAGES = {
+    "abnar2020": "4190--4197",
+    "chalasani2020": "1383--1391",
+    "chattopadhay2018": "839--847",
+    "jiang2021": "5875--5888",
+    "rong2022": "18770--18795",
+    "selvaraju2017": "618--626",
+    "sundararajan2017": "3319--3328",
+    "yeh2019": "10965--10976",
+    "zeiler2014": "818--833",
+}
+_VOLUMES = {"jiang2021": "30"}
 _JOURNALS = {"TIP": "IEEE Transactions on Image Processing", "TMLR": "Transactions on Machine Learning Research"}
 
 
@@ -42,7 +55,8 @@ def key_of(reference: str) -> str:
 def _entry(reference: str) -> str:
     key, kind, fields = key_of(reference), "misc", {"note": latex_text(reference)}
     if parts := _REFERENCE.fullmatch(reference):
-        authors = _AUTHORS.get(key.removeprefix("xai:"), latex_text(parts["authors"]).replace("et al.", "and others"))
+        work = key.removeprefix("xai:")
+        authors = _AUTHORS.get(work, latex_text(parts["authors"]).replace("et al.", "and others"))
         venue = parts["venue"].replace("arXiv:", "arXiv preprint arXiv:")
         is_article = venue in _JOURNALS or venue.startswith("arXiv")
         kind = "article" if is_article else "inproceedings"
@@ -53,9 +67,10 @@ def _entry(reference: str) -> str:
             "journal" if is_article else "booktitle": latex_text(_JOURNALS.get(venue, venue)),
             "year": parts["year"],
         }
+        fields |= {name: known[work] for name, known in (("volume", _VOLUMES), ("pages", _PAGES)) if work in known}
     return "".join([f"@{kind}{{{key},\n", *(f"  {name} = {{{text}}},\n" for name, text in fields.items()), "}\n"])
 
 
 def bibliography(references: Iterable[str]) -> bytes:
     entries = {key_of(reference): _entry(reference) for reference in sorted(references)}
-    return "\n".join([FIRST_LINE + "\n", *entries.values()]).encode()
+    return "\n".join([FIRST_LINE, _ADVICE + "\n", *entries.values()]).encode()

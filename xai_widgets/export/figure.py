@@ -25,7 +25,7 @@ _MARKERS: dict[str, dict[str, Any]] = {
 }
 
 
-def checked_width(width: float) -> float:
+def checked_width(width: float | str) -> float:
     if not isinstance(width, int | float) or not 3 <= width <= 40:
         raise InputError(f"width is {width!r}. Give the figure's width in inches, from 3 to 40.")
     return float(width)

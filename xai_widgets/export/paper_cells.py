@@ -38,17 +38,33 @@ class Piece(NamedTuple):
         return self.ems * max(size, _WIDENING * SMALL) + self.points
 
 
-def text_piece(text: str, room: float, side: str) -> Piece:
-    """In as many lines as it takes to fit `room`, in ems."""
+def _lines(text: str, room: float) -> list[str]:
+    """As many as it takes to fit `room`, in ems."""
     text, lines = " ".join(text.split()), [""]
     glued = re.sub(r" (?=[↑↓])", "\0", text)  # an arrow never stands alone
     for length in range(len(text), 0, -1):
         lines = [line.replace("\0", " ") for line in textwrap.wrap(glued, length)]
         if max(map(ems, lines)) <= room:
             break
+    return lines
+
+
+def text_piece(text: str, room: float, side: str) -> Piece:
+    """A heading, which grows upwards."""
+    lines = _lines(text, room)
     sources = [latex_text(line) for line in lines]
     stacked = rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(sources) + r"\end{tabular}"
     return Piece(stacked if len(lines) > 1 else sources[0], max(map(ems, lines)))
+
+
+def name_piece(text: str, room: float, citation: Piece) -> Piece:
+    """A row's name. Later lines hang below its numbers, indented, so that they do not read as another row."""
+    lines = _lines(text, room)
+    sources, widths = [latex_text(line) for line in lines], [ems(line) + bool(at) for at, line in enumerate(lines)]
+    sources[-1] += citation.source
+    widths[-1] += citation.ems
+    hanging = r"\begin{tabular}[t]{@{}l@{}}" + r"\\\quad ".join(sources) + r"\end{tabular}"
+    return Piece(hanging if len(lines) > 1 else sources[0], max(widths))
 
 
 def source_piece(source: str) -> Piece:

@@ -15,7 +15,17 @@ from numpy.typing import NDArray
 
 from xai_widgets.checks import choice, short
 from xai_widgets.errors import InputError, suggest
-from xai_widgets.export.display import DIVERGING, SEQUENTIAL, Display, Painted, outline_of, paint, pixels_of, plane_of
+from xai_widgets.export.display import (
+    DIVERGING,
+    SEQUENTIAL,
+    Display,
+    DisplayKeywords,
+    Painted,
+    outline_of,
+    paint,
+    pixels_of,
+    plane_of,
+)
 from xai_widgets.export.figure import checked_width, tile_size
 from xai_widgets.export.page import Page, ReportFigure, font_families, text_width
 from xai_widgets.export.wording import number
@@ -26,6 +36,17 @@ _EDGE, _GAP, _BAR = 0.01, 0.025, 0.05
 _FONT = "STIXGeneral"  # matplotlib's own Times, like most papers' text
 _UNDERLAYS = {"colour": 0.55, "color": 0.55, "grey": 0.7, "gray": 0.7, "none": 1.0}  # each with the map's opacity
 _OVER_COLOUR = "turbo"  # inferno is lost on a warm photo
+_OPTIONS = (
+    "models",
+    "methods",
+    "titles",
+    "row_labels",
+    "width",
+    "cmap",
+    "colour_bars",
+    "underlay",
+    *DisplayKeywords.__annotations__,
+)
 _LONGEST_HEADING = 0.9  # when it has to stand upright
 
 
@@ -39,6 +60,8 @@ class Look:
 
     @classmethod
     def of(cls, width: Any, cmap: Any, colour_bars: Any, underlay: Any, display: dict[str, Any]) -> Look:
+        for unknown in set(display) - set(DisplayKeywords.__annotations__):
+            raise InputError(f"A grid has no option {unknown!r}. {suggest(unknown, _OPTIONS)}")
         inches = _WIDTHS[choice("width", width, list(_WIDTHS))] if isinstance(width, str) else checked_width(width)
         underlay = choice("underlay", underlay, list(_UNDERLAYS))
         shown = Display.of({"mode": "positive", "overlay": _UNDERLAYS[underlay]} | display)

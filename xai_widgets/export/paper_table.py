@@ -97,6 +97,11 @@ class PaperTable:
         size, space = next((one for one in _TYPES if self._width(bands, *one) <= limit), _TYPES[-1])
         return bands, size, space, not fits_a_column and room > PAGE * 0.6
 
+    def parts(self, room: float) -> float:
+        """How many stand one below the other. Infinite if it does not fit even so."""
+        bands = self._bands(room)
+        return len(bands) if self._width(bands, *_TYPES[-1]) <= room else math.inf
+
     def is_too_tall(self, room: float) -> bool:
         bands, size, _, is_wide = self._plan(room)
         caption = len(self.caption) * _CAPTION_LETTER / (PAGE if is_wide else COLUMN)

@@ -141,13 +141,24 @@ class Chosen:
         notes = dict.fromkeys(() if are_alike else scaled, flattery.IS_SCALED)
         return notes | dict.fromkeys(constant, flattery.IGNORES_INPUT)
 
+    def _failures(self) -> list[str]:
+        """Of methods, on images that the model could read."""
+        failed = self.rows[self.rows.error.notna() & self.rows.predicted.notna()]
+        return [
+            f"{self.methods[name].title} has no map of {len(own):,} image{'s' * (len(own) != 1)} on {model}. "
+            f"For {own.image.iloc[0]}: {own.error.iloc[0]}"
+            for model in self.models
+            for name in self.methods
+            if len(own := failed[(failed.model == model) & (failed["method"] == name)])
+        ]
+
     def warn_of_doubts(self, stacklevel: int) -> None:
         """What an author must know, and a reader must not find in print."""
         notes = [flattery.IGNORES_MODEL, flattery.SHARED_BY_IMAGES]
         notes += [flattery.SHARED_BY_MODELS] * (len(self.models) > 1)
         found = [(name, note) for model in self.models for note in notes for name in self.noted(model, note)]
         found += [pair for model in self.models for c in self.columns for pair in self.unranked(model, c).items()]
-        doubts = [self.methods[name].title + note for name, note in dict.fromkeys(found)]
+        doubts = [self.methods[name].title + note for name, note in dict.fromkeys(found)] + self._failures()
         if (status := self.view.status()).startswith("Unfinished"):
             doubts.append(status)
         for doubt in doubts:

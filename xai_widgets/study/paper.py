@@ -10,17 +10,19 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from xai_widgets.checks import short, whole_number
+from xai_widgets.checks import choice, short, whole_number
 from xai_widgets.columns import Column
+from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export import bibliography
 from xai_widgets.export.atomic import save_file
 from xai_widgets.export.figure import checked_width
 from xai_widgets.export.markup import latex_text
-from xai_widgets.export.paper_cells import Entry, Notation, Piece, source_piece, text_piece
-from xai_widgets.export.paper_table import PAGE, PaperTable, Stack
+from xai_widgets.export.paper_cells import Entry, Notation, Piece, name_piece, source_piece, text_piece
+from xai_widgets.export.paper_table import COLUMN, PAGE, PaperTable, Stack
 from xai_widgets.methods.flattery import IGNORES_INPUT, IS_SCALED
 from xai_widgets.methods.method import checked_keys
+from xai_widgets.methods.names import Catalogue
 from xai_widgets.study import paper_caption
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.paired import differences, half_interval, holm, t_test
@@ -28,8 +30,13 @@ from xai_widgets.study.view import View
 
 _LEVEL, _FEWEST_IMAGES = 0.05, 5
 _LONGEST_NAME, _CITATION = 13.0, 2.2  # ems
+_WIDTHS = {"column": COLUMN, "page": PAGE}
+# Where an underscore belongs: in mathematics, and in a command's argument unless that is text.
+_KEEPS_UNDERSCORES = (
+    r"\$(?:\\.|[^$\\])*\$|\\\(.*?\\\)|\\(?!text|emph|underline)[a-zA-Z]+\*?(?:\[[^]]*\])*\{(?:[^{}]|\{[^{}]*\})*\}|\\."
+)
 _UNRANKED = {
-    IS_SCALED: (r"\dagger", "maps are scaled to a largest value of 1, which changes their sensitivity; not ranked."),
+    IS_SCALED: (r"\dagger", "maps are scaled to a fixed range, which changes their sensitivity; not ranked."),
     IGNORES_INPUT: (r"\ddagger", "the map does not depend on the input; not ranked."),
 }
 
@@ -66,7 +73,11 @@ def _entries(chosen: Chosen, model: str, column: Column) -> list[Entry]:
 
 def _own_latex(text: str) -> str:
     """The author's LaTeX, but for characters that can only be meant as text."""
-    return re.sub(r"(?<!\\)[%&#]|[^\0-\x7f]", lambda found: latex_text(found[0]), " ".join(text.split()))
+    bare = re.sub(r"\\.", "", text)
+    if bare.count("$") % 2 or bare.count("{") != bare.count("}"):
+        raise InputError(rf"{short(text)} is LaTeX, and has an unmatched $ or brace. To print one, write \$ or \{{.")
+    text = re.sub(f"({_KEEPS_UNDERSCORES})|_", lambda found: found[1] or r"\_", " ".join(text.split()))
+    return re.sub(r"(?<!\\)[%&#]|[^\0-\x7f]", lambda found: latex_text(found[0]), text)
 
 
 class _Paper:
@@ -92,11 +103,12 @@ class _Paper:
     def _name(self, name: str, room: float) -> Piece:
         info = self.chosen.methods[name]
         title = self.chosen.title(name, info.title)
-        piece = (
-            source_piece(_own_latex(info.latex)) if info.latex and title == info.title else text_piece(title, room, "l")
-        )
-        citation = self._citation(name, info.references, info.cite)
-        return Piece(piece.source + citation, piece.ems + _CITATION * (bool(citation) + citation.count(",")))
+        keys = self._citation(name, info.references, info.cite)
+        citation = Piece(keys, _CITATION * (bool(keys) + keys.count(",")))
+        if not info.latex or title != info.title:
+            return name_piece(title, room, citation)
+        own = source_piece(_own_latex(info.latex))
+        return Piece(own.source + citation.source, own.ems + citation.ems)
 
     def _stack(self, model: str, column: Column, rows: int) -> Stack:
         chosen, decimals = self.chosen, self._options.get("decimals")
@@ -119,13 +131,14 @@ class _Paper:
         if not self._options.get("details", True):
             return opening
         marks = {entry.mark for entries in self._entries.values() for entry in entries}
-        facts = [paper_caption.setting(chosen), paper_caption.exceptions(chosen), paper_caption.chance(chosen)]
+        facts = [paper_caption.setting(chosen), paper_caption.steps(chosen)]
+        facts += [paper_caption.exceptions(chosen), paper_caption.chance(chosen)]
         sentences = [opening + "." * (opening[-1:] not in ".!?:"), *map(latex_text, facts)]
         if len(chosen.methods) > 1:
             sentences.append(
                 r"\textbf{Bold}: best; \underline{underlined}: second. $^{*}$: better than every other method "
                 rf"(two-sided paired $t$ tests, Holm-corrected in each column, $p<{_LEVEL}$)"
-                + ("." if "*" in marks else ", which none is.")
+                + ("." if "*" in marks else "; no result reaches this.")
             )
         sentences += [f"$^{{{mark}}}$: {words}" for mark, words in _UNRANKED.values() if mark in marks]
         if any(np.isnan(entry.mean) for entries in self._entries.values() for entry in entries[:-1]):
@@ -134,13 +147,26 @@ class _Paper:
 
     def table(self, label: str, room: float) -> PaperTable:
         has_chance = any(not np.isnan(entries[-1].mean) for entries in self._entries.values())
-        names = [self._name(name, min(_LONGEST_NAME, room / 22)) for name in self.chosen.methods]
-        names += [text_piece("Chance", _LONGEST_NAME, "l")] * has_chance
-        stacks = [self._stack(model, column, len(names)) for model, column in self._entries]
-        return PaperTable(names, stacks, has_chance, self._caption(), label)
+        chance, caption = [text_piece("Chance", _LONGEST_NAME, "l")] * has_chance, self._caption()
+        stacks = [self._stack(model, column, len(self.chosen.methods) + has_chance) for model, column in self._entries]
+        # Names are wrapped early only where that saves splitting the table.
+        tables = [
+            PaperTable(
+                [self._name(name, ems) for name in self.chosen.methods] + chance, stacks, has_chance, caption, label
+            )
+            for ems in (_LONGEST_NAME, min(_LONGEST_NAME, room / 22))
+        ]
+        return tables[0] if tables[0].parts(room) <= min(tables[1].parts(room), len(stacks)) else tables[1]
 
 
-def save_paper(view: View, path: Path, width: float | None, options: PaperKeywords) -> Path:
+def _room(width: float | str | None) -> float:
+    """In points."""
+    if isinstance(width, str):
+        return _WIDTHS[choice("width", width, list(_WIDTHS))]
+    return PAGE if width is None else 72.27 * checked_width(width)
+
+
+def save_paper(view: View, path: Path, width: float | str | None, options: PaperKeywords) -> Path:
     if path.suffix.lower() != ".tex":
         raise InputError(f"style='paper' writes a LaTeX table. Save {path.stem}.tex, or use study.grid for a figure.")
     for unknown in set(options) - set(PaperKeywords.__annotations__):
@@ -153,7 +179,7 @@ def save_paper(view: View, path: Path, width: float | None, options: PaperKeywor
     beside = path.with_suffix(".bib")
     if beside.exists() and not (beside.is_file() and beside.read_bytes().startswith(bibliography.FIRST_LINE.encode())):
         raise InputError(f"The table's references would replace your own {beside}. Give the table another name.")
-    paper, room = _Paper(view, options), PAGE if width is None else 72.27 * checked_width(width)
+    paper, room = _Paper(view, options), _room(width)
     table = paper.table(label, room)
     content = table.latex(room)
     paper.chosen.warn_of_doubts(stacklevel=3)
@@ -165,5 +191,8 @@ def save_paper(view: View, path: Path, width: float | None, options: PaperKeywor
             "XeLaTeX with a font that has them.",
             stacklevel=3,
         )
-    save_file(beside, bibliography.bibliography(paper.references))
+    # All of them, so that one file serves every table of a paper: BibTeX fails on an entry that two files have.
+    built_in = {one for owner in BUILT_IN for one in owner.references}
+    built_in |= {one for owner in Catalogue([]).offered() for one in owner.references}
+    save_file(beside, bibliography.bibliography(paper.references | built_in))
     return save_file(path, content)

@@ -9,6 +9,8 @@ import pandas as pd
 
 from xai_widgets.engine.assemble import IS_BLANK
 from xai_widgets.engine.scorers.altered import FLAT
+from xai_widgets.engine.scorers.deletion import DELETION
+from xai_widgets.engine.scorers.insertion import INSERTION
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.layout import metrics_of
 
@@ -64,6 +66,14 @@ def setting(chosen: Chosen) -> str:
         f"{_for_each_model(chosen, lambda model: _size(chosen, model))}. "
         f"Each map explains {_for_each_model(chosen, lambda model: _target(chosen, model))}."
     )
+
+
+def steps(chosen: Chosen) -> str:
+    """The area under a curve changes with them, so a reader needs them to compare it with another paper's."""
+    if not any(column.key in (DELETION.name, INSERTION.name) for column in chosen.columns):
+        return ""
+    count = chosen.view.manifest["settings"]["curve_steps"]
+    return f"Curves have {count:,} step{'s' * (count != 1)}."
 
 
 def _is_blank(chosen: Chosen, rows: pd.DataFrame, title: str) -> pd.Series:

@@ -15,6 +15,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.export import html, markup
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import DisplayKeywords
+from xai_widgets.export.figure import checked_width
 from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.paper_grid import Look
@@ -143,7 +144,7 @@ class Study:
         self,
         path: str | os.PathLike[str],
         *,
-        width: float | None = None,
+        width: float | str | None = None,
         style: str = "report",
         **options: Unpack[PaperKeywords],
     ) -> Path:
@@ -177,8 +178,9 @@ class Study:
         return f"Study.open({str(self._store.folder)!r})"
 
 
-def _figure(view: View, summary: Summary, width: float) -> ReportFigure:
-    return study_figure(summary._for_print(), summary._lines(), f"{summary.status} {view.settings_line()}", width)
+def _figure(view: View, summary: Summary, width: float | str) -> ReportFigure:
+    footer = f"{summary.status} {view.settings_line()}"
+    return study_figure(summary._for_print(), summary._lines(), footer, checked_width(width))
 
 
 def _paragraphs(view: View, summary: Summary) -> list[str]:
