@@ -83,6 +83,15 @@ def test_a_transposed_input_that_is_not_square(shape):
     assert has_note(result, "was turned")
 
 
+def test_the_layout_is_found_though_memory_runs_out():
+    def forward(model, x):
+        if len(x) > 2:
+            raise RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
+        return model(x.mT)
+
+    assert has_note(check(Wired(forward, net()), fine(cam(net(), X.mT).mT)), "was turned")
+
+
 def test_a_stride_that_differs_between_the_axes():
     model = net()
     model.features[3].stride = (4, 2)  # 8 channels of 8×16 cells, which reads as channels last too

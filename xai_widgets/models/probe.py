@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from xai_widgets.errors import is_out_of_memory
 from xai_widgets.models.layouts import Layout
 from xai_widgets.models.lineage import Box
 from xai_widgets.models.sites import Site, tap
@@ -55,15 +56,25 @@ class Probe:
         """Runs the experiment for those of the sites that it has not seen."""
         if not (new := [site for site in dict.fromkeys(sites) if site not in self._seen]):
             return
+        while (parts := self._run(new)) is None:
+            self._batch = min(self._batch, _IMAGES) // 2
+        for site in new:
+            self._seen[site] = _joined(parts.pop(site, []), site.shape)
+
+    def _run(self, sites: list[Site]) -> dict[Site, list[Tensor]] | None:
+        """Each site's tensor in each batch. None if a smaller batch might fit in memory."""
         parts: dict[Site, list[Tensor]] = defaultdict(list)
         try:
             for images in self._images().split(self._batch):
-                with torch.no_grad(), tap(self._model, new, lambda site, tensor: parts[site].append(tensor)):
+                with torch.no_grad(), tap(self._model, sites, lambda site, tensor: parts[site].append(tensor)):
                     self._logits_of(images)
-        except Exception:  # a model that cannot run on noise gives no evidence
-            parts.clear()
-        for site in new:
-            self._seen[site] = _joined(parts.pop(site, []), site.shape)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                return {}  # a model that cannot run on noise gives no evidence
+            if self._batch == 1:
+                raise
+            return None
+        return parts
 
     def has_seen(self, site: Site) -> bool:
         return site in self._seen
