@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from tests.support import Wired, assert_same, gap, gradient, image, run, seeded
+from tests.support import Wired, assert_same, gap, gradient, has_note, image, own_gradient, run, seeded
+from xai_widgets import Method
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.float32 import input_gradient, product_in_parts
 
@@ -120,6 +122,40 @@ def test_the_callers_autocast_does_not_matter(device):
     with torch.autocast(torch.device(device).type):
         result = run()
     assert_same(result, run(), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("ig_steps", [6, 40], ids=["plain", "rewritten"])
+def test_the_models_own_autocast_does_not_matter(ig_steps):
+    def forward(net, x):
+        with torch.autocast(x.device.type):
+            return net(x).float()
+
+    settings = {"ig_steps": ig_steps, "methods": ["integrated_gradients", "grad_cam", Method(own_gradient, name="own")]}
+    result = run(Wired(forward), **settings)
+    assert_same(result, run(**settings))
+    assert has_note(result, "turns autocast on itself")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_models_own_cast_to_half_precision_gets_a_caution(autocast):
+    def forward(net, x):
+        with torch.autocast(x.device.type, torch.float16, enabled=autocast):
+            return net(x.half() if autocast else x.half().float()).float()
+
+    assert any("computes in half precision" in note for note in run(Wired(forward))._cautions)
+
+
+def test_a_checkpoint_beside_the_models_own_autocast_keeps_its_gradients(device):
+    cast = torch.autocast(torch.device(device).type)
+
+    def recomputed(block, x):
+        return checkpoint(block, x, use_reentrant=False).float()
+
+    wanted = run().attributions["integrated_gradients"]
+    assert gap(run(Wired(cast(recomputed))).attributions["integrated_gradients"], wanted) < 1e-4
+    inside = run(Wired(lambda net, x: recomputed(cast(net), x)))
+    assert gap(inside.attributions["integrated_gradients"], wanted) < 0.2
+    assert has_note(inside, "computes in half precision")
 
 
 class RowReader(nn.Module):

@@ -9,6 +9,7 @@ import torch
 
 from xai_widgets.errors import InputError, describe
 from xai_widgets.models.float32 import full_float32
+from xai_widgets.models.own_autocast import autocast_is_on
 
 # A CPU is fastest while a batch stays in its cache; but large models need about ten images to keep its kernels busy.
 _CACHE_BYTES, _BUSY_BATCH, _CPU_BYTES = 24 * 2**20, 10, 320 * 2**20
@@ -68,7 +69,7 @@ def exact_autograd(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.jit.optimized_execution(False))  # fusion would hide TorchScript's ReLUs
-        if device.type in ("cpu", "cuda", "mps") and torch.is_autocast_enabled(device.type):
+        if autocast_is_on(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(full_float32(device))
         yield

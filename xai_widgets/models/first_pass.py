@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.errors import is_out_of_memory
 from xai_widgets.models.hints import Hints
 from xai_widgets.models.hooks import MUTED_NOTE, WithoutTensorHooks
 from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
 from xai_widgets.models.outputs import find_head
+from xai_widgets.models.own_autocast import NARROW_TYPES, SKIPPED_NOTE, STILL_NARROW_NOTE, WithoutAutocast
 
 
 class FirstPass:
@@ -22,26 +24,46 @@ class FirstPass:
 
     def __init__(self, model: nn.Module, x: Tensor, hints: Hints, classes: int | None) -> None:
         self.x = x.detach().requires_grad_()
+        self._run(model, hints, classes)
+        if self._is_narrow:
+            try:
+                self._run(model, hints, classes, WithoutAutocast(x.device))
+                if self.head.skips_autocast and self.logits.requires_grad:
+                    _ = self.gradient
+            except RuntimeError as error:  # it needs autocast: to match a cast of its own, or to recompute a checkpoint
+                if is_out_of_memory(error):
+                    raise
+                self._run(model, hints, classes)
+
+    def _run(self, model: nn.Module, hints: Hints, classes: int | None, mode: WithoutAutocast | None = None) -> None:
         for out_of_place in (False, True):
-            output, operators, vectors = self._watch(model, out_of_place)
+            output, operators, vectors = self._watch(model, out_of_place, mode)
             if not self.hides_activation:
                 break
+        skips_autocast = mode is not None and mode.was_needed
         head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
-        self.head = replace(head, out_of_place=out_of_place, mutes_hooks=bool(self._muted.skipped))
+        self.head = replace(
+            head, out_of_place=out_of_place, mutes_hooks=bool(self._muted.skipped), skips_autocast=skips_autocast
+        )
+        self.notes += [STILL_NARROW_NOTE] if self._is_narrow else [SKIPPED_NOTE] * skips_autocast
         self.notes += [MUTED_NOTE] * ("register_hook" in self._muted.skipped)
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
-        self.course: Hashable = (x.shape, tuple(operators), self.head, tuple(self.notes))
+        self.course: Hashable = (self.x.shape, tuple(operators), self.head, tuple(self.notes))
 
-    def _watch(self, model: nn.Module, out_of_place: bool) -> tuple[Any, list[str], list[tuple[str, Tensor]]]:
+    def _watch(
+        self, model: nn.Module, out_of_place: bool, mode: WithoutAutocast | None
+    ) -> tuple[Any, list[str], list[tuple[str, Tensor]]]:
         """The output, the operators' names, and those of their results that could be class scores."""
         operators: list[str] = []
         vectors: list[tuple[str, Tensor]] = []
         saved: dict[int, Tensor] = {}
         self.hides_activation = self.hides_relu = False  # from autograd
+        self._is_narrow = False
         self._muted = WithoutTensorHooks()
 
         def see(name: str, tensor: Tensor) -> None:
             operators.append(name)
+            self._is_narrow |= tensor.dtype in NARROW_TYPES
             if hides_activation(name, tensor):
                 self.hides_activation = True
                 self.hides_relu |= name != "sigmoid_"  # as in a GRU's gates, which the guided rule leaves alone
@@ -57,7 +79,7 @@ class FirstPass:
         inputs = self.x.clone()  # some models normalise their input in place
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
         try:
-            with hooks, self._muted, OutOfPlace() if out_of_place else nullcontext(), Watch(see):
+            with hooks, self._muted, mode or nullcontext(), OutOfPlace() if out_of_place else nullcontext(), Watch(see):
                 output = model(inputs)
             self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
         finally:

@@ -24,6 +24,7 @@ from xai_widgets.models.meaning import (
     meaning_of,
 )
 from xai_widgets.models.ops import OutOfPlace, Watch
+from xai_widgets.models.own_autocast import without_own_autocast
 
 _FEATURE_KEYS = ("pooler_output", "image_embeds", "last_hidden_state")  # as Hugging Face declares them
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "prediction", "probs")
@@ -51,6 +52,7 @@ class Head:
     out_of_place: bool = False
     probabilities: str = SOFTMAX  # one of the readings in `meaning`
     mutes_hooks: bool = False
+    skips_autocast: bool = False
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
         count = len(inputs)
@@ -62,6 +64,7 @@ class Head:
 
         with (
             WithoutTensorHooks() if self.mutes_hooks else nullcontext(),
+            without_own_autocast(inputs.device) if self.skips_autocast else nullcontext(),
             OutOfPlace() if self.out_of_place else nullcontext(),
             Watch(see) if self.source else nullcontext(),
         ):
