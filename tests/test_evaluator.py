@@ -1,5 +1,8 @@
 """An Evaluator gives what `evaluate` gives, whatever came before."""
 
+import copy
+import gc
+import pickle
 import re
 from pathlib import Path
 
@@ -117,6 +120,42 @@ def test_it_holds_the_weights_until_refreshed_and_says_when_they_are_outdated(ca
 @pytest.mark.parametrize("wrap", [nn.Module.half, nn.DataParallel, torch.jit.script])
 def test_a_model_that_is_converted_on_copying_is_not_outdated(wrap):
     assert not has_note(Evaluator(wrap(cnn()), **SETTINGS).evaluate(image()), "refresh()")
+
+
+def test_a_buffer_that_each_pass_writes_does_not_outdate_the_copy():
+    def forward(net, x):
+        net.seen += len(x)
+        return net(x)
+
+    model = Wired(forward)
+    model.net.register_buffer("seen", torch.zeros(()))
+    evaluator = Evaluator(model, **SETTINGS)
+    evaluator.evaluate(image())
+    assert not has_note(evaluator.evaluate(image()), "refresh()")
+    model.net.features[1].running_mean += 1
+    assert has_note(evaluator.evaluate(image()), "refresh()")
+
+
+def test_a_model_that_holds_its_evaluator_keeps_one_copy():
+    class Trained(nn.Sequential):
+        pass
+
+    model = Trained(cnn())
+    model.evaluator = Evaluator(model, **SETTINGS)
+    for _ in range(3):
+        model.evaluator.refresh()
+    gc.collect()
+    assert sum(type(one) is Trained for one in gc.get_objects()) == 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_model_that_holds_its_evaluator_can_be_copied_and_saved(duplicate):
+    model = cnn()
+    model.evaluator = Evaluator(model, layer=model.features[2], **SETTINGS)
+    model.evaluator.evaluate(image())
+    twin = duplicate(model)
+    twin.load_state_dict(cnn(1).state_dict())
+    assert_equal(twin.evaluator.evaluate(image()), run(cnn(1), layer="features.2", **SETTINGS))
 
 
 def test_the_epoch_loop_of_the_docs_logs_flat_means():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
@@ -44,14 +45,27 @@ class Evaluator:
     """
 
     def __init__(self, model: Any, *, progress: bool | None = None, **settings: Any) -> None:
-        self._model, self._progress, self._settings = model, progress, Settings.of(settings)
+        self._progress, self._settings = progress, Settings.of(settings)
+        # The model is no attribute, or a model that holds us would be copied with us, and keep each earlier copy alive.
+        self._new_bench = functools.partial(Workbench, model, self._settings)
         self._lock = threading.RLock()
         scorers_for(self._settings)
         self.refresh()
 
     def refresh(self) -> None:
         """Take the model's current weights. A SPEC is loaded again."""
-        self._bench = Workbench(self._model, self._settings)
+        self._bench = self._new_bench()
+
+    @functools.cached_property
+    def _bench(self) -> Workbench:
+        return self._new_bench()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without our copy of the model, which is made again on first use."""
+        return {name: value for name, value in vars(self).items() if name not in ("_bench", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def evaluate(self, img: Any, *, progress: bool | None = None, **overrides: Any) -> Result:
         """What `evaluate(model, img, **settings, **overrides)` gives, whatever was evaluated before."""

@@ -53,7 +53,7 @@ class Network:
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
         inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
-        self._copied = [(weakref.ref(old), _state(new)) for old, new in copier.pairs if id(new) not in inner]
+        self._copied = [(weakref.ref(old), _snapshot(new)) for old, new in copier.pairs if id(new) not in inner]
         self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)
@@ -124,7 +124,8 @@ class Network:
             torch.set_rng_state(random_state)
             raise InputError(
                 "The model gives different outputs for the same input, even in eval mode. Make it deterministic: "
-                "a common cause is F.dropout without training=self.training, or tracing in train mode."
+                "common causes are F.dropout without training=self.training, tracing in train mode, and quantisation "
+                "observers that are still on."
             )
         route = anatomy.plain
         if anatomy.differentiable and passes >= _PASSES_THAT_REPAY_REWRITES:
@@ -196,6 +197,11 @@ def _state(module: nn.Module) -> list[Tensor]:
     # Not `parameters()`, which builds every name and takes five times as long.
     own = [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
     return own + [tensor for child in module._modules.values() if child is not None for tensor in _state(child)]
+
+
+def _snapshot(module: nn.Module) -> list[Tensor]:
+    """Its state, with the buffers set aside: a forward pass may write to them, as to a count of images."""
+    return [tensor if isinstance(tensor, nn.Parameter) else tensor.clone() for tensor in _state(module)]
 
 
 def _is_copy_of(kept: Tensor, original: Tensor) -> bool:
