@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
+from PIL import Image
 from torch import nn
 
 from tests.study_support import CHEAP, album, assert_cells_kept, cheap, paint, refused, watched
@@ -212,3 +213,70 @@ def test_with_nothing_scored_the_command_fails(tmp_path, out, capsys):
     assert main(["compare", *flags.split()]) == 2
     assert "Nothing was scored" in capsys.readouterr().err
     assert Study.open(out).to_frame().error.count() == 1
+
+
+@pytest.mark.parametrize("form", [pd.Series.tolist, pd.Series.to_dict, pd.Series.copy])
+@pytest.mark.parametrize("order", [[1, 2, 0], [2, 1]])
+def test_two_columns_of_a_shuffled_or_filtered_frame_stay_together(photos, out, form, order):
+    frame = pd.DataFrame({"file": [str(photos / name) for name in NAMES], "y": [2, 0, 1]}).iloc[order]
+    rows = cheap(frame.file, out, targets=form(frame.y)).to_frame()
+    assert dict(zip(rows.path, rows.target, strict=True)) == dict(zip(frame.file, frame.y, strict=True))
+
+
+def test_a_column_of_two_joined_frames_loses_no_image(photos, out):
+    files = pd.Series([photos / name for name in NAMES], index=[0, 1, 0])
+    assert cheap(files, out).to_frame().image.tolist() == NAMES
+
+
+def test_a_table_of_another_split_gets_a_warning_and_one_of_copies_none(photos, out, tmp_path, recwarn):
+    table = tmp_path / "train.csv"
+    table.write_text("".join(f"train/{name},1\n" for name in NAMES))
+    album(tmp_path / "train")
+    cheap(photos, out, targets=table)
+    assert not [warning for warning in recwarn if "another split" in str(warning.message)]
+    album(tmp_path / "train", first=10)
+    with pytest.warns(UserWarning, match=r"class of train/0\.png .*another split"):
+        cheap(photos, out, targets=table)
+
+
+def test_no_figure_replaces_a_photo_that_has_no_row_or_has_moved(photos, out, tmp_path):
+    study = cheap(photos, out, limit=1)
+    for name in NAMES:
+        with refused(photos, "one of the inputs"):
+            study.save(photos / name)
+    study.save(study.save(photos / "figure.png"))
+    moved = photos.rename(tmp_path / "moved")
+    with refused(moved, "one of the inputs"):
+        study.save(moved / study.to_frame().image[0])
+
+
+def test_masks_that_moved_with_the_images_stay_masks(photos, out, tmp_path):
+    (photos / "masks").mkdir()
+    for name in [*NAMES, "spare.png"]:
+        mask = Image.new("L", (16, 16))
+        mask.paste(255, (0, 0, 5, 16))
+        mask.save(photos / "masks" / name)
+    cheap(photos, out, masks=photos / "masks", metrics=["localisation"])
+    moved = photos.rename(tmp_path / "moved")
+    assert cheap(moved, out).to_frame().image.tolist() == NAMES
+    rows = cheap(moved, out, methods=["integrated_gradients"]).to_frame()
+    assert len(rows) == rows.mass_in_mask.count() == 6
+
+
+def test_a_table_of_images_with_gaps_from_r_and_decomposed_accents(out, tmp_path):
+    paint(tmp_path, {"a.png": 0, "b.png": 1, "e\u0301.png": 2})
+    table = tmp_path / "t.csv"
+    table.write_bytes("file,age,land,group\na.png,9,NA,<18\nb.png,NA,DE,adult\n\xe9.png,30,NA,adult".encode())
+    study = cheap(table, out)
+    assert study.to_frame().sparseness.count() == 3
+    assert study.select(age=">10").to_frame()[["age", "land"]].to_numpy().tolist() == [[30, "NA"]]
+    assert study.select(group="<18").to_frame().image.tolist() == ["a.png"]
+    with pytest.raises(InputError, match="holds text"):
+        study.select(group="<20")
+
+
+def test_path_steps_may_change_until_a_stored_method_uses_them(photos, out):
+    cheap(photos, out)
+    cheap(photos, out, methods=["integrated_gradients"], ig_steps=3)
+    with refused(out, "ig_steps was 3 and is now 4"):
+        cheap(photos, out, ig_steps=4)

@@ -11,7 +11,7 @@ from typing import Any
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.errors import InputError
 from xai_widgets.from_plain import from_plain
-from xai_widgets.study.description import refusal
+from xai_widgets.study.description import WAY_ON_FOR_MODELS, refusal
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.growth import has_numbers
 from xai_widgets.study.items import Item, Loaded
@@ -44,7 +44,7 @@ class Checks:
             if name in stored["models"] and (change := self._model_change(entry, stored))
         ]
         if found:
-            raise refusal(found)
+            raise refusal(found, WAY_ON_FOR_MODELS)
         changed = {
             name: kind[:-1]
             for kind in ("methods", "metrics")

@@ -29,6 +29,7 @@ from xai_widgets.study.manifest import (
 
 _INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
 _NEVER_FREE = {"seed", "baseline"}  # any method may depend on these
+WAY_ON_FOR_MODELS = "Restore that, give the model a new name to score it beside the old one"
 
 
 def refusal(found: Sequence[str], way_on: str = "Restore that") -> InputError:
@@ -108,22 +109,29 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
     }
 
 
-def declared_differences(stored: Manifest, run: Manifest, entries: Sequence[Entry]) -> list[str]:
-    """What settings and hashes show. A setting that no stored number depends on may change."""
+def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry]) -> None:
+    """The differences that settings and hashes show. A setting that no stored number depends on may change."""
     used = {
         name for metric in metrics_of(stored).values() for name in (*metric.info.depends_on, *metric.info.counted_by)
     }
     used |= {name for method in stored["methods"].values() for name in method["info"]["settings"]} | _NEVER_FREE
-    free = {name for scorer in BUILT_IN for name in (*scorer.depends_on, *scorer.counted_by)} - used
+    free = {name for scorer in BUILT_IN for name in (*scorer.depends_on, *scorer.counted_by)}
+    if not any(method["code"] for method in stored["methods"].values()):  # version 1 did not say what those use
+        free.add("ig_steps")
+    free -= used
     found = [
         f"{name} was {stored['settings'][name]!r} and is now {value!r}"
         for name, value in run["settings"].items()
         if name not in free and stored["settings"].get(name, value) != value
     ]
-    for entry in entries:
-        if before := stored["models"].get(entry.name):
-            found += [f"the model {entry.name} has changed {what}" for what in differences(before, entry.marks)]
-    return found
+    of_models = [
+        f"the model {entry.name} has changed {what}"
+        for entry in entries
+        if entry.name in stored["models"]
+        for what in differences(stored["models"][entry.name], entry.marks)
+    ]
+    if found or of_models:
+        raise refusal(found + of_models) if found else refusal(of_models, WAY_ON_FOR_MODELS)
 
 
 def merged(stored: Manifest | None, run: Manifest) -> Manifest:

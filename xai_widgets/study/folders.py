@@ -33,14 +33,24 @@ def files_in(folder: Path) -> Iterable[Path]:
         seen.add(real)
 
 
-def _is_our_figure(path: Path, root: Path) -> bool:
+def _png_head(path: Path) -> bytes:
     if path.suffix.lower() != ".png":
-        return False
+        return b""
     try:
         with path.open("rb") as file:
-            head = file.read(256)
+            return file.read(256)
     except OSError:
-        return False
+        return b""
+
+
+def is_foreign_png(path: Path) -> bool:
+    """Whether it is a PNG that no release of ours can have saved."""
+    head = _png_head(path)
+    return bool(head) and _OUR_TAG not in head and _MATPLOTLIB_TAG not in head
+
+
+def _is_our_figure(path: Path, root: Path) -> bool:
+    head = _png_head(path)
     if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
         folders = itertools.takewhile(lambda folder: folder != root, path.parents)
         return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,20 @@ from xai_widgets.study.items import Collection, Item, absolute, common_folder, n
 from xai_widgets.study.table import Reading, has_picture_suffix, read_table
 
 _CELL_TYPES = {"integer": r"-?(0|[1-9]\d{0,14})", "number": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\.\d+)([eE][-+]\d+)?"}
+_NO_NUMBER = {"NA", "NaN", "nan", "N/A", "#N/A", "NULL"}  # as R, numpy, Excel and databases write a gap
+
+
+def listed_path(cell: str, folder: Path) -> Path:
+    """macOS decomposes the accents in file names, and a keyboard does not."""
+    text = os.path.expanduser(cell.replace("\\", "/"))
+    paths = [absolute(folder / form) for form in (text, *(unicodedata.normalize(f, text) for f in ("NFC", "NFD")))]
+    return paths[0] if text.isascii() else next(filter(os.path.exists, paths), paths[0])
+
+
+def _type_of(cells: set[str]) -> str:
+    """A number such as "007" is text, so that it stays as it is."""
+    cells = cells - _NO_NUMBER or cells
+    return next((kind for kind, form in _CELL_TYPES.items() if all(re.fullmatch(form, c) for c in cells)), "text")
 
 
 def from_table(source: Any, reading: Reading) -> Collection:
@@ -28,11 +43,11 @@ def from_table(source: Any, reading: Reading) -> Collection:
                 f"{table.place(line)}: {line.at(table.files)!r} is not a picture's file name. "
                 "Write it with its suffix, or remove the line."
             )
-    types = {}
-    for column in table.others:
-        cells = {line.at(column) for line in table.body} - {""}
-        fitting = (kind for kind, form in _CELL_TYPES.items() if all(re.fullmatch(form, cell) for cell in cells))
-        types[column] = next(fitting, "text")  # "007" is text, so that it stays as it is
+    types = {column: _type_of({line.at(column) for line in table.body} - {""}) for column in table.others}
+
+    def value(cell: str, column: int) -> str | None:
+        return None if not cell or (types[column] != "text" and cell in _NO_NUMBER) else cell
+
     titles = {column: table.title(column) for column in table.others}
     uses = Counter(titles.values())
     titles = {column: title if uses[title] == 1 else f"{title} {column + 1}" for column, title in titles.items()}
@@ -40,8 +55,8 @@ def from_table(source: Any, reading: Reading) -> Collection:
     for line in table.body:
         if not (cell := line.at(table.files)):
             raise InputError(f"{table.place(line)} names no image. Fill it in, or remove the line.")
-        path = absolute(folder / os.path.expanduser(cell.replace("\\", "/")))
-        item = Item("", path, details={title: line.at(column) or None for column, title in titles.items()})
+        path = listed_path(cell, folder)
+        item = Item("", path, details={title: value(line.at(column), column) for column, title in titles.items()})
         if items.setdefault(path, item).details != item.details:
             raise InputError(f"{table.place(line)} lists {cell} again, with other values. Keep one line an image.")
     if not any(path.exists() for path in items):

@@ -87,6 +87,8 @@ def find_images(images: Any, reading: Reading | None = None) -> Collection:
         path = absolute(images)
         is_table = path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
         found = from_table(path, reading or Reading()) if is_table else from_folder(os.fspath(images))
+    elif isinstance(images, pd.Series):  # no Dataset: series[0] is not its first
+        found = _from_mapping(dict(images.items())) if images.index.is_unique else _from_list(list(images))
     elif isinstance(images, Mapping):
         found = _from_mapping(images)
     elif not isinstance(images, list | tuple) and hasattr(images, "__getitem__") and hasattr(images, "__len__"):

@@ -6,7 +6,7 @@ import copy
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -94,14 +94,14 @@ class Masks:
             other._match(images)
         return other
 
-    def remembering(self, rows: pa.Table) -> Masks:
+    def remembering(self, rows: pa.Table, moved: Mapping[str, str]) -> Masks:
         """A run that is given no masks goes on with those of the study's rows."""
         if self.given:
             return self
         used: dict[str, dict[str | None, LoadedMask]] = defaultdict(dict)
         columns = rows.select(["image", "mask_digest", "mask_path"]).to_pydict().values()
         for image, digest, path in zip(*columns, strict=True):
-            used[image][digest] = LoadedMask(digest, path, NOT_AT_HAND)
+            used[image][digest] = LoadedMask(digest, moved.get(path, path), NOT_AT_HAND)
         other = copy.copy(self)
         other._remembered = {
             # Where an image's rows were scored on different masks, only the user can say which holds.
@@ -168,6 +168,20 @@ class Masks:
         if len(sources) == 1 and isinstance(sources[0], str | os.PathLike):
             return LoadedMask(file_digest(absolute(sources[0])), printable(str(absolute(sources[0]))))
         return self.load(item)
+
+
+def moved_masks(rows: pa.Table, folders: Iterable[str], before: str | None, now: Path | None) -> dict[str, str]:
+    """The new places of the masks, and of their folders, that went with the image folder from `before` to `now`."""
+    if before is None or now is None or Path(before) == now:
+        return {}
+
+    def followed(path: str) -> Path:
+        return absolute(now / relative_name(Path(path), Path(before)))
+
+    stored = set(zip(*rows.select(["mask_path", "mask_digest"]).to_pydict().values(), strict=True))
+    files = [path for path, digest in stored if path and digest and file_digest(followed(path)) == digest]
+    folders = [folder for folder in folders if any(Path(file).is_relative_to(folder) for file in files)]
+    return {path: printable(str(followed(path))) for path in (*files, *folders)}
 
 
 def _is_gap(mask: Any) -> bool:

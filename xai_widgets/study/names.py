@@ -69,10 +69,13 @@ class Names:
     def assigned(self, given: Any, keyword: str) -> dict[str, list[tuple[Any, str]]] | None:
         """What a mapping, a Series or a list holds for each image, and where. None if `given` is none of these."""
         if isinstance(given, Mapping):
+            numbers = {str(key): key for key in given if isinstance(key, int)}
+            are_names = self._exact.keys() <= numbers.keys()  # as where two columns of one frame are given
+            keys = (numbers[item.own_name] if are_names else place for place, item in enumerate(self._items))
             placed = {
-                self._items[key].name: [(value, f"{keyword}[{key}]")]
-                for key, value in given.items()
-                if isinstance(key, int) and 0 <= key < len(self._items)
+                item.name: [(given[key], f"{keyword}[{key}]")]
+                for key, item in zip(keys, self._items, strict=True)
+                if str(key) in numbers
             }
             return placed | self._by_key(((k, v) for k, v in given.items() if not isinstance(k, int)), keyword)
         in_order = None
@@ -91,6 +94,11 @@ class Names:
 
     def _by_key(self, entries: Iterable[tuple[Any, Any]], keyword: str) -> dict[str, list[tuple[Any, str]]]:
         return self.matched((str(key), (value, f"{keyword}[{key!r}]")) for key, value in entries)
+
+
+def is_from_elsewhere(written: str, item: Item) -> bool:
+    """Whether the path has the image's name, but in a folder that the image is not in."""
+    return _agreement(written, item) < 0
 
 
 def _agreement(written: str, item: Item) -> int:

@@ -14,7 +14,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.checks import Checks, stored_probe
-from xai_widgets.study.description import completed, declared_differences, describe_run, merged, refusal
+from xai_widgets.study.description import completed, describe_run, merged, refusal, refuse_declared
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
 from xai_widgets.study.images import find_images
@@ -22,7 +22,7 @@ from xai_widgets.study.items import Item, stable_number
 from xai_widgets.study.layout import columns_of, schema_of
 from xai_widgets.study.ledger import Ledger
 from xai_widgets.study.manifest import Manifest, plain
-from xai_widgets.study.masks import Masks
+from xai_widgets.study.masks import Masks, moved_masks
 from xai_widgets.study.naming import named_as_before
 from xai_widgets.study.probe import take_probe
 from xai_widgets.study.shards import conformed
@@ -129,16 +129,19 @@ class Plan:
 
     def _find(self, images: Any, reading: Reading, contents: Contents | None, seed: int) -> Path | None:
         """Sets `images`, all that are given; `sample`, those within the limit; and `items`, this shard's of them."""
+        found = find_images(images, reading)
+        root, inputs = (contents.manifest["image_root"], contents.manifest["inputs"]) if contents else (None, [])
+        moved = moved_masks(contents.rows, inputs, root, found.root) if contents else {}
+        self._moved_inputs = [Path(moved[path]) for path in inputs if path in moved]
         # The masks of an earlier run are no images either, in case this one is given none.
-        folders = [Path(path) for path in contents.manifest["inputs"] if os.path.isdir(path)] if contents else []
+        folders = [*(Path(path) for path in inputs if os.path.isdir(path)), *self._moved_inputs]
         files = contents.rows["mask_path"].unique().to_pylist() if contents else []
-        found = self.masks.apart_from(find_images(images, reading), folders, files)
+        found = self.masks.apart_from(found, folders, [*files, *moved.values()])
         stored = contents.rows.select(["image", "digest", "path"]).to_pydict().values() if contents else ()
         known = {name: (digest, path) for name, digest, path in zip(*stored, strict=True)}
-        root = contents.manifest["image_root"] if contents else None
         self.images, root = named_as_before(found, root and Path(root), known, overwrite=self.options.overwrite)
         self.masks = self.masks.matched(self.images)
-        self.masks = self.masks.remembering(contents.rows) if contents else self.masks
+        self.masks = self.masks.remembering(contents.rows, moved) if contents else self.masks
         self.sample = self.images.items
         if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
             shuffled = sorted(self.sample, key=lambda item: stable_number(seed, item.name))
@@ -150,7 +153,7 @@ class Plan:
     def _describe_inputs(self, stored: Manifest | None, root: Path | None) -> None:
         """A table's column whose name the rows have already is carried as `table_<name>`."""
         table = self.images.table.source if self.images.table else None
-        inputs = (table, self.targets.file, self.truth.file, self.masks.folder)
+        inputs = (table, self.targets.file, self.truth.file, self.masks.folder, *self._moved_inputs)
         self.description["inputs"] = list(dict.fromkeys(printable(str(one)) for one in inputs if isinstance(one, Path)))
         self.description["image_root"] = root and printable(str(root))
         taken = dict(columns_of(merged(stored, self.description) | {"details": {}}))
@@ -158,8 +161,8 @@ class Plan:
         self.description["details"] = {own: self.images.detail_types[name] for name, own in self.detail_names.items()}
 
     def _refuse_declared(self, stored: Manifest | None) -> None:
-        if stored and (found := declared_differences(stored, self.description, list(self.entries.values()))):
-            raise refusal(found)
+        if stored:
+            refuse_declared(stored, self.description, list(self.entries.values()))
 
     def _try_out(self, entry: Entry, stored: Manifest | None) -> None:
         x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)

@@ -46,8 +46,8 @@ def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
         _tidy(work)
     if work.kept:
         warnings.warn(
-            f"{len(work.kept):,} changed images could not be scored, such as {min(work.kept)}. They keep their earlier "
-            "rows: restore them, or pass overwrite=True (--overwrite) to store the errors.",
+            f"{len(work.kept):,} of the changed images could not be scored, such as {min(work.kept)}. They keep their "
+            "earlier rows: restore them, or pass overwrite=True (--overwrite) to store the errors.",
             stacklevel=3,
         )
 

@@ -101,6 +101,12 @@ class Selection:
             kind = "True or False" if pd.api.types.is_bool_dtype(frame[column]) else _NUMBER_FORMS
             raise InputError(f"{column} is {wanted!r}. Give {kind}.")
         if column not in _CLASS_COLUMNS:
+            for bound in (one for one in listed if isinstance(one, str) and _BOUND.fullmatch(one)):
+                if not frame[column].isin([bound]).any():  # "<18" can also be a group's name
+                    raise InputError(
+                        f"{column} holds text, so {bound!r} cannot bound it. Give the values to keep; or, in the "
+                        "table, write plain numbers such as 1200.5 under a new header."
+                    )
             return frame[column].isin(listed)
         labels = tuple(
             dict.fromkeys(label for one in _CLASS_COLUMNS for label in frame[f"{one}_label"].dropna().unique())
@@ -124,7 +130,7 @@ class Selection:
     def save(self, path: str | os.PathLike[str], **display: Unpack[DisplayKeywords]) -> Path:
         """Write the rows as .csv, or one .html page with each image's maps (computed again), mask and scores."""
         path, shown = checked_destination(path, SUFFIXES), Display.of(display)
-        refuse_to_overwrite(path, self._view.inputs())
+        refuse_to_overwrite(path, self._view.inputs(path))
         return save_file(path, markup.csv(self._rows) if path.suffix.lower() == ".csv" else self._html(shown))
 
     def _html(self, display: Display | None = None) -> bytes:

@@ -97,9 +97,9 @@ class Study:
                 raise InputError("Name what to drop: methods, metrics or models.")
             left = drop.from_manifest(manifest)
             if emptied := [kind for kind in ("methods", "metrics", "models") if not left[kind]]:
+                again = " compute it again with compare(..., recompute=[...])," * ("models" not in emptied)
                 raise InputError(
-                    f"That would leave the study no {emptied[0]}. Add another first, compute it again with "
-                    "compare(..., recompute=[...]), or delete the folder."
+                    f"That would leave the study no {emptied[0]}. Add another first,{again} or delete the folder."
                 )
             self._view()  # damage is found before anything is changed
             store.write_manifest(left := drop.from_store(store, manifest))
@@ -153,7 +153,7 @@ class Study:
         With style="paper", write one LaTeX table, and a .bib file beside it. docs/papers.md lists its options.
         """
         path, view = checked_destination(path, SUFFIXES), self._view()
-        refuse_to_overwrite(path, view.inputs())
+        refuse_to_overwrite(path, view.inputs(path))
         if choice("style", style, ("report", "paper")) == "paper":
             return save_paper(view, path, width, options)
         if options:

@@ -149,7 +149,8 @@ def read_table(
     if first is None:
         raise InputError(
             f"No row of {name} names one of the images. It needs a column of file names"
-            f"{' and a column of classes' * (least_columns > 1)}. If it is not in UTF-8, pass its encoding."
+            f"{' and a column of classes' if least_columns > 1 else ' with their suffixes'}. "
+            "If it is not in UTF-8, pass its encoding."
         )
     wanted = [*titles, *filter(None, [reading.file_column])]
     header = _header(lines[:first], lines[first], wanted)

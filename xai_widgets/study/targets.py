@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,18 @@ from xai_widgets.engine.classes import ClassNames
 from xai_widgets.errors import InputError
 from xai_widgets.settings import checked
 from xai_widgets.study.class_columns import ClassColumns, Written
-from xai_widgets.study.items import Collection, Item, absolute, relative_name
-from xai_widgets.study.names import Names
+from xai_widgets.study.image_table import listed_path
+from xai_widgets.study.items import Collection, Item, absolute, file_digest, relative_name
+from xai_widgets.study.names import Names, is_from_elsewhere
 from xai_widgets.study.table import Reading, read_table
 
 _FOLDERS = ("folders", "folder", "subfolders")
 _COLUMN_KEYWORDS = {"targets": "target_column", "truth": "truth_column"}
+
+
+def _names_another_picture(written: str, item: Item, folder: Path) -> bool:
+    digest = file_digest(listed_path(written, folder)) if is_from_elsewhere(written, item) else ""
+    return bool(digest) and digest != item.digest()
 
 
 class Targets:
@@ -78,6 +85,16 @@ class Targets:
         table = read_table(self.file or given, names, reading, least_columns=2, titles=[column] if column else [])
         self._columns = ClassColumns(table, column, _COLUMN_KEYWORDS[self._keyword])
         self._columns.lines = self._of(selected, names.matched((line.at(table.files), line) for line in table.body))
+        for item in selected:
+            line = self._columns.lines[item.name][0]
+            if _names_another_picture(line.at(table.files), item, self.file.parent if self.file else Path.cwd()):
+                # No refusal: the images may be resized copies of the table's.
+                warnings.warn(
+                    f"{item.place} gets the class of {line.at(table.files)} ({table.place(line)}), which is another "
+                    f"file of the same name. If {self._keyword} lists another split, the classes are wrong.",
+                    stacklevel=5,
+                )
+                break
 
     def _read_folders(self, images: Collection) -> None:
         for item in images.items:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,6 +16,8 @@ from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.errors import InputError
 from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
+from xai_widgets.study.folders import is_foreign_png
+from xai_widgets.study.items import file_digest
 from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import Manifest, settings_of
 from xai_widgets.study.planned import Intent, Pair, read_planned
@@ -74,6 +78,12 @@ class View:
         methods = [from_plain(MethodInfo, method["info"]) for method in self.manifest["methods"].values()]
         return wording.methods_paragraph(subject, methods, self.metrics, self.manifest["settings"]["seed"])
 
-    def inputs(self) -> set[str]:
-        """The files that the study was made from."""
-        return {*self.manifest["inputs"], *self.frame.path.dropna().unique(), *self.frame.mask_path.dropna().unique()}
+    def inputs(self, output: Path) -> set[str]:
+        """The files that the study was made from. `output` is one if it is a picture of theirs with no row yet, or
+        one that has moved."""
+        frame, manifest = self.frame, self.manifest
+        files = {*manifest["inputs"], *frame.path.dropna().unique(), *frame.mask_path.dropna().unique()}
+        folders = map(os.path.realpath, filter(None, [manifest["image_root"], *manifest["inputs"]]))
+        is_among_them = is_foreign_png(output) and any(map(output.resolve().is_relative_to, folders))
+        has_moved = file_digest(output) in {*frame.digest.dropna(), *frame.mask_digest.dropna()} - {""}
+        return files | {str(output)} if is_among_them or has_moved else files
