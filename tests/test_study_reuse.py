@@ -280,3 +280,9 @@ def test_path_steps_may_change_until_a_stored_method_uses_them(photos, out):
     cheap(photos, out, methods=["integrated_gradients"], ig_steps=3)
     with refused(out, "ig_steps was 3 and is now 4"):
         cheap(photos, out, ig_steps=4)
+
+
+def test_a_figure_saved_as_jpeg_is_no_image(photos, out):
+    cheap(photos, out).figure().savefig(photos / "figure.jpg", dpi=30)
+    paint(photos, {"photo.jpg": 7})
+    assert cheap(photos, out).to_frame().image.tolist() == [*NAMES, "photo.jpg"]

@@ -55,8 +55,11 @@ class ReportFigure(Figure):
             super().draw(renderer)
 
     def savefig(self, fname: Any, **kwargs: Any) -> None:
-        if (kwargs.get("format") or str(fname).rpartition(".")[2]).lower() == "png":
-            kwargs.setdefault("metadata", {"Software": "xai-widgets"})  # so that no study takes it for an image
+        # Tagged, so that no study takes it for an image.
+        if (kind := (kwargs.get("format") or str(fname).rpartition(".")[2]).lower()) == "png":
+            kwargs.setdefault("metadata", {"Software": "xai-widgets"})
+        elif kind in ("jpg", "jpeg"):
+            kwargs["pil_kwargs"] = {"comment": "Software: xai-widgets", **(kwargs.get("pil_kwargs") or {})}
         with _style({"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "savefig.bbox": None}):
             super().savefig(fname, **{"dpi": 300, "facecolor": "white", **kwargs})
 

@@ -15,6 +15,7 @@ from xai_widgets.study.table import has_picture_suffix
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
 # The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
 _OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
+_OUR_JPEG_COMMENT = b"Software: xai-widgets"
 _AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
 
 
@@ -33,8 +34,8 @@ def files_in(folder: Path) -> Iterable[Path]:
         seen.add(real)
 
 
-def _png_head(path: Path) -> bytes:
-    if path.suffix.lower() != ".png":
+def _head(path: Path) -> bytes:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         return b""
     try:
         with path.open("rb") as file:
@@ -44,17 +45,17 @@ def _png_head(path: Path) -> bytes:
 
 
 def is_foreign_png(path: Path) -> bool:
-    """Whether it is a PNG that no release of ours can have saved."""
-    head = _png_head(path)
+    """Whether no release of ours can have saved this .png file."""
+    head = _head(path)
     return bool(head) and _OUR_TAG not in head and _MATPLOTLIB_TAG not in head
 
 
 def _is_our_figure(path: Path, root: Path) -> bool:
-    head = _png_head(path)
+    head = _head(path)
     if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
         folders = itertools.takewhile(lambda folder: folder != root, path.parents)
         return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
-    return _OUR_TAG in head
+    return _OUR_TAG in head or _OUR_JPEG_COMMENT in head
 
 
 def from_folder(text: str) -> Collection:
