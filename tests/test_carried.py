@@ -99,3 +99,44 @@ def test_a_checkpoint_may_lack_a_part_only_if_that_never_runs(tmp_path):
     torch.save(cnn()[:-1].state_dict(), tmp_path / "b.pt")
     with pytest.raises(InputError, match="no weights for head"):
         run(f"tests.support:cnn@{tmp_path / 'b.pt'}")
+
+
+def test_properties_that_raise_are_no_evidence():
+    def detached(_):
+        raise RuntimeError("not attached to a Trainer")
+
+    lightning = type(
+        "Lit", (nn.Sequential,), dict.fromkeys(("transform", "classes", "num_classes"), property(detached))
+    )
+    torch.testing.assert_close(run(lightning(cnn()), PICTURE, **QUICK).input, run(cnn(), PICTURE, **QUICK).input)
+
+
+@pytest.mark.parametrize(
+    ("inside", "white"),
+    [(lambda x: (x - 0.45) / 0.22, 1), (lambda x: 2 * x - 1, 1), (lambda x: x / 255, 255), (lambda x: x - 117, 255)],
+)
+def test_a_model_that_normalises_gets_plain_pixels(inside, white):
+    result = run(Wired(lambda m, x: m(inside(x))), PICTURE, **QUICK)
+    torch.testing.assert_close(result.input, white * unit(PICTURE))
+    assert has_note(result, "normalises its input itself")
+
+
+@pytest.mark.parametrize(
+    "inside", [lambda x: 0.458 * x - 0.03, lambda x: x - x.mean(), lambda x: 1.1 * (x - 0.5), lambda x: 3 * x]
+)
+def test_other_arithmetic_on_the_input_is_no_normalisation(inside):
+    got = run(Wired(lambda m, x: m(inside(x))), PICTURE, **QUICK).input
+    torch.testing.assert_close(got, run(cnn(), PICTURE, **QUICK).input)
+
+
+def test_a_wrapper_that_normalises_keeps_the_inner_models_size():
+    inner = pytest.importorskip("timm").create_model("test_resnet").eval()
+    plain = run(inner, PICTURE, **QUICK).input
+    torch.testing.assert_close(2 * run(Wired(lambda m, x: m(2 * x - 1), inner), PICTURE, **QUICK).input - 1, plain)
+
+
+def test_the_steps_of_a_carried_transform_put_no_model_in_train_mode():
+    transforms = pytest.importorskip("torchvision.transforms")
+    model = cnn().eval()
+    model.transform = transforms.Compose([transforms.Resize(16), transforms.ToTensor()])
+    assert not has_note(run(model, PICTURE, **QUICK), "train mode")

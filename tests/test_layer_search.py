@@ -201,3 +201,50 @@ def test_a_plain_model_is_probed_once_in_one_batch_and_gets_no_further_note():
     results = [evaluator.evaluate(image(seed, (3, 32, 32))) for seed in range(2)]
     assert sizes.count(4) == 1
     assert [note for note in results[1].notes if "Grad-CAM" in note and "uses" not in note] == []
+
+
+@pytest.mark.parametrize(
+    ("before", "size"),
+    [(F.instance_norm, 32), (lambda x: F.interpolate(x, (64, 64), mode="bilinear"), 64)],
+    ids=["standardised", "enlarged"],
+)
+def test_a_crop_is_found_after_a_step_that_ties_pixels_together(before, size):
+    middle = slice(size // 4, 3 * size // 4)
+    wanted = F.pad(fine(cam(net(), before(X[None])[0, :, middle, middle]), (16, 16)), (8, 8, 8, 8))
+    check(Wired(lambda m, x: m(before(x)[..., middle, middle]), net()), wanted)
+
+
+@pytest.mark.parametrize("turn", [lambda x: x, lambda x: x.mT], ids=["upright", "transposed"])
+@pytest.mark.parametrize(("above", "below"), [(0, 16), (8, 8), (48, 48)])
+def test_padding_inside_the_model_is_cut_off(above, below, turn):
+    def padded(x):
+        return turn(F.pad(x, (0, 0, above, below)))
+
+    wanted = fine(cam(net(), padded(X), turn), (above + 32 + below, 32))[:, above : above + 32]
+    assert has_note(check(Wired(lambda m, x: m(padded(x)), net()), wanted), "pads its input")
+
+
+def test_padding_that_the_first_kernel_uses_up_moves_nothing():
+    model = net()
+    model.features[0] = seeded(lambda: nn.Sequential(nn.ZeroPad2d(3), nn.Conv2d(3, model.features[0].out_channels, 7)))
+    assert not has_note(check(model, fine(cam(model, X))), "its input")
+
+
+def test_views_of_an_image_in_one_batch_are_named_as_the_cause():
+    model = Wired(lambda m, x: m(torch.cat([x, x.flip(3)])).view(2, len(x), -1).mean(0), net())
+    assert "into a batch of 2" in run(model, X, **QUICK).scores["grad_cam"].unavailable
+    with pytest.raises(InputError, match="into a batch of 2"):
+        run(model, X, layer="net.features", **QUICK)
+
+
+@pytest.mark.parametrize(
+    "padded",
+    [
+        lambda x: F.pad(x, (0, 0, 0, 16), mode="reflect"),
+        lambda x: F.pad(x, (0, 0, 0, 16), mode="replicate"),
+        lambda x: torch.cat([x, torch.zeros_like(x[..., :16, :])], -2),
+    ],
+    ids=["reflected", "repeated", "joined on"],
+)
+def test_padding_of_other_kinds_is_cut_off(padded):
+    check(Wired(lambda m, x: m(padded(x)), net()), fine(cam(net(), padded(X)), (48, 32))[:, :32])

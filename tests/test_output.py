@@ -98,3 +98,19 @@ def test_a_value_has_no_probability_to_lose():
     result = run(output="value", metrics=["deletion"], **QUICK)
     assert result.scores["gradient"].deletion is None
     assert torch.isfinite(result.attributions["gradient"]).all()
+
+
+def test_a_log_sigmoid_is_read_as_independent_logits():
+    wanted, got = cnn()(X)[0].detach().sigmoid(), shown(run(Wired(lambda m, x: F.logsigmoid(m(x))), **QUICK))
+    assert got == pytest.approx({index: float(wanted[index]) for index in got}, abs=1e-5)
+
+
+def test_a_projection_beside_the_logits_is_passed_over():
+    parts = nn.ModuleList([cnn(), cnn(1, classes=16)])
+    got = shown(run(Wired(lambda m, x: (m[0](x), F.normalize(m[1](x))), parts), **QUICK))
+    assert got == pytest.approx(shown(run(**QUICK)), abs=1e-5)
+
+
+def test_the_methods_paragraph_of_a_value_speaks_of_no_logit(tmp_path):
+    run(output="value", **QUICK).save(tmp_path / "report.md")
+    assert "logit" not in (tmp_path / "report.md").read_text(encoding="utf-8")

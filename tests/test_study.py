@@ -152,6 +152,15 @@ def scaled(factor):
     )
 
 
+def test_a_study_that_normalised_twice_is_not_continued(photos, tmp_path, monkeypatch):
+    models = {"a": Wired(lambda m, x: m(2 * x - 1))}
+    with monkeypatch.context() as as_released:
+        as_released.setattr("xai_widgets.models.network.own_white", lambda *_: None)
+        study(photos, tmp_path / "out", models, limit=1)
+    with pytest.raises(InputError, match="changed preprocess"):
+        study(photos, tmp_path / "out", models)
+
+
 def own(factor=1, mean=0.5):
     return {
         "methods": ["ig", scaled(factor)],

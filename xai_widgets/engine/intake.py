@@ -19,8 +19,10 @@ from xai_widgets.images.picture import OVER_WHITE_NOTE, Picture
 from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
 from xai_widgets.images.transform import Transform
 from xai_widgets.models.carried import carried_transform
+from xai_widgets.models.metadata import library_part
 from xai_widgets.models.network import Network
 
+_NORMALISES = "The model normalises its input itself, so it gets plain pixels"
 _OWN_SIZE_UP_TO = 256
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
 _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
@@ -57,6 +59,7 @@ class Intake:
         self._network = network
         self._given = None if preprocess is None else Transform(preprocess, network.channels)
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
+        self._own_white = functools.lru_cache(maxsize=64)(network.own_white)
 
     @functools.cached_property
     def _known(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
@@ -68,6 +71,11 @@ class Intake:
         if carried is not None:
             return carried, carried_note
         step, note = network.metadata.preprocess()
+        is_wrapped = library_part(network.module) is not network.module
+        size = step.size if is_wrapped and isinstance(step, Recipe) else None
+        if size and (white := self._own_white((len(step.mean), *size))):
+            step = step.unnormalised(white)
+            note = f"{_NORMALISES}, at the size of the model inside it: {step}. Pass preprocess to replace that."
         note = f"{carried_note} {note}".strip()
         if step is None or isinstance(step, Recipe):
             return step, note
@@ -91,6 +99,13 @@ class Intake:
     @property
     def known_step(self) -> Callable[[Picture], Tensor] | None:
         return self._known[0]
+
+    @property
+    def own_white(self) -> float | None:
+        """If the model's own normalisation replaces the assumed one, the value that it gets for white."""
+        channels = 1 if self._network.channels == 1 else 3
+        white = self._own_white((channels, _USUAL_SIDES[0], _USUAL_SIDES[0]))
+        return None if (channels, white) == (1, 1) else white
 
     @functools.cached_property
     def _colours(self) -> Colours | None:
@@ -128,6 +143,9 @@ class Intake:
         if step is None:
             step = self._guess(picture, channels)
             colours = _assumed_colours(len(step.mean))
+            if white := self._own_white((len(step.mean), *(step.size or picture.pixels.shape[:2]))):
+                step, colours = step.unnormalised(white), _plain_colours(len(step.mean), white)
+                notes.append(f"{_NORMALISES}.")
             notes.append(
                 Caution(
                     f"The model does not say how to preprocess, so this was assumed: {step}. "

@@ -86,7 +86,8 @@ def score_table(record: Record) -> Table:
 
 
 def paragraphs(record: Record) -> list[str]:
-    what = "the value of" if record.settings.output == "value" else "the logit of the class"
+    score = "value" if record.settings.output == "value" else "logit"
+    what = "the value of" if score == "value" else "the logit of the class"
     subject = f"{what} {target_of(record).label} in {record._model_name}"
-    methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed)
+    methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed, score)
     return [methods, *(["Notes: " + " ".join(record.notes)] if record.notes else [])]

@@ -92,7 +92,9 @@ def settings_line(record: Record) -> str:
     return line[0].upper() + line[1:]
 
 
-def methods_paragraph(subject: str, methods: Iterable[MethodInfo], metrics: Iterable[MetricInfo], seed: int) -> str:
+def methods_paragraph(
+    subject: str, methods: Iterable[MethodInfo], metrics: Iterable[MetricInfo], seed: int, score: str = "logit"
+) -> str:
     """What was computed, for a paper's methods section."""
     methods, metrics = list(methods), list(metrics)
 
@@ -104,7 +106,7 @@ def methods_paragraph(subject: str, methods: Iterable[MethodInfo], metrics: Iter
     references = dict.fromkeys(cited for some in sources for cited in some)
     sentences = [
         f"We explained {subject} with {', '.join(map(described, methods))}.",
-        *(metric.description for metric in metrics),
+        *(metric.description.replace("the logit", f"the {score}") for metric in metrics),
         f"Intervals are 95%. Computed with xai-widgets, seed {seed}.",
         f"References: {'; '.join(references)}." * bool(references),
     ]

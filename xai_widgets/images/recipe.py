@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,11 @@ class Recipe:
         normalised = (unit - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return torch.from_numpy(np.ascontiguousarray(normalised.transpose(2, 0, 1)))
 
+    def unnormalised(self, white: float) -> Recipe:
+        """The same geometry, with values from 0 to `white`."""
+        channels = len(self.mean)
+        return replace(self, mean=(0.0,) * channels, std=(1 / white,) * channels, library_call=None)
+
     def _not_too_thin(self, pixels: NDArray[Any]) -> NDArray[Any]:
         """A thin strip would be blown up to gigabytes, only to be cropped away."""
         longest = _MAX_ASPECT * min(pixels.shape[:2])
@@ -68,8 +73,8 @@ class Recipe:
             box = self.resize or self.size
             resize = f"{box[1]}×{box[0]}" if self.squash or box[0] != box[1] else f"{box[0]} on the shorter side"
             geometry = f"{self.interpolation} resize to {resize}, centre crop to {self.size[1]}×{self.size[0]}"
-        if not any(self.mean) and set(self.std) == {1}:
-            return f"{geometry}, values in 0..1"
+        if not any(self.mean) and set(self.std) in ({1}, {1 / 255}):
+            return f"{geometry}, values in 0..{1 / self.std[0]:g}"
         mean, std = (" ".join(f"{value:.3g}" for value in values) for values in (self.mean, self.std))
         return f"{geometry}, mean {mean}, std {std}"
 

@@ -12,7 +12,7 @@ from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.hooks import hook_notes
 from xai_widgets.models.layer_search import LayerSearch
-from xai_widgets.models.layers import Layer
+from xai_widgets.models.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.rectifiers import rectifiers
 from xai_widgets.models.routes import Route
 from xai_widgets.models.speedups import Rewrites
@@ -29,6 +29,7 @@ class Anatomy:
         self.x = first.x.detach()
         self.notes = list(first.notes)
         self.layer_names: list[str] = []  # once `layer` was called
+        self.why_no_layer = NO_FEATURE_MAP
         self._layers: dict[str | None, Layer | None] = {}
         self.classes = first.logits.shape[1]
         self.hides_relu = first.hides_relu
@@ -53,6 +54,7 @@ class Anatomy:
             with exact_autograd(self.x.device):
                 search = LayerSearch(self.plain.module, self.plain.logits, self.x, batch)
                 default = self._layers.setdefault(None, search.default)
+                self.why_no_layer = search.why_none
                 self._layers |= {default.name: default} if default else {}
                 self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
                 if name is not None and name not in self._layers and name in self.layer_names:

@@ -12,6 +12,7 @@ from torch import nn
 from xai_widgets.errors import InputError
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.transform import PICTURE_FORMS, Transform
+from xai_widgets.models.libraries.common import attribute_of
 from xai_widgets.models.metadata import outer_parts
 
 _ATTRIBUTES = (
@@ -26,7 +27,7 @@ def carried_transform(
     """The transform, if it takes a picture and the model does not apply it itself; and a note."""
     note = ""
     for part, attribute in ((part, attribute) for part in outer_parts(model) for attribute in _ATTRIBUTES):
-        if not callable(function := getattr(part, attribute, None)):
+        if not callable(function := attribute_of(part, attribute)):
             continue
         try:
             step = Transform(function, channels, forms=PICTURE_FORMS)

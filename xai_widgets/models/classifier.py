@@ -13,7 +13,7 @@ from torch import Tensor
 from xai_widgets.errors import InputError, Unavailable, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.arithmetic import FULL, Arithmetic
-from xai_widgets.models.layers import Layer
+from xai_widgets.models.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.meaning import AS_THEY_ARE, SIGMOID, VALUE
 from xai_widgets.models.rectifiers import RELU, guided
 from xai_widgets.models.routes import Route, gradient_of, scores_of
@@ -115,6 +115,11 @@ class Classifier:
         self.layer(None)
         return self._anatomy.layer_names
 
+    @property
+    def why_no_layer(self) -> str:
+        """Once `layer` has given None."""
+        return self._anatomy.why_no_layer
+
     def check_layer(self, name: str) -> None:
         """Once the default layer is known, this does not run the model."""
         if name not in self.layers:
@@ -135,6 +140,8 @@ class Classifier:
     def _no_such_layer(self, name: str) -> InputError:
         others = [other for other in reversed(self.layers) if other != name]
         options = suggest(name, others) if others else "This model has none that can be named."
+        if not others and self.why_no_layer != NO_FEATURE_MAP:
+            return InputError(f"The layer {name!r} cannot be used: {self.why_no_layer}.")
         return InputError(f"The layer {name!r} gives no spatial feature map that reaches the output. {options}")
 
 
@@ -165,7 +172,7 @@ class Trace:
         """For each of the layer's branches, its activations and their gradients, each (N, C, h, w)."""
         if self._layer is None or self._features is None:
             self._classifier.require_gradients()
-            raise Unavailable("the model has no spatial feature map that reaches its output")
+            raise Unavailable(self._classifier.why_no_layer)
         values, edges = zip(*self._features, strict=True)
         gradients = torch.autograd.grad(self._total, edges, retain_graph=True)
         parts = zip(self._layer.branches, values, gradients, strict=True)

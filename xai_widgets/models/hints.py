@@ -8,7 +8,7 @@ import math
 import torch
 from torch import nn
 
-from xai_widgets.models.libraries.common import HEADS
+from xai_widgets.models.libraries.common import HEADS, attribute_of
 from xai_widgets.models.metadata import library_part
 
 _LOSSES = {
@@ -35,8 +35,8 @@ class Hints:
         self._linears = {part.out_features: part for part in parts if type(part) is nn.Linear}  # the last of each width
         self.trained_for, self.trained_for_because = _trained_for(parts, library)
         self.removed_head = _removed_head(model) if library is model else None
-        self.declared_classes = getattr(model, "num_classes", None)
-        self.declared_features = getattr(model, "head_hidden_size", None)
+        self.declared_classes = attribute_of(model, "num_classes")
+        self.declared_features = attribute_of(model, "head_hidden_size")
         self.head_is_fresh = functools.cache(self._head_is_fresh)
 
     def _head_is_fresh(self, width: int) -> bool:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 
 from xai_widgets.errors import Caution
-from xai_widgets.models.layers import Branch, Layer
+from xai_widgets.models.coverage import Box, covered_box
+from xai_widgets.models.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.layouts import Layout, follows_image, possible_layouts
-from xai_widgets.models.lineage import Box, Lineage
+from xai_widgets.models.lineage import Lineage
 from xai_widgets.models.ops import operation
 from xai_widgets.models.probe import Fit, Probe
 from xai_widgets.models.survey import Sighting, Survey
@@ -49,6 +50,16 @@ class LayerSearch:
         known = {one.site.shape[:2] for one, reading in self._readings.items() if reading.layout and not reading.fault}
         outputs = (one for one in self._survey.sightings if one.site.place == "output")
         return list(dict.fromkeys(one.name for one in outputs if one.guess or one.site.shape[:2] in known))
+
+    @property
+    def why_none(self) -> str:
+        """Why there may be no default layer."""
+        if (views := self._survey.views) > 1:
+            return (
+                f"the model turns each image into a batch of {views} (flips, crops or tiles), whose maps cannot be "
+                "placed on the image. Run each through the inner model in a call of its own, or pass that model"
+            )
+        return NO_FEATURE_MAP
 
     @functools.cached_property
     def default(self) -> Layer | None:
@@ -107,7 +118,11 @@ class LayerSearch:
             )
         if any(branch.layout.transposed or branch.layout.flips for branch in branches):
             notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
-        if any(branch.box for branch in branches):
+        height, width = self._survey.image
+        margins = [m for one in branches if (b := one.box) for m in (b[0], b[1], height - b[2], width - b[3])]
+        if any(margin < 0 for margin in margins):
+            notes.append("The model pads its input, so the part of Grad-CAM's map beyond the image was cut off.")
+        if any(margin > 0 for margin in margins):
             notes.append("The model crops its input, so Grad-CAM's map covers only the part that it reads.")
         return Layer(name, branches, tuple(dict.fromkeys(notes)))
 
@@ -161,7 +176,8 @@ class LayerSearch:
     def _box(self, last: Sighting) -> Box | None:
         first = next((one for one in self._history(last) if self._lineage.has_weights(one)), last)
         if first not in self._boxes:
-            self._boxes[first] = self._lineage.crop(first)
+            is_placed = self._lineage.is_of_the_picture(first)
+            self._boxes[first] = covered_box(self._survey.picture, first) if is_placed else None
         return self._boxes[first]
 
     def _fit(self, one: Sighting, likeliest: Layout | None) -> Fit | None:

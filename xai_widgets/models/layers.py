@@ -14,9 +14,11 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
 from xai_widgets.errors import Unavailable
+from xai_widgets.models.coverage import Box
 from xai_widgets.models.layouts import Layout
-from xai_widgets.models.lineage import Box
 from xai_widgets.models.sites import Site, tap
+
+NO_FEATURE_MAP = "the model has no spatial feature map that reaches its output"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Branch:
 
     site: Site
     layout: Layout
-    box: Box | None = None  # the part of the image that it covers, if not all
+    box: Box | None = None  # where it lies on the image, if it does not cover just that
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Layer:
         if len(self.branches) > 1:
             raise Unavailable(f"it reads one feature map, and {self.name} has several branches. Name one with layer=")
         if self.branches[0].box:
-            raise Unavailable("it would stretch its map over the whole image, and the model crops its input")
+            raise Unavailable("it would stretch its map over the whole image, and the model crops or pads its input")
         return self.branches[0]
 
     @property

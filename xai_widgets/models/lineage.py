@@ -7,15 +7,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from xai_widgets.models.ops import graph_nodes, operation
 from xai_widgets.models.survey import Sighting
 
 Edge = tuple[Any, int]
-Box = tuple[int, int, int, int]  # top, left, bottom, right
-_CUTS = ("Slice", "Split", "Index", "Narrow", "ConstantPad", "AsStrided")
 
 
 def _shape(edge: Edge) -> tuple[int, ...]:
@@ -98,21 +95,3 @@ class Lineage:
             if size(small) < size(large) and size(large) in map(size, weighed):
                 found |= {by_edge[edge] for edge in weights - weighed}
         return found
-
-    def crop(self, first: Sighting) -> Box | None:
-        """The part of the picture that a branch's first map is made from, if the model crops it."""
-        nodes = self.ancestors(first.edge.node)
-        if not first.guess or not self.is_of_the_picture(first):
-            return None
-        if not any(operation(node).startswith(_CUTS) for node in nodes):
-            return None
-        mix = torch.rand(first.site.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(self._picture)
-        read = torch.autograd.grad([first.edge], self._picture, [mix], retain_graph=True)[0][0].any(0).cpu()
-        if not bool(read.any()):
-            return None
-        (top, bottom), (left, right) = (
-            (int(used.min()), int(used.max()) + 1) for used in (read.any(1).nonzero(), read.any(0).nonzero())
-        )
-        # An unpadded stride leaves out less than one cell.
-        sides = zip((bottom - top, right - left), read.shape, first.guess.grid, strict=True)
-        return (top, left, bottom, right) if any((all_ - kept) * n >= kept for kept, all_, n in sides) else None

@@ -33,6 +33,15 @@ def in_unit_range(scores: Tensor) -> bool:
     return float(scores.min()) >= 0 and float(scores.max()) <= 1 + 1e-6
 
 
+def is_unit_embedding(output: Tensor) -> bool:
+    """Whether one image's output was scaled to length 1. A saturated distribution has that length too."""
+    is_scaled = {operation(node) for node in sources(output, _RESHAPES)} & {"Div", "Mul"}
+    if output.numel() < 2 or not is_scaled:
+        return False
+    values = output.detach().flatten().cpu().double()
+    return abs(float(values.norm()) - 1) < 1e-5 and not is_distribution(values)
+
+
 def meaning_of(output: Tensor, scores: Tensor, squash: str | None, hints: Hints) -> tuple[str, list[str]]:
     """How to get probabilities from `scores`, and notes. They are `output`'s values before `squash`, if it has one."""
     notes = []
@@ -40,7 +49,7 @@ def meaning_of(output: Tensor, scores: Tensor, squash: str | None, hints: Hints)
         notes.append(f"The model ends in a {squash}; the logits before it are explained.")
         if hints.output == "auto":
             notes[-1] += " Pass output='value' to explain its outputs as they stand."
-        reading = SIGMOID if squash == "sigmoid" or len(scores) == 1 else SOFTMAX
+        reading = SIGMOID if squash.endswith("sigmoid") or len(scores) == 1 else SOFTMAX
     elif hints.output == "auto":
         reading, notes = _from_evidence(output, scores, hints)
     else:
@@ -123,8 +132,7 @@ def _refuse_features(output: Tensor, scores: Tensor, hints: Hints) -> None:
             f"The model has no head (its {hints.removed_head} ends in an identity), so it gives features, not classes. "
             f"Pass it with its classifier, or {_AS_VALUE}."
         )
-    is_scaled = {operation(node) for node in sources(output, _RESHAPES)} & {"Div", "Mul"}
-    if len(scores) > 1 and is_scaled and abs(float(scores.norm()) - 1) < 1e-5:
+    if is_unit_embedding(output):
         raise InputError(
             "The model returns an embedding of length 1, not class scores. Return its similarity to each class or "
             "reference, as in lambda x: model(x) @ references.T, and pass output='value' unless those are logits."

@@ -10,7 +10,7 @@ from torch import nn
 
 from xai_widgets.images.recipe import Recipe
 from xai_widgets.models.libraries import hugging_face, timm_models, torchvision_models
-from xai_widgets.models.libraries.common import Metadata, Names, names_in
+from xai_widgets.models.libraries.common import Metadata, Names, attribute_of, names_in
 
 # Set by the SPEC loader.
 SPEC = "_xai_spec"
@@ -53,7 +53,7 @@ def _own_names_first(model: nn.Module, others: Callable[[int], Names]) -> Callab
     def labels(count: int) -> Names:
         for part in outer_parts(model):
             for attribute in _NAME_ATTRIBUTES:
-                if names := names_in(getattr(part, attribute, None), count):
+                if names := names_in(attribute_of(part, attribute), count):
                     return names, f"Class names were taken from the model's {attribute}. Pass labels to replace them."
         return others(count)
 

@@ -24,6 +24,7 @@ from xai_widgets.models.libraries.common import input_channels
 from xai_widgets.models.libraries.hugging_face import out_of_pipeline
 from xai_widgets.models.metadata import LOAD_NOTES, SPEC, read_metadata
 from xai_widgets.models.outputs import select_part
+from xai_widgets.models.own_scaling import own_white
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
 from xai_widgets.models.spec import load_spec
@@ -68,7 +69,8 @@ class Network:
         if dtypes - {self.dtype}:
             found = ", ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - {self.dtype}))
             self.notes.append(f"The model's {found} weights were copied to float32, in which all metrics are computed.")
-        if any(getattr(old, "training", False) and not isinstance(old, nn.RNNBase) for old, _ in copier.pairs):
+        own_parts = (old for old, new in copier.pairs if id(new) in names)  # not the steps of a transform that it holds
+        if any(getattr(old, "training", False) and not isinstance(old, nn.RNNBase) for old in own_parts):
             self.notes.append("The model is in train mode. A copy in eval mode is explained, and yours is unchanged.")
         if copier.dropped_backward_hooks:
             self.notes.append("The model has backward hooks, which could change gradients. Our copy runs without them.")
@@ -167,6 +169,11 @@ class Network:
         except Exception:  # any failure means no; the real run reports the cause
             return False
         return True
+
+    def own_white(self, shape: tuple[int, ...]) -> float | None:
+        """1 or 255, if the model takes plain pixels up to that and normalises them itself."""
+        with exact_autograd(self.device):
+            return own_white(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
 
     def module_name(self, layer: str | nn.Module) -> str:
         """The name in our copy of one of the user's modules, given as itself or by name."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.hints import Hints
@@ -21,6 +22,7 @@ from xai_widgets.models.meaning import (
     in_unit_range,
     is_distribution,
     is_log_distribution,
+    is_unit_embedding,
     meaning_of,
 )
 from xai_widgets.models.ops import OutOfPlace, Watch
@@ -103,6 +105,7 @@ def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tu
             f"For one image the model returns {got}, where logits of shape (1, classes) were expected. {_WRAP}"
         )
     fitting = [key for key in fitting if parts[key].numel() == classes] or fitting
+    fitting = [key for key in fitting if not is_unit_embedding(parts[key])] or fitting
     key = fitting[0]
     heads: list[Any] = []
     if len(fitting) > 1:
@@ -175,7 +178,8 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
     bounded = in_unit_range(scores)
     distribution, normalised = is_distribution(scores), is_log_distribution(scores)
     shifted = len(scores) > 1 and float(scores.max()) == 0 and float(scores.min()) < 0  # as in z - z.max()
-    if not (bounded or normalised or shifted):
+    negative = float(scores.max()) < 0
+    if not (bounded or normalised or shifted or negative):
         return None
     for place in reversed(range(len(earlier))):
         z = _values(earlier[place])
@@ -189,6 +193,8 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
             return place, "sigmoid"
         if normalised and matches(z.softmax(0), scores.exp()):
             return place, "log-softmax"
+        if negative and matches(F.logsigmoid(z)) and not matches(z):  # far below 0, each is its own log-sigmoid
+            return place, "log-sigmoid"
         if shifted and torch.allclose(z - z.max(), scores, atol=1e-5):
             return place, "softmax"
     return None

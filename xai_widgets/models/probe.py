@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xai_widgets.errors import is_out_of_memory
+from xai_widgets.models.coverage import Box
 from xai_widgets.models.layouts import Layout
-from xai_widgets.models.lineage import Box
 from xai_widgets.models.sites import Site, tap
 
 _IMAGES = 4
@@ -105,13 +105,18 @@ class Probe:
         return self._leans[site, channels]
 
     def fit(self, site: Site, layout: Layout, box: Box | None) -> Fit:
-        """`box` is the part of the image that the map covers, if not all."""
+        """`box` is where the map lies on the image, if it does not cover just that."""
         if (leans := self._leans_of(site, layout.order)) is None:
             return Fit(layout, 0.0, False, False)
         size = self._like.shape[2:]
         top, left, bottom, right = box or (0, 0, *size)
         cells = layout.as_nchw(leans)[:, 0].numpy()
         everywhere = leans.movedim(layout.order.index("N"), 0).flatten(1).numpy()
+        if min(top, left, size[0] - bottom, size[1] - right) < 0:  # cells on the model's own padding move with nothing
+            rows, (top, bottom) = _on_the_image(cells.shape[1], top, bottom, size[0])
+            columns, (left, right) = _on_the_image(cells.shape[2], left, right, size[1])
+            cells = cells[:, rows, columns]
+            everywhere = cells.reshape(2, -1)
         axes = [
             _axis_fit(cells[0], everywhere[0], (top, bottom), size[0] // 2),
             _axis_fit(cells[1].T, everywhere[1], (left, right), size[1] // 2),
@@ -135,6 +140,13 @@ class Probe:
                 fits.append(self.fit(site, replace(turned, flips=fit.reversed_axes), box) if fit.reversed_axes else fit)
         best = max((fit for fit in fits if fit.is_confirmed), key=lambda fit: fit.correlation, default=None)
         return best if best and (not usual or best.correlation > usual.correlation + _CLEARLY_BETTER) else usual
+
+
+def _on_the_image(count: int, start: int, end: int, size: int) -> tuple[slice, tuple[int, int]]:
+    """Those of the cells from start to end that touch the image, and their span."""
+    step = (end - start) / count
+    first, last = max(math.floor(-start / step), 0), min(math.ceil((size - start) / step), count)
+    return slice(first, last), (round(start + first * step), round(start + last * step))
 
 
 def _joined(parts: list[Tensor], shape: tuple[int, ...]) -> Tensor | None:

@@ -55,6 +55,8 @@ def load_spec(spec: str) -> Any:
         ) from error
     if isinstance(model, nn.Module):
         setattr(model, SPEC, spec)
+        if source in LIBRARIES:  # they build in train mode, which is none of the user's doing
+            model.eval()
     return model
 
 

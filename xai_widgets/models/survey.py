@@ -57,6 +57,7 @@ class Survey:
         self.image: Grid = (x.shape[2], x.shape[3])
         self.grids: list[Grid] = []  # of the 4-D maps that a layer with weights made
         self.sightings: list[Sighting] = []
+        self.views = 0  # the size of the batch that the first convolution ran on
         self._unplaced: list[tuple[Sighting, Tensor]] = []  # operators get their place only after they return
         self._calls: Counter[Any] = Counter()
         self._running: list[tuple[str, bool]] = []  # each with whether it is, or is within, an attention
@@ -87,6 +88,8 @@ class Survey:
         return output
 
     def _operator(self, name: str, tensor: Tensor) -> None:
+        if "conv" in name and tensor.ndim == 4:
+            self.views = self.views or len(tensor)
         self._weights_applied |= "conv" in name or name in ("mm", "addmm", "bmm", "linear")
         if tensor.ndim == 4 and tensor.is_floating_point() and name not in _COPIES:
             inside_leaf = bool(self._running) and not self._modules[self._running[-1][0]]._modules

@@ -46,7 +46,8 @@ def model_marks(bench: Workbench) -> dict[str, Any]:
 def _preprocess_mark(bench: Workbench) -> list[float] | None:
     """What it does to a fixed picture, since a function has no name that lasts."""
     if (step := bench.intake.known_step) is None:
-        return None
+        white = bench.intake.own_white  # the one thing about an assumed preprocessing that the model decides
+        return None if white is None else [white]
     x = (
         step(Picture(np.random.default_rng(0).integers(0, 256, (256, 320, 3), dtype=np.uint8)))
         .double()

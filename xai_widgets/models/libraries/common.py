@@ -26,6 +26,14 @@ class Metadata:
     at_side: Callable[[int], Recipe] | None = None  # if the model may be built for a size that it does not record
 
 
+def attribute_of(part: Any, name: str) -> Any:
+    """None if it has none. A property may raise anything, as those do that ask a Lightning module's absent trainer."""
+    try:
+        return getattr(part, name)
+    except Exception:
+        return None
+
+
 def input_channels(model: nn.Module) -> int | None:
     """From the first convolution that is declared, which is a hint only."""
     for parameter_owner in model.modules():
