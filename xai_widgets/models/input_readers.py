@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from xai_widgets.models.ops import OperatorMode
@@ -20,12 +21,13 @@ class Readers(OperatorMode):
 
     def __init__(self, x: Tensor) -> None:
         super().__init__()
+        x = _as_dispatched(x)
         self._now = {id(x): (x, Value())}  # holds the tensors, so that no id is reused
         self.values = [self._now[id(x)][1]]  # in the order in which they were made
         self.branches = False  # whether Python got a number from them, and so may go another way on another input
 
     def value_of(self, tensor: Tensor) -> Value | None:
-        return self._now.get(id(tensor), (None, None))[1]
+        return self._now.get(id(_as_dispatched(tensor)), (None, None))[1]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
@@ -45,6 +47,11 @@ class Readers(OperatorMode):
                 self.values.append(Value())
                 self._now[id(tensor)] = tensor, self.values[-1]
         return output
+
+
+def _as_dispatched(tensor: Tensor) -> Tensor:
+    """On lazy devices, operators get the tensor inside the one that Python holds."""
+    return torch._from_functional_tensor(tensor) if torch._is_functional_tensor(tensor) else tensor
 
 
 def _each(value: Any) -> Any:
