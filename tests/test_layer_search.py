@@ -248,3 +248,25 @@ def test_views_of_an_image_in_one_batch_are_named_as_the_cause():
 )
 def test_padding_of_other_kinds_is_cut_off(padded):
     check(Wired(lambda m, x: m(padded(x)), net()), fine(cam(net(), padded(X)), (48, 32))[:, :32])
+
+
+def test_a_centred_crop_of_a_feature_map_is_not_stretched():
+    parts = nn.ModuleDict({"net": net(), "after": nn.ReLU()})
+    model = Wired(lambda m, x: m.net.head(m.after(m.net.features(x)[..., -12:-4, 2:-2]).mean((2, 3))), parts)
+    wanted = fine(cam(net(), X, lambda h: h[..., 4:-4, 2:-2].relu()), (16, 24))
+    assert has_note(check(model, F.pad(wanted, (4, 4, 8, 8))), "crops its input")
+
+
+def test_a_crop_that_undoes_padding_moves_nothing():
+    parts = nn.ModuleDict({"net": net(), "pad": nn.ZeroPad2d(4), "after": nn.ReLU()})
+    model = Wired(lambda m, x: m.net.head(m.after(m.pad(m.net.features(x))[..., 4:-4, 4:-4]).mean((2, 3))), parts)
+    check(model, fine(cam(net(), X, torch.relu)))
+
+
+def test_a_warp_inside_the_model_is_noted():
+    def forward(m, x):
+        zoom = (torch.eye(2, 3).to(x) / 2).expand(len(x), 2, 3)
+        return m(F.grid_sample(x, F.affine_grid(zoom, x.shape, align_corners=False), align_corners=False))
+
+    assert has_note(run(Wired(forward, net()), X, **QUICK), "warps or zooms")
+    assert not has_note(run(net(), X, **QUICK), "warps or zooms")

@@ -114,3 +114,8 @@ def test_a_projection_beside_the_logits_is_passed_over():
 def test_the_methods_paragraph_of_a_value_speaks_of_no_logit(tmp_path):
     run(output="value", **QUICK).save(tmp_path / "report.md")
     assert "logit" not in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_temperature_beside_an_embedding_is_no_score():
+    with pytest.raises(InputError, match="embedding of length 1"):
+        run(Wired(lambda m, x: (F.normalize(m(x)), x.new_tensor(14.0))), **QUICK)

@@ -1,8 +1,9 @@
-"""Measures which part of the picture a branch's first map covers, in a model that crops or pads its input."""
+"""Measures which part of the picture a feature map covers, in a model that crops or pads its input."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from xai_widgets.models.ops import graph_nodes, operation
 from xai_widgets.models.survey import Sighting
 
 Box = tuple[int, int, int, int]  # top, left, bottom, right; outside the picture where the model pads it
+Crop = tuple[int, int, int, int]  # the axis, its first cell that is kept, how many are, and how many it had
 _CUTS = ("Slice", "Split", "Index", "Narrow", "AsStrided", "Cat", "ConstantPad", "Reflection", "Replication")
 _POINTS = 12
 _FAINT = 0.2  # of the strongest link; standardising ties each pixel weakly to all others
 _LEAST_PADDING = 0.05  # of a side; less only feeds later unpadded kernels
+_LEAST_LATER_CROP = 0.2  # of a side; less may only trim what a padded kernel added
 
 
 def covered_box(picture: Tensor, first: Sighting) -> Box | None:
@@ -101,3 +104,34 @@ def _span(shares: np.ndarray, sources: np.ndarray, size: int, sides: np.ndarray)
         return None
     (low, high), step = min(fits)[2:]
     return 0 if abs(low) < 0.9 * step else low, size if abs(high - size) < 0.9 * step else high
+
+
+def after_centred_crops(box: Box, crops: list[Crop]) -> Box:
+    """What is left of the box."""
+    ends = [[float(box[0]), float(box[2])], [float(box[1]), float(box[3])]]
+    for axis, start, kept, size in crops:
+        low, high = ends[axis]
+        ends[axis] = [low + (high - low) * cell / size for cell in (start, start + kept)]
+    return round(ends[0][0]), round(ends[1][0]), round(ends[0][1]), round(ends[1][1])
+
+
+def centred_crop(node: Any, maps: list[Sighting]) -> Crop | None:
+    """If the autograd node cuts the middle out of one of the maps. The probe finds any other crop, but not this."""
+    if operation(node) != "Slice" or node._saved_step != 1 or len(before := node._saved_self_sym_sizes) != 4:
+        return None
+    axis, after = node._saved_dim % 4, node._input_metadata[0].shape
+    size, kept = before[axis], after[axis]
+    start = (node._saved_start or 0) % 2**64
+    start = start if start < 2**63 else start - 2**64 + size  # autograd gives a negative one unsigned
+    if axis < 2 or size - kept < max(2, _LEAST_LATER_CROP * size) or abs(2 * start + kept - size) > 1:
+        return None
+    upright = (one.site.shape for one in maps if one.guess and one.guess.order == "NCHW")
+    if not any((shape[1], shape[axis]) == (before[1], size) for shape in upright):
+        return None
+    return axis - 2, start, kept, size
+
+
+def resamples(nodes: Iterable[Any]) -> bool:
+    """Whether one of the autograd nodes reads at coordinates, which may differ from image to image."""
+    names = (node.name().lower().replace("_", "") for node in nodes)
+    return any(word in name for name in names for word in ("gridsampler", "roialign", "roipool"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 
 from xai_widgets.errors import Caution
-from xai_widgets.models.coverage import Box, covered_box
+from xai_widgets.models.coverage import Box, Crop, after_centred_crops, centred_crop, covered_box, resamples
 from xai_widgets.models.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.layouts import Layout, follows_image, possible_layouts
 from xai_widgets.models.lineage import Lineage
@@ -21,6 +21,10 @@ from xai_widgets.models.survey import Sighting, Survey
 _POOLED = "comes after pooling, so its values have no place on the image"
 _MISPLACED = "has cells that do not lie on a grid over the image: they are reordered, or pooled along one axis"
 _NOT_OF_THE_PICTURE = "does not depend on the picture"
+_RESAMPLED = (
+    "The model warps or zooms before Grad-CAM's layer (grid_sample or a region of interest), so the map lies on the "
+    "warped picture, and may not line up with yours. Pass the warped picture to the inner model, or an earlier layer."
+)
 _PLACES = ("output", "input", "operator")
 
 
@@ -111,6 +115,8 @@ class LayerSearch:
                 notes.append(Caution(f"Grad-CAM's layer {name} {reading.fault}. Pass another layer."))
             elif reading.doubt:
                 notes.append(f"The cells of Grad-CAM's layer do not tell the image's halves apart, so {reading.doubt}.")
+            if resamples(self._lineage.ancestors(tested.edge.node)):
+                notes.append(Caution(_RESAMPLED))
         if len(branches) > 1:
             notes.append(
                 f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
@@ -123,7 +129,7 @@ class LayerSearch:
         if any(margin < 0 for margin in margins):
             notes.append("The model pads its input, so the part of Grad-CAM's map beyond the image was cut off.")
         if any(margin > 0 for margin in margins):
-            notes.append("The model crops its input, so Grad-CAM's map covers only the part that it reads.")
+            notes.append("The model crops its input or a feature map, so Grad-CAM's map covers only that part.")
         return Layer(name, branches, tuple(dict.fromkeys(notes)))
 
     def _last_maps(self) -> tuple[list[Sighting], list[str]]:
@@ -178,7 +184,17 @@ class LayerSearch:
         if first not in self._boxes:
             is_placed = self._lineage.is_of_the_picture(first)
             self._boxes[first] = covered_box(self._survey.picture, first) if is_placed else None
-        return self._boxes[first]
+        box, crops = self._boxes[first], self._later_crops(first, last)
+        return after_centred_crops(box or (0, 0, *self._survey.image), crops) if crops else box
+
+    def _later_crops(self, first: Sighting, last: Sighting) -> list[Crop]:
+        """In order. With padding between the two, a crop may only undo it."""
+        between = self._lineage.ancestors(last.edge.node) - self._lineage.ancestors(first.edge.node)
+        crops = {node: crop for node in between if (crop := centred_crop(node, self._history(last)))}
+        if not crops or any("Pad" in node.name() for node in between) or not self._lineage.is_of_the_picture(last):
+            return []
+        nodes = sorted(crops, key=lambda node: node._sequence_nr())
+        return [crops[node] for node in nodes if self._lineage.is_only_way(node, last)]
 
     def _fit(self, one: Sighting, likeliest: Layout | None) -> Fit | None:
         others = functools.partial(possible_layouts, one.site.shape, self._survey.image, self._survey.grids)

@@ -69,6 +69,11 @@ class Lineage:
         ends = first_met([sighting.key], lambda edge: not _parents(edge[0]) or is_vector(edge))
         return all(_parents(node) for node, _ in ends)
 
+    def is_only_way(self, node: Any, to: Sighting) -> bool:
+        """Whether all that it knows of the picture came through the node."""
+        ends = first_met([to.key], lambda edge: edge[0] is node or not _parents(edge[0]))
+        return not any(self._is_picture(end) for end, _ in ends)
+
     def last_maps(self, maps: Mapping[Edge, Sighting]) -> list[Sighting]:
         """Those of the maps that reach the output through no other, latest first."""
         found = first_met([self._output], maps.__contains__)

@@ -54,7 +54,8 @@ def _own_names_first(model: nn.Module, others: Callable[[int], Names]) -> Callab
         for part in outer_parts(model):
             for attribute in _NAME_ATTRIBUTES:
                 if names := names_in(attribute_of(part, attribute), count):
-                    return names, f"Class names were taken from the model's {attribute}. Pass labels to replace them."
+                    owner = "the model" if part is model else f"the inner {type(part).__name__}"
+                    return names, f"Class names were taken from {owner}'s {attribute}. Pass labels to replace them."
         return others(count)
 
     return labels

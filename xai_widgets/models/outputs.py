@@ -105,7 +105,9 @@ def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tu
             f"For one image the model returns {got}, where logits of shape (1, classes) were expected. {_WRAP}"
         )
     fitting = [key for key in fitting if parts[key].numel() == classes] or fitting
-    fitting = [key for key in fitting if not is_unit_embedding(parts[key])] or fitting
+    if len(fitting) > 1 and any(is_unit_embedding(parts[key]) for key in fitting):
+        # CLIP returns its temperature beside the embedding, and that does not depend on the picture.
+        fitting = [key for key in fitting if parts[key].requires_grad and not is_unit_embedding(parts[key])] or fitting
     key = fitting[0]
     heads: list[Any] = []
     if len(fitting) > 1:

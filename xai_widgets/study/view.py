@@ -74,9 +74,12 @@ class View:
         return f"{line[0].upper()}{line[1:]}."
 
     def methods_paragraph(self) -> str:
-        subject = f"one logit for each of {self.frame.image.nunique():,} images in {', '.join(self.manifest['models'])}"
+        score = "value" if self.manifest["settings"].get("output") == "value" else "logit"
+        subject = (
+            f"one {score} for each of {self.frame.image.nunique():,} images in {', '.join(self.manifest['models'])}"
+        )
         methods = [from_plain(MethodInfo, method["info"]) for method in self.manifest["methods"].values()]
-        return wording.methods_paragraph(subject, methods, self.metrics, self.manifest["settings"]["seed"])
+        return wording.methods_paragraph(subject, methods, self.metrics, self.manifest["settings"]["seed"], score)
 
     def inputs(self, output: Path) -> set[str]:
         """The files that the study was made from. `output` is one if it is a picture of theirs with no row yet, or
