@@ -140,3 +140,8 @@ def test_the_steps_of_a_carried_transform_put_no_model_in_train_mode():
     model = cnn().eval()
     model.transform = transforms.Compose([transforms.Resize(16), transforms.ToTensor()])
     assert not has_note(run(model, PICTURE, **QUICK), "train mode")
+
+
+def test_a_library_spec_is_not_said_to_be_in_train_mode(tmp_path):
+    torch.save(pytest.importorskip("timm").create_model("test_resnet").state_dict(), tmp_path / "w.pt")
+    assert not has_note(run(f"timm:test_resnet@{tmp_path / 'w.pt'}", PICTURE, **QUICK), "train mode")
