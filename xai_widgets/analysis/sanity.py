@@ -25,7 +25,7 @@ from xai_widgets.models.private_copy import Copier
 from xai_widgets.result import result_of
 
 UNCHANGED = 0.9
-SWAPPED = "class swapped"
+_SWAPPED = " swapped"  # after "class" or "output", as the last stage's name
 _STAGES_BELOW_HEAD = 4
 
 
@@ -36,7 +36,8 @@ class SanityCheck(Analysis):
     flagged: tuple[str, ...]  # the methods whose map stayed as it was at some stage
 
     def figure(self) -> ReportFigure:
-        return sanity_figure(self.result, self._frame, self.text, UNCHANGED)
+        swaps = bool(self._frame.stage.astype(str).str.endswith(_SWAPPED).any())
+        return sanity_figure(self.result, self._frame, self.text, UNCHANGED, swaps)
 
 
 def similarity(before: Tensor, after: Tensor) -> float:
@@ -67,6 +68,13 @@ def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tu
     )
 
 
+def _swappable(job: Job) -> str | None:
+    """The word for what the last stage swaps. None if there is one output, and so no other to explain."""
+    if job.prepared.classifier.classes == 1:
+        return None
+    return "output" if job.settings.output == "value" else "class"
+
+
 def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
     prepared, settings = (
         job.prepared,
@@ -93,21 +101,23 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
             yield stage, Job(scrambled, settings)
         except InputError:  # the random model overflows
             yield stage, None
-    other = prepared.least_likely if prepared.least_likely != job.target else prepared.target_index(None)
-    yield SWAPPED, Job(prepared, settings.changed(target=other))
+    if noun := _swappable(job):
+        other = prepared.least_likely if prepared.least_likely != job.target else prepared.target_index(None)
+        if other == job.target:  # all outputs are equal
+            other = (other + 1) % prepared.classifier.classes
+        yield noun + _SWAPPED, Job(prepared, settings.changed(target=other))
 
 
 def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
     stuck = frame[frame.similarity >= UNCHANGED]
-    sentences = []
+    sentences, noun = [], _swappable(job)
     for method in job.mapped:
         stages = list(stuck[stuck.method == method.algorithm.name].stage)
-        causes = [f"weights are randomised ({stage})" for stage in stages if stage != SWAPPED][-1:]
-        causes += ["the class is swapped"] * (SWAPPED in stages)
+        causes = [f"weights are randomised ({stage})" for stage in stages if not stage.endswith(_SWAPPED)][-1:]
+        causes += [f"the {noun} is swapped" for stage in stages if stage.endswith(_SWAPPED)]
         sentences += [f"{method.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
-    return tuple(dict.fromkeys(stuck.method)), " ".join(
-        sentences
-    ) or "No map stays as it was when the weights or the class change."
+    changed = f"the weights or the {noun}" if noun else "the weights"
+    return tuple(dict.fromkeys(stuck.method)), " ".join(sentences) or f"No map stays as it was when {changed} change."
 
 
 def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:

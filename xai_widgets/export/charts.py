@@ -168,7 +168,8 @@ def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure
     return _finish(page, page.paragraph(MARGIN, y + 2.28, INNER, key, 6.3, MUTED), record)
 
 
-def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: float) -> ReportFigure:
+def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: float, swaps: bool) -> ReportFigure:
+    """If it `swaps`, the last stage changes the class and not the weights, and stands apart."""
     page, y = titled_page(wording.headline(record), text)
     names, stages = list(record.attributions), list(dict.fromkeys(frame.stage))
     y = legend(page, y, [record._titles[name] for name in names])
@@ -176,10 +177,11 @@ def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: flo
     axes = page.chart(left, y, width, 1.9, "", "rank correlation with the original")
     for index, name in enumerate(names):
         values = frame[frame.method == name].similarity.to_numpy(float)
-        axes.plot(np.arange(len(values) - 1), values[:-1], **series_style(index))
-        axes.plot([len(values) - 1], values[-1:], **series_style(index))
+        for places in np.split(np.arange(len(values)), [len(values) - swaps]):
+            axes.plot(places, values[places], **series_style(index))
     axes.axhline(threshold, color=MUTED, linewidth=0.7, linestyle="--")
-    axes.axvline(len(stages) - 1.5, color=BAND, linewidth=0.7)
+    if swaps:
+        axes.axvline(len(stages) - 1.5, color=BAND, linewidth=0.7)
     lowest = float(np.nanmin([0, *frame.similarity.to_numpy(float)]))
     axes.set(xlim=(-0.5, len(stages) - 0.5), ylim=(math.floor(lowest * 10) / 10 - 0.05, 1.05), xticks=[])
     slot = width / max(1, len(stages))
