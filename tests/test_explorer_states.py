@@ -90,7 +90,7 @@ def test_a_method_and_a_metric_that_failed_are_tried_again(make, how):
     scores = explorer.wait().scores
     assert "IndexError" in scores["flaky"].unavailable
     assert "IndexError" in scores["gradient"].cell("mine").failure
-    until(lambda: explorer._view["retriable"] == ["gradient", "flaky"])
+    until(lambda: explorer._view.get("retriable") == ["gradient", "flaky"])
     mended.append(7)
     if how == "retry":
         say(explorer, "retry")

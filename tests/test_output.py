@@ -1,12 +1,15 @@
 """What a model's output means: from the setting, or else from evidence."""
 
+import re
+
 import pytest
 import torch
+from matplotlib.text import Text
 from torch import nn
 from torch.nn import functional as F
 
-from tests.support import Wired, cnn, gap, gradient, has_note, image, run
-from xai_widgets import InputError, Result
+from tests.support import Wired, cnn, gap, gradient, has_note, image, pixels, run
+from xai_widgets import InputError, Result, StudyExplorer, compare, inspect_removal, sanity_check
 
 X = image()[None]
 QUICK = {"methods": "gradient", "n_samples": 2}
@@ -114,6 +117,36 @@ def test_a_projection_beside_the_logits_is_passed_over():
 def test_the_methods_paragraph_of_a_value_speaks_of_no_logit(tmp_path):
     run(output="value", **QUICK).save(tmp_path / "report.md")
     assert "logit" not in (tmp_path / "report.md").read_text(encoding="utf-8")
+
+
+def test_a_single_value_is_not_swapped_with_itself():
+    check = sanity_check(cnn(classes=1), X[0], output="value", **QUICK)
+    assert list(check.to_frame().stage) == ["down to head", "down to features.3", "all layers"]
+    assert "swapped" not in check.text
+    assert len(check.figure().axes[-1].lines[0].get_xdata()) == 3
+
+
+@pytest.mark.parametrize("analysis", [sanity_check, inspect_removal])
+def test_the_analyses_of_a_value_speak_of_no_class_or_logit(analysis):
+    found = analysis(cnn(classes=2), X[0], output="value", removal_samples=2, **QUICK)
+    words = " ".join([repr(found), *(text.get_text() for text in found.figure().findobj(Text))])
+    assert not re.findall("logit|class", words)
+
+
+def test_the_pages_of_a_value_speak_of_no_logit(tmp_path):
+    model = cnn(classes=1)
+    model.head.weight.data = -model.head.weight.data.abs()
+    settings = {"output": "value", "methods": "gradcam", "n_samples": 2, "removal_samples": 2, "progress": False}
+    page = run(model, **settings).save(tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "higher the value is" in page
+    assert "no place counts for this output" in page
+    study = compare({"a": model}, {"i": pixels(0)}, out=tmp_path / "study", **settings)
+    explorer = StudyExplorer(study)
+    assert "logit" not in str(explorer._overview._view["columns"])
+    explorer.close()
+    assert "logit" not in study.select().save(tmp_path / "b.html").read_text(encoding="utf-8")
+    paper = study.save(tmp_path / "c.tex", style="paper").read_text(encoding="utf-8")
+    assert not re.findall(r"logit|\bclass\b", paper)
 
 
 def test_a_temperature_beside_an_embedding_is_no_score():

@@ -3,7 +3,9 @@
 import csv
 import json
 
+import pandas as pd
 import pytest
+from PIL import Image
 
 from tests.explorers import exported
 from tests.support import cnn, pixels
@@ -79,3 +81,25 @@ def test_a_study_with_no_verdict_has_a_screen_too(tmp_path):
     view = select(widget)
     widget.close()
     assert (view["questions"], view["choice"]["sort"], len(view["images"])) == ([], "sparseness", 6)
+
+
+def test_the_table_has_what_a_blind_map_scores(study, widget):
+    area = study.to_frame().mask_area.mean()
+    assert select(widget)["chance"]["a"]["mass_in_mask"] == f"{area:.0%}"
+
+
+def test_an_audit_has_the_true_classes_and_the_users_columns(tmp_path):
+    table = pd.DataFrame({"file": [str(tmp_path / f"{n}.png") for n in range(3)], "class": [0, 1, 1]})
+    table = table.assign(patient=[12346, None, 12345], site=["b", "c", "a"])
+    for n, file in enumerate(table.file):
+        Image.fromarray(pixels(n)).save(file)
+    study = compare({"a": cnn()}, table, truth_column="class", out=tmp_path / "study", **QUICK)
+    widget, rows = StudyExplorer(study), study.to_frame().drop_duplicates("image").set_index("image")
+    view = select(widget, sort="patient", descending=False)
+    assert [one["text"] for one in view["images"]] == ["12345", "12346", "–"]
+    assert view["plotted"] == "removal_gain"
+    wrong = {one["image"]: one["mistake"] for one in view["images"] if one["mistake"]}
+    assert wrong == {image: f"true: {row.truth_label}" for image, row in rows.iterrows() if not row.correct} != {}
+    assert [one["text"] for one in select(widget, sort="site", truth=1)["images"]] == ["a", "c"]
+    assert b"the true class is class 1" in widget.selection._html()
+    widget.close()

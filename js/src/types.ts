@@ -239,6 +239,8 @@ export interface StudyImage {
   text: string;
   label: string;
   correct: boolean | null;
+  /** The true or the predicted class, if the prediction is wrong. */
+  mistake: string;
   thumbnail: string | null;
 }
 
@@ -254,6 +256,7 @@ export interface StudyChoice {
   descending: boolean;
   limit: number;
   target: number | null;
+  truth: number | null;
   correct: boolean | null;
 }
 
@@ -269,13 +272,19 @@ export interface StudyView extends Envelope, Pick<ResultView, "verdicts" | "disa
     method: string;
     cells: Record<string, { text: string; interval: string; images: number; mark: string }>;
   }[];
+  /** By model and column: what a blind map scores. */
+  chance: Record<string, Record<string, string>>;
   choice: StudyChoice;
   classes: Named[];
+  trueClasses: Named[];
+  isValue: boolean;
   hasTruth: boolean;
   /** How many images pass the filters, of which `images` are the first. */
   matching: number;
   images: StudyImage[];
   boxes: { method: string; quantiles: [number, number, number, number, number] }[];
+  /** The column of the boxes, and of the points' y. */
+  plotted: string;
   /** The column of the points' x. */
   against: string;
   points: { method: string; image: string; x: number; y: number }[];

@@ -159,7 +159,7 @@ def test_a_misfit_upload_a_blank_map_and_failures(page, view, tmp_path):
     kernel_says(page, "explorer.target = 3")
     card = view.locator("[data-method=grad_cam]")
     expect(card).to_contain_text("no place counts for this class")
-    card.get_by_role("button", name="Use net.features").click()
+    card.get_by_role("button", name="Use layer net.features").click()
     expect(card.locator("canvas")).to_be_visible()
 
     kernel_says(page, "trouble['method'] = True; explorer.methods = ['gbp', Method(flaky, kind='gradient')]")

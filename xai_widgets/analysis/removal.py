@@ -22,6 +22,7 @@ from xai_widgets.engine.scorers.removal import REMOVAL, scores_with_kept
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export.charts import removal_figure
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.export.wording import in_terms_of, score_of
 from xai_widgets.images.colours import to_screen
 from xai_widgets.metrics.dots import Array
 from xai_widgets.metrics.removal import RemovalDraw
@@ -82,7 +83,7 @@ def removal_steps(job: Job) -> Iterator[Removal | None]:
     analysis = functools.partial(
         Removal,
         result,
-        _TEXT.format(job.settings.baseline_in_words),
+        in_terms_of(score_of(job.settings.output), _TEXT.format(job.settings.baseline_in_words)),
         _middles=Frozen({method.name: draw.to_pixels(draw.middles(method.importance)) for method in job.mapped}),
         _controls=Frozen({name: control.title for name, control in controls.items()}),
         _fill=_as_picture(job),

@@ -86,7 +86,7 @@ def score_table(record: Record) -> Table:
 
 
 def paragraphs(record: Record) -> list[str]:
-    score = "value" if record.settings.output == "value" else "logit"
+    score = wording.score_of(record.settings.output)
     what = "the value of" if score == "value" else "the logit of the class"
     subject = f"{what} {target_of(record).label} in {record._model_name}"
     methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed, score)

@@ -28,14 +28,22 @@ class Blobs(dict[str, bytes]):
         return name
 
 
-def metrics_view(metrics: Sequence[MetricInfo], ignores: Mapping[str, Sequence[str]] | None = None) -> dict[str, Any]:
+def metrics_view(
+    metrics: Sequence[MetricInfo], output: str, ignores: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, Any]:
     """The score rows and the verdicts' headings. `ignores` has, by metric, the settings that cannot change it."""
-    rankings = rankings_of(metrics)
+    rankings, score = rankings_of(metrics), wording.score_of(output)
     ranked = {ranking.column for ranking in rankings.values()}
     ignored = {column.key: list((ignores or {}).get(m.name, ())) for m in metrics for column in m.columns}
     return {
         "columns": [
-            {"key": c.key, "label": c.heading, "help": c.help, "hasBar": c.key in ranked, "ignores": ignored[c.key]}
+            {
+                "key": c.key,
+                "label": c.heading,
+                "help": wording.in_terms_of(score, c.help),
+                "hasBar": c.key in ranked,
+                "ignores": ignored[c.key],
+            }
             for c in shown_columns(metrics)
         ],
         "questions": [
@@ -91,7 +99,10 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "image": record._image_name,
         "target": record.target,
         "isValue": record.settings.output == "value",
-        "classes": [{"index": p.index, "label": p.label, "share": shown_score(record, p)} for p in record.predictions],
+        "classes": [
+            {"index": p.index, "label": p.label, "share": shown_score(record, p).replace("-", "−")}
+            for p in record.predictions
+        ],
         "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
         "verdicts": verdicts_view(record.verdicts),

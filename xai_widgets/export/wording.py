@@ -92,6 +92,17 @@ def settings_line(record: Record) -> str:
     return line[0].upper() + line[1:]
 
 
+def score_of(*outputs: str | None) -> str:
+    """The word for what is explained, in models with these `output` settings."""
+    words = {"value" if output == "value" else "logit" for output in outputs}
+    return words.pop() if len(words) == 1 else "score"
+
+
+def in_terms_of(score: str, text: str) -> str:
+    """One of our sentences on the logit, with the word from `score_of`."""
+    return text.replace("the logit", f"the {score}")
+
+
 def methods_paragraph(
     subject: str, methods: Iterable[MethodInfo], metrics: Iterable[MetricInfo], seed: int, score: str = "logit"
 ) -> str:
@@ -106,7 +117,7 @@ def methods_paragraph(
     references = dict.fromkeys(cited for some in sources for cited in some)
     sentences = [
         f"We explained {subject} with {', '.join(map(described, methods))}.",
-        *(metric.description.replace("the logit", f"the {score}") for metric in metrics),
+        *(in_terms_of(score, metric.description) for metric in metrics),
         f"Intervals are 95%. Computed with xai-widgets, seed {seed}.",
         f"References: {'; '.join(references)}." * bool(references),
     ]
@@ -117,15 +128,15 @@ def why_blank(record: Record, name: str) -> str | None:
     """None unless the method's map is zero everywhere."""
     if name not in record.attributions or record.attributions[name].any():
         return None
+    noun = "output" if record.settings.output == "value" else "class"
     if "layer" in record._methods[name].settings:
-        return (
-            f"Blank: at {record.settings.layer}, no place counts for this class, and Grad-CAM keeps only those that do."
-        )
+        layer = record.settings.layer
+        return f"Blank: at layer {layer}, no place counts for this {noun}, and Grad-CAM keeps only those that do."
     if "baseline" in record._methods[name].settings and bool((record.input == record._baseline).all()):
         return "Blank: the input equals the baseline, and this method explains their difference."
     reasons = {
-        "gradient": "the class's score does not change with any pixel here",
-        "integrated_gradients": "the class's score does not change on the way from the baseline",
-        "guided_backprop": "no active unit raises the class's score, and this method follows only those",
+        "gradient": f"the {noun}'s score does not change with any pixel here",
+        "integrated_gradients": f"the {noun}'s score does not change on the way from the baseline",
+        "guided_backprop": f"no active unit raises the {noun}'s score, and this method follows only those",
     }
     return f"Blank: {reasons.get(name.removeprefix('smooth_'), 'the method gave zero for every pixel')}."

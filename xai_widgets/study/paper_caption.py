@@ -49,6 +49,10 @@ def _size(chosen: Chosen, model: str) -> str:
 def _target(chosen: Chosen, model: str) -> str:
     manifest, rows = chosen.view.manifest, _scored(chosen, model)
     were_given = manifest["models"][model]["targets"]
+    if manifest["models"][model].get("output") == "value":
+        if len(labels := rows.target_label.dropna().unique()) == 1:
+            return f"the value of {labels[0]}"
+        return "the image's labelled output" if were_given else "the largest output"
     if were_given or (were_given is None and rows.correct.notna().any()):
         return "the image's labelled class"
     if manifest["settings"]["target"] is None:

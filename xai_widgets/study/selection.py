@@ -153,7 +153,11 @@ class Selection:
             listed = _listed(wanted)
             if column == "method":
                 listed = [title for name, title in titles.items() if name in set(self._rows["method"])] or listed
-            return f"{'the class' if column == 'target' else column} is {' or '.join(map(str, listed))}"
+            elif column in _CLASS_COLUMNS and len(listed) == 1:  # by name, also if it was chosen by index
+                listed = list(self._rows[f"{column}_label"].dropna().unique()) or listed
+            noun = "the output" if self._view.score == "value" else "the class"
+            subject = {"target": noun, "truth": "the true class"}.get(column, column)
+            return f"{subject} is {' or '.join(map(str, listed))}"
 
         count = f"The first {shown:,} of {self._matching:,}" if shown < self._matching else f"{shown:,}"
         where = " where " + " and ".join(map(condition, self._equal, self._equal.values())) if self._equal else ""

@@ -57,6 +57,11 @@ class View:
     def _planned(self) -> Mapping[Pair, Intent] | None:
         return read_planned(self.store) if self.manifest["id"] else None
 
+    @property
+    def score(self) -> str:
+        """The word for what the models' maps explain."""
+        return wording.score_of(*(model.get("output") for model in self.manifest["models"].values()))
+
     @functools.cached_property
     def metrics(self) -> list[MetricInfo]:
         """Ours are described by what most rows found, such as the estimator that was really used."""
@@ -64,7 +69,8 @@ class View:
         for name, metric in metrics_of(self.manifest).items():
             facts: dict[str, Any] = {fact: next(iter(self.frame[fact].mode()), None) for fact in metric.facts}
             told = ours[name].info(settings, facts) if name in ours and not metric.code else metric.info
-            found.append(replace(metric.info, summary=told.summary, description=told.description))
+            columns = tuple(replace(one, help=wording.in_terms_of(self.score, one.help)) for one in metric.info.columns)
+            found.append(replace(metric.info, columns=columns, summary=told.summary, description=told.description))
         return found
 
     def settings_line(self) -> str:
@@ -74,7 +80,7 @@ class View:
         return f"{line[0].upper()}{line[1:]}."
 
     def methods_paragraph(self) -> str:
-        score = "value" if self.manifest["settings"].get("output") == "value" else "logit"
+        score = self.score
         subject = (
             f"one {score} for each of {self.frame.image.nunique():,} images in {', '.join(self.manifest['models'])}"
         )

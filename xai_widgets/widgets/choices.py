@@ -56,5 +56,5 @@ class Choices:
         return {
             "settings": settings_view(settings),
             "fields": fields_view(settings, titles, self._own, set().union(*needs.values())),
-            **metrics_view([scorer.info(settings, {}) for scorer in scorers], ignores),
+            **metrics_view([scorer.info(settings, {}) for scorer in scorers], settings.output, ignores),
         }

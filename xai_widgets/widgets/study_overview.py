@@ -44,6 +44,7 @@ class Choice:
     descending: bool
     limit: int = 12
     target: int | None = None
+    truth: int | None = None
     correct: bool | None = None
 
 
@@ -56,6 +57,7 @@ class Overview(ViewWidget):
         self._columns = {column.key: column for column in (*shown, *[_CONFIDENCE] * has_confidence)}
         self._table = [self._row_view(row) for row in self.summary.table.to_dict("records")]
         manifest = self._study.manifest
+        self._details = {name: Column(name, name, "", None) for name in manifest["details"]}  # from the user's table
         self._model = functools.lru_cache(1)(functools.partial(model_of, manifest=manifest, origin=self._origin))
         self._thumbnails: dict[str, str | None] = {}
         self._cell = contextvars.copy_context()  # marimo refuses a widget that belongs to no cell
@@ -79,6 +81,14 @@ class Overview(ViewWidget):
         }
         return {"model": row["model"], "method": row["method"], "cells": cells}
 
+    def _chance_view(self) -> dict[str, dict[str, str]]:
+        """For each model, what a blind map scores in the columns that have such a level."""
+        means = self.summary._for_print()
+        return {
+            model: {c.key: value_text(c, level) for c in means.columns if (level := means.chance(model, c)) is not None}
+            for model in self._study.manifest["models"]
+        }
+
     def _thumbnail(self, row: Any) -> str | None:
         if row.image not in self._thumbnails:
             try:
@@ -89,26 +99,29 @@ class Overview(ViewWidget):
 
     def _choose(self, choice: Choice) -> None:
         """Changes nothing if the choice is refused."""
-        selection, column = Selection(self._study, **asdict(choice)), self._columns[choice.sort]
+        selection, column = Selection(self._study, **asdict(choice)), (self._columns | self._details)[choice.sort]
+        is_score = choice.sort in self._columns
         rows = self._study.frame[self._study.frame.model == choice.model]
-        classes = rows.dropna(subset="target").drop_duplicates("target").sort_values("target_label")
         images = [
             {
                 "image": row.image,
-                "text": value_text(column, row[column.key]),
+                "text": value_text(column, row[column.key]) if is_score else _as_written(row[column.key]),
                 "label": "" if pd.isna(row.target_label) else row.target_label,
                 "correct": None if pd.isna(row.correct) else bool(row.correct),
+                "mistake": _mistake(row),
                 "thumbnail": self._thumbnail(row),
             }
             for _, row in selection.to_frame().iterrows()
         ]
         self._detail = {
             "choice": asdict(choice),
-            "classes": [{"name": str(int(row.target)), "title": row.target_label} for row in classes.itertuples()],
+            "classes": _classes(rows, "target"),
+            "trueClasses": _classes(rows, "truth"),
+            "isValue": self._study.manifest["models"][choice.model].get("output") == "value",
             "hasTruth": bool(rows.correct.notna().any()),
             "matching": int(selection._matching),
             "images": images,
-            **self._charts(rows, column.key),
+            **self._charts(rows, column.key if is_score else next(iter(self._columns))),
         }
         self._choice, self.selection = choice, selection
 
@@ -124,6 +137,7 @@ class Overview(ViewWidget):
                 {"method": name, "quantiles": np.quantile(part[key], [0.05, 0.25, 0.5, 0.75, 0.95]).tolist()}
                 for name, part in rows.groupby("method")
             ],
+            "plotted": key,
             "against": against,
             "points": sample[["method", "image"]].assign(x=sample[against], y=sample[key]).to_dict("records"),
         }
@@ -142,9 +156,10 @@ class Overview(ViewWidget):
             "methods": [{"name": name, "title": title} for name, title in summary._titles.items()],
             "columns": [
                 {"key": c.key, "label": c.heading, "help": c.help, "better": c.better, "format": c.format}
-                for c in self._columns.values()
+                for c in (self._columns | self._details).values()
             ],
             "rows": self._table,
+            "chance": self._chance_view(),
             "opened": self._opened,
             "holdsExplorer": self.holds_explorer,
         }
@@ -153,7 +168,7 @@ class Overview(ViewWidget):
     def _on_select(self, message: Mapping[str, Any]) -> None:
         changes = dict(message["changes"])
         if changes.get("model", self._choice.model) != self._choice.model:
-            changes = {"target": None} | changes  # another model may number its classes otherwise
+            changes = {"target": None, "truth": None} | changes  # another model may number its classes otherwise
         self._choose(replace(self._choice, **changes))
 
     def _on_export(self, message: Mapping[str, Any]) -> None:
@@ -180,6 +195,23 @@ class Overview(ViewWidget):
         self._show(explorer)
         self._publish()
         return explorer
+
+
+def _classes(rows: pd.DataFrame, column: str) -> list[dict[str, str]]:
+    found = rows[[column, f"{column}_label"]].dropna().drop_duplicates(column).sort_values(f"{column}_label")
+    return [{"name": str(int(index)), "title": label} for index, label in found.itertuples(index=False)]
+
+
+def _mistake(row: pd.Series) -> str:
+    """Of a wrong prediction, the side that the explained class does not already tell."""
+    if pd.isna(row.correct) or row.correct:
+        return ""
+    return f"true: {row.truth_label}" if row.target == row.predicted else f"predicted: {row.predicted_label}"
+
+
+def _as_written(cell: Any) -> str:
+    """Unrounded, as it may be a year or an identifier."""
+    return "–" if pd.isna(cell) else str(cell).removesuffix(".0" if isinstance(cell, float) else "")
 
 
 def _as_jpeg(image: Any) -> str:

@@ -20,7 +20,7 @@ export function matchingClasses(labels: string[], typed: string): number[] {
 
 export function classPicker(source: Source<ExplorerView>) {
   const id = uniqueId();
-  const list = h("ul", { id, role: "listbox", class: "xai-popup", "aria-label": "Classes", hidden: true });
+  const list = h("ul", { id, role: "listbox", class: "xai-popup", "aria-label": "Matches", hidden: true });
   const box = h("input", {
     type: "text",
     role: "combobox",
@@ -82,6 +82,7 @@ export function classPicker(source: Source<ExplorerView>) {
     element,
     show(noun: string) {
       box.placeholder = `other ${noun}…`;
+      box.ariaLabel = noun === "class" ? "Find a class" : `Find an ${noun}`;
       element.hidden = source.view.result?.classes.length === 1;
     },
   };

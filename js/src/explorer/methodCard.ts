@@ -79,9 +79,9 @@ export function methodCard(stage: Stage, name: string) {
       if (plane && limitOf(plane, stage.display) === 0) text = method?.blank ?? HIDDEN_BY[mode];
       if (method?.unavailable) text = `Unavailable: ${method.unavailable}`;
       const betterLayer = method?.blank && source.view.betterLayers?.[name];
-      if (betterLayer) text += ` At ${betterLayer} it is not blank.`;
+      if (betterLayer) text += ` At layer ${betterLayer} it is not blank.`;
       better.hidden = !betterLayer;
-      setText(better, `Use ${betterLayer}`);
+      setText(better, `Use layer ${betterLayer}`);
       retry.hidden = state === "error" || !source.view.retriable?.includes(name);
       const value = plane?.[stage.pixel()?.[2] ?? -1];
       picture.show(`${label} map`, text, value === undefined ? "" : short(value, 3));

@@ -18,11 +18,12 @@ export function countInWords(shown: number, matching: number): string {
   return `${shown < matching ? `${shown} of ` : ""}${matching.toLocaleString("en")} image${matching > 1 ? "s" : ""}`;
 }
 
-function thumbnail({ image, text, label, correct, thumbnail }: StudyImage, open: (image: string) => void) {
+function thumbnail({ image, text, label, correct, mistake, thumbnail }: StudyImage, open: (image: string) => void) {
   const picture = thumbnail ? h("img", { src: thumbnail, alt: "" }) : h("div", { class: "xai-no-thumbnail" });
   const element = button(picture, () => open(image), { class: "xai-thumbnail", title: image, "data-key": image });
   const wrong = correct === false && h("span", { class: "xai-flagged" }, "wrong");
   element.append(h("div", {}, h("b", {}, text), wrong), h("span", {}, label), h("span", {}, image));
+  if (mistake) element.append(h("span", { title: mistake }, mistake));
   return element;
 }
 
@@ -38,6 +39,7 @@ export function audit(
   });
   const order = segments("Order", ([descending]) => choose({ descending: descending === "true" }));
   const target = dropdown("Class", (index) => choose({ target: index ? Number(index) : null }));
+  const truth = dropdown("True class", (index) => choose({ truth: index ? Number(index) : null }));
   const outcome = segments("Prediction", ([correct]) => choose({ correct: JSON.parse(correct ?? "null") }));
   const limit = dropdown("Images shown", (count) => choose({ limit: Number(count) }));
   let saving = false;
@@ -53,7 +55,7 @@ export function audit(
   });
   save.title = "One page with these images and their maps";
   const [count, gallery] = [h("span", { class: "xai-detail" }), h("div", { class: "xai-gallery" })];
-  const controls = [model, method, sort, order, target, outcome].map(({ element }) => element);
+  const controls = [model, method, sort, order, target, truth, outcome].map(({ element }) => element);
   return {
     element: h(
       "div",
@@ -87,7 +89,13 @@ export function audit(
         choice.sort,
       );
       order.show(ORDERS, [String(choice.descending)]);
-      target.show([{ name: "", title: "All classes" }, ...view.classes], String(choice.target ?? ""));
+      const any = `Any explained ${view.isValue ? "output" : "class"}`;
+      target.show([{ name: "", title: any }, ...view.classes], String(choice.target ?? ""));
+      target.element.ariaLabel = view.isValue ? "Output" : "Class";
+      target.element.hidden = view.isValue && view.classes.length < 2;
+      const truths = view.trueClasses.map(({ name, title }) => ({ name, title: `True: ${title}` }));
+      truth.show([{ name: "", title: "Any true class" }, ...truths], String(choice.truth ?? ""));
+      truth.element.hidden = !view.trueClasses.length;
       outcome.show(OUTCOMES, [String(choice.correct)]);
       outcome.element.hidden = !view.hasTruth;
       limit.show(LIMITS, String(choice.limit));

@@ -12,7 +12,7 @@ function axisOf(view: StudyView, key: string, values: number[]) {
 export function distributions(view: StudyView): SVGElement {
   const up = axisOf(
     view,
-    view.choice.sort,
+    view.plotted,
     view.boxes.flatMap(({ quantiles }) => quantiles),
   );
   const label = "median, middle half and 5–95% of images";
@@ -40,7 +40,7 @@ export function distributions(view: StudyView): SVGElement {
 export function tradeOff(view: StudyView, open: (image: string) => void): SVGElement {
   const { points, methods } = view;
   const [xs, ys] = [points.map(({ x }) => x), points.map(({ y }) => y)];
-  const [across, up] = [axisOf(view, view.against, xs), axisOf(view, view.choice.sort, ys)];
+  const [across, up] = [axisOf(view, view.against, xs), axisOf(view, view.plotted, ys)];
   const chart = new Chart(`${up.label} against ${across.label}, a point for each image`, across, up, 420, 190);
   for (const { method, image, x, y } of points) {
     const series = methods.findIndex(({ name }) => name === method);

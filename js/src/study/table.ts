@@ -31,7 +31,14 @@ export function table(view: StudyView, choose: (changes: Partial<StudyChoice>) =
       .filter((row) => row.model === model)
       .map((row) => h("tr", {}, h("th", { scope: "row" }, title(row.method)), ...columns.map((one) => cell(row, one))));
     const heading = h("th", { scope: "rowgroup", colspan: columns.length + 1 }, model);
-    return h("tbody", {}, h("tr", {}, heading), ...rows);
+    const levels = columns.map(({ key }) => view.chance[model]?.[key]);
+    const chance = h(
+      "tr",
+      { class: "xai-chance" },
+      h("th", { scope: "row", title: "What a map that knows nothing of the model scores" }, "Chance"),
+      ...levels.map((level) => h("td", {}, level)),
+    );
+    return h("tbody", {}, h("tr", {}, heading), ...rows, levels.some(Boolean) && chance);
   });
   const head = h(
     "tr",
