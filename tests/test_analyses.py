@@ -34,7 +34,7 @@ def test_each_point_of_a_sweep_is_a_run(perturbation, setting):
     assert 0.033 in set(frame.at_value)
     for row in frame[frame.method == "gradient"].itertuples():
         score = run(**{row.setting: row.at_value}, **settings).scores["gradient"]
-        assert row.value == pytest.approx(getattr(score, row.metric))
+        assert row.value == pytest.approx(getattr(score, row.metric), rel=1e-4)  # batches differ, and so rounding
     winners = {run(**settings | {"perturbation": name}).verdict.best for name in ("gaussian", "square")}
     assert ("disagree" in found.text) == (len(winners) == 2)
     assert_nothing_overlaps(found.figure())

@@ -161,6 +161,16 @@ def test_a_study_that_normalised_twice_is_not_continued(photos, tmp_path, monkey
         study(photos, tmp_path / "out", models)
 
 
+def test_a_study_of_tensors_outlives_a_change_in_the_assumed_preprocessing(tmp_path, monkeypatch):
+    models, tensors = {"a": Wired(lambda m, x: m(2 * x - 1))}, [image(seed) for seed in range(3)]
+    with monkeypatch.context() as as_released:
+        as_released.setattr("xai_widgets.models.network.own_white", lambda *_: None)
+        study(tensors, tmp_path / "out", models, limit=1)
+    resumed = study(tensors, tmp_path / "out", models)
+    assert_same_rows(resumed, study(tensors, tmp_path / "fresh", models), tolerance=1e-3)
+    assert "data:image" in resumed.select().save(tmp_path / "page.html").read_text()
+
+
 def own(factor=1, mean=0.5):
     return {
         "methods": ["ig", scaled(factor)],

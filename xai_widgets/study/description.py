@@ -15,6 +15,7 @@ from xai_widgets.methods.names import Catalogue, as_setting
 from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.fingerprints import code_mark, differences, tensor_hash
+from xai_widgets.study.items import Item
 from xai_widgets.study.layout import StoredMetric, metrics_of
 from xai_widgets.study.manifest import (
     FORMAT,
@@ -109,7 +110,7 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
     }
 
 
-def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry]) -> None:
+def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry], images: Sequence[Item]) -> None:
     """The differences that settings and hashes show. A setting that no stored number depends on may change."""
     used = {
         name for metric in metrics_of(stored).values() for name in (*metric.info.depends_on, *metric.info.counted_by)
@@ -128,7 +129,7 @@ def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry]) -
         f"the model {entry.name} has changed {what}"
         for entry in entries
         if entry.name in stored["models"]
-        for what in differences(stored["models"][entry.name], entry.marks)
+        for what in differences(stored["models"][entry.name], entry.marks, images)
     ]
     if found or of_models:
         raise refusal(found + of_models) if found else refusal(of_models, WAY_ON_FOR_MODELS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import nn
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.images.picture import Picture
 from xai_widgets.methods.captum_adapter import CaptumCall
+from xai_widgets.study.items import Item
 
 _DEPTH = 5
 
@@ -57,13 +58,18 @@ def _preprocess_mark(bench: Workbench) -> list[float] | None:
     return [len(x), x.mean(), x.std(), *x[np.linspace(0, len(x) - 1, 13).astype(int)]]
 
 
-def differences(stored: Mapping[str, Any], marks: Mapping[str, Any]) -> list[str]:
+def differences(stored: Mapping[str, Any], marks: Mapping[str, Any], images: Collection[Item] = ()) -> list[str]:
+    """The marks that have changed. Preprocessing does not count if all the `images` are tensors, which skip it."""
+
     def same(key: str) -> bool:
         if key == "preprocess" and stored[key] is not None and marks[key] is not None:
             return stored[key][0] == marks[key][0] and bool(np.allclose(stored[key], marks[key], rtol=1e-4, atol=1e-4))
         return bool(stored.get(key, "auto") == marks[key])  # the first release had no output
 
-    return [key for key in marks if not same(key)]
+    changed = [key for key in marks if not same(key)]
+    if changed == ["preprocess"] and images and all(isinstance(one.load().content, torch.Tensor) for one in images):
+        return []
+    return changed
 
 
 def code_mark(function: Any) -> str:

@@ -162,7 +162,7 @@ class Plan:
 
     def _refuse_declared(self, stored: Manifest | None) -> None:
         if stored:
-            refuse_declared(stored, self.description, list(self.entries.values()))
+            refuse_declared(stored, self.description, list(self.entries.values()), self.sample)
 
     def _try_out(self, entry: Entry, stored: Manifest | None) -> None:
         x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)

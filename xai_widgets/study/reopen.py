@@ -112,7 +112,7 @@ def entry_of(
     given = settings_by_model(list(manifest["models"]), shared)[name]
     keywords = _keywords(name, manifest, given, methods or list(manifest["methods"]))
     entry = Entry.load(name, source, given.changed(**keywords), device=device or given.device)
-    changed = differences(stored, entry.marks)
+    changed = differences(stored, entry.marks, origin.items.values())
     if not changed and (before := stored_probe(manifest, name)):
         now = take_probe(entry.bench, before)
         changed = [] if same_model(before, now) else ["outputs"]
