@@ -229,7 +229,7 @@ def test_after_a_reload_the_saved_picture_follows_or_the_view_says_so(page, view
 
 def test_a_restart_is_noticed_and_the_last_numbers_stay(page, view):
     slow_job(view)
-    page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    page.evaluate("() => { window.restart = jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
     for kind in ("explorer", "toy", "study"):
         expect(page.locator(f".xai-{kind} > .xai-problem").first).to_contain_text("Run the cell again")
     assert "Computing" not in view.inner_text()
@@ -238,3 +238,4 @@ def test_a_restart_is_noticed_and_the_last_numbers_stay(page, view):
         expect(control).to_be_disabled()
     view.get_by_role("radio", name="Absolute").check()
     screen.assert_accessible(view.locator(".xai-problem"))
+    page.evaluate("window.restart")  # the server cannot stop a kernel that is still restarting
