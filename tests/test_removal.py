@@ -130,6 +130,13 @@ WOBBLE = np.array([1, -1] * 5) / 100
         ({"b": 3.7}, "a", "a", "near tie with B (4 against 3.7)"),
         ({"b": 3.99 + 20 * WOBBLE}, None, "a", "A and B are in a near tie (4 against 3.99)"),
         ({"b": 3 + 300 * WOBBLE}, None, "a", "cannot tell it from B"),
+        (
+            {"b": 3.99 + 20 * WOBBLE, "c": 3 + 300 * WOBBLE},
+            None,
+            "a",
+            "near tie (4 against 3.99), and C may be as good.",
+        ),
+        ({"b": 3 + 300 * WOBBLE, "c": 2.9 + 300 * WOBBLE}, None, "a", "from B (4 against 3) or C; try more."),
         ({"edges": 3.8}, "a", "a", "an edge detector does about as well (4 against 3.8)"),
         ({"edges": 4.5}, None, None, "an edge detector does as well"),
         ({"centre": 4.5}, None, None, "a blob in the centre does as well"),
@@ -138,9 +145,9 @@ WOBBLE = np.array([1, -1] * 5) / 100
     ],
 )
 def test_the_sentence_says_which_case_holds(changes, best, leader, words):
-    gains = {"a": 4 + WOBBLE, "b": 1, "edges": 1, "centre": 0.5, "chance": 0} | changes
+    gains = {"a": 4 + WOBBLE, "b": 1, "c": 0.9, "edges": 1, "centre": 0.5, "chance": 0} | changes
     gains = {name: np.broadcast_to(gain, 10).astype(float) for name, gain in gains.items()}
-    verdict = decide({name: gains.pop(name) for name in "ba"}, gains, {"a": "A", "b": "B"})
+    verdict = decide({name: gains.pop(name) for name in "bac"}, gains, {"a": "A", "b": "B", "c": "C"})
     assert (verdict.best, verdict.leader, verdict.near_tie) == (best, leader, "near tie" in words)
     assert words in verdict.text
 

@@ -64,10 +64,13 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
     aside = f"; an edge detector does about as well ({_against(own, edges)})" if edges_as_good else ""
     if unbeaten := [other for other in others if not _leads(own, methods[other])]:
         rival_title, figures = titles[unbeaten[0]], _against(own, methods[unbeaten[0]])
+        further = [titles[other] for other in unbeaten[1:]]
         if _is_near(own, methods[unbeaten[0]]):
             text = f"No winner: {title} and {rival_title} are in a near tie ({figures})"
+            text += f", and {' or '.join(further)} may be as good" if further else ""
         else:
-            text = f"No winner: {title} leads, but these draws cannot tell it from {rival_title} ({figures}); try more"
+            rivals = " or ".join([f"{rival_title} ({figures})", *further])
+            text = f"No winner: {title} leads, but these draws cannot tell it from {rivals}; try more"
         return Verdict(None, f"{text}{aside}.", leader=name, near_tie=near_tie)
     text = f"{title} {'best finds' if others else 'finds'} the regions that the model needs"
     if near_tie:
