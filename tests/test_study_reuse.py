@@ -113,7 +113,7 @@ def shifted(by):
     ("first", "second", "words"),
     [
         ({}, {"model": strided()}, "other outputs"),
-        ({"model": shifted(0)}, {"model": shifted(0.5)}, "other outputs"),
+        ({"model": shifted(0)}, {"model": shifted(0.1)}, "other outputs"),
         ({"labels": list("abcd")}, {"labels": list("bacd")}, "other labels"),
         ({}, {"labels": list("abcd")}, "other labels"),
     ],
