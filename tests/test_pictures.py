@@ -91,6 +91,8 @@ def test_exif_orientation(orientation, kind):
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bit_grey_keeps_its_depth(kind):
     deep = np.linspace(0, 65535, 12 * 14).astype(np.uint16).reshape(12, 14)
+    if kind == "PPM":
+        deep = deep.astype(np.int32)  # the only 16-bit PGM that Pillow 10 writes
     result = look(encoded(deep, kind), cnn(channels=1))
     torch.testing.assert_close(result.input[0], torch.from_numpy(deep / 65535).float())
     assert not has_note(result, "12-bit")

@@ -45,7 +45,7 @@ def test_the_table_equals_plain_formulas():
     frame, summary = summary_of({"a": (0.5, 0.47, 0.12)}, planned=300)
     wide = frame.pivot(index="image", columns="method", values="explained")
     row = summary.table.set_index("method").loc["y"]
-    interval = stats.bootstrap([wide.y], np.mean, method="percentile", rng=1).confidence_interval
+    interval = stats.bootstrap([wide.y], np.mean, method="percentile", random_state=1).confidence_interval
     assert row.explained == pytest.approx(wide.y.mean())
     assert (row.explained_low, row.explained_high) == pytest.approx(interval, abs=0.001)
     assert row.sensitivity_low < frame[frame.method == "y"].sensitivity.mean() == pytest.approx(row.sensitivity)

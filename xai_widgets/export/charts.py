@@ -138,7 +138,8 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
 def _curves(axes: Axes, rows: pd.DataFrame, names: Sequence[str], current: float, *, log: bool) -> None:
     for index, name in enumerate(names):
         own = rows[rows.method == name]
-        axes.fill_between(own.at_value, own.low, own.high, color=series_style(index)["color"], alpha=0.15, linewidth=0)
+        band = own[["at_value", "low", "high"]].to_numpy(float).T  # numpy 1.24 cannot mask a Series
+        axes.fill_between(*band, color=series_style(index)["color"], alpha=0.15, linewidth=0)
         axes.plot(own.at_value, own.value, **series_style(index))
     if log and len(rows):
         axes.set_xscale("log")
