@@ -15,14 +15,14 @@ from torch import Tensor
 from xai_widgets.engine.batching import Piece, in_batches, per_row, targets_of
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.scorers.infidelity_state import DROP, END_SLOPE, START_SLOPE, clean_pass, drops_of
-from xai_widgets.methods.integrated_gradients import quadrature
 from xai_widgets.metrics.dots import Array, as_float64, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
+from xai_widgets.metrics.path_gaps import SampledPath
 from xai_widgets.models.private_copy import Copier
 
-_TOLERANCE = 0.1  # the RMS gap that passes, as a share of the RMS drop; twice that while more steps halve it
-_PATH_STEPS = (4, 12, 48)  # a smooth model's gap shrinks with more steps, and a jump's does not
-_SETTLED = 0.2  # a gap that moves by less than this share of itself is no error of the quadrature
+_TOLERANCE = 0.1  # the RMS gap that passes, as a share of the RMS drop
+_CANCELLING = 3  # tolerances: stretches that miss by more than this together can add up to no gap by luck
+_ROUNDS = (2, 4, 4, 6, 8, 8, 16, 16)  # how many stretches each halves. Fixed, so that no batch size changes the answer.
 
 
 class _Suspects:
@@ -30,25 +30,28 @@ class _Suspects:
 
     def __init__(self, job: Job, count: int) -> None:
         shared, clean = drops_of(job, stein=True).shared.head(count), clean_pass(job)
-        rough = (shared[:, START_SLOPE] + shared[:, END_SLOPE]) / 2
-        gaps = rough - shared[:, DROP]
+        gaps = (shared[:, START_SLOPE] + shared[:, END_SLOPE]) / 2 - shared[:, DROP]
         self.draws = sorted({int(gaps.argmin()), int(gaps.argmax())})
-        self.drops, self.integrals = shared[self.draws, DROP], rough[self.draws]
-        self.shrinking = self.settled = False
+        self.drops = shared[self.draws, DROP]
         # The slope counts as one more draw, since a few drops can all be small by chance.
         typical = ((np.square(shared[:, DROP]).sum() + job.settings.noise_std**2 * clean.slope) / (count + 1)) ** 0.5
-        self._allowed = _TOLERANCE * typical
-        self._rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
+        self._allowed = _TOLERANCE * typical + 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
+        ends = shared[:, [DROP, START_SLOPE, END_SLOPE]]
+        self.paths = {draw: SampledPath(*ends[draw], largest_spike=self._allowed) for draw in self.draws}
 
     def agree(self, drops: Array | None = None) -> bool:
-        gap = _rms(self.integrals - (self.drops if drops is None else drops))
-        return gap <= self._allowed * (1 + self.shrinking) + self._rounding
+        """Whether the integrals match the drops; by default those that were measured."""
+        gaps = np.array([path.gaps().sum() for path in self.paths.values()])
+        return _rms(gaps if drops is None else gaps + self.drops - drops) <= self._allowed
 
-    def refine(self, integrals: Array, *, may_settle: bool) -> None:
-        gap = _rms(integrals - self.drops)
-        self.shrinking = 2 * gap < _rms(self.integrals - self.drops)
-        self.settled = may_settle and _rms(integrals - self.integrals) < _SETTLED * gap
-        self.integrals = integrals
+    def agree_clearly(self) -> bool:
+        scatter = _rms(np.array([np.linalg.norm(path.gaps()) for path in self.paths.values()]))
+        return self.agree() and scatter <= _CANCELLING * self._allowed
+
+    def worst_places(self, count: int) -> list[tuple[int, float]]:
+        """The middles of the stretches that miss by most, each with its draw."""
+        middles = [(-gap, draw, place) for draw, path in self.paths.items() for gap, place in path.middles()]
+        return [(draw, place) for _, draw, place in sorted(middles)[:count]]
 
 
 def _rms(values: Array) -> float:
@@ -58,10 +61,10 @@ def _rms(values: Array) -> float:
 def check_identity(counts: dict[Job, int]) -> Iterator[None]:
     """Decides, for each job, whether the identity holds on that many draws."""
     suspects = {job: _Suspects(job, n) for job, n in counts.items() if n not in drops_of(job).identity_holds}
-    for steps in _PATH_STEPS:
-        unclear = {job: own for job, own in suspects.items() if not (own.agree() or own.settled)}
-        if unclear:
-            yield from _integrate(unclear, steps)
+    unclear = suspects
+    for count in _ROUNDS:
+        if unclear := {job: own for job, own in unclear.items() if not own.agree_clearly()}:
+            yield from _look_closer(unclear, count)
     for job, own in suspects.items():
         drops, holds = drops_of(job, stein=True), own.agree()
         if not holds and own.agree(_drops_in_float64(job, own.draws)):
@@ -72,24 +75,26 @@ def check_identity(counts: dict[Job, int]) -> Iterator[None]:
 
 def _noise(job: Job, draws: list[int]) -> Tensor:
     x, baseline = job.prepared.x, job.baseline.on_device
-    return torch.cat([infidelity_draws(job.settings, range(draw, draw + 1), x, baseline)[0] for draw in draws])
+    each = {draw: infidelity_draws(job.settings, range(draw, draw + 1), x, baseline)[0] for draw in set(draws)}
+    return torch.cat([each[draw] for draw in draws])
 
 
-def _integrate(suspects: dict[Job, _Suspects], steps: int) -> Iterator[None]:
-    found: dict[Job, list[float]] = {job: [] for job in suspects}
+def _look_closer(suspects: dict[Job, _Suspects], count: int) -> Iterator[None]:
+    waiting = {job: own.worst_places(count) for job, own in suspects.items()}
 
     def work(pieces: list[Piece]) -> None:
-        noise = torch.cat([_noise(job, [suspects[job].draws[place] for place in places]) for job, places, _ in pieces])
-        x = per_row(pieces, lambda job: job.prepared.x)
-        path = quadrature(steps, x.device, x.dtype)
-        mean = pieces[0].job.prepared.classifier.path_gradients(x - noise, x, targets_of(pieces), *path)
-        integrals = to_numpy((as_float64(noise) * as_float64(mean)).sum((1, 2, 3)))
-        for piece in pieces:
-            found[piece.job] += integrals[piece.rows].tolist()
+        points = [(job, *point) for job, taken, _ in pieces for point in waiting[job][: len(taken)]]
+        noise = torch.cat([_noise(job, [draw for _, draw, _ in points[rows]]) for job, _, rows in pieces])
+        places = noise.new_tensor([place for _, _, place in points]).view(-1, 1, 1, 1)
+        inputs = per_row(pieces, lambda job: job.prepared.x) - places * noise
+        scores, gradients = pieces[0].job.prepared.classifier.gradients(inputs, targets_of(pieces))
+        slopes = (as_float64(noise) * as_float64(gradients)).sum((1, 2, 3))
+        readings = to_numpy(torch.stack([as_float64(scores), slopes], 1))
+        for (job, draw, place), (score, slope) in zip(points, readings, strict=True):
+            suspects[job].paths[draw].add(place, clean_pass(job).score - score, slope)
+            del waiting[job][0]
 
-    yield from in_batches(list(suspects), lambda job: range(len(found[job]), len(suspects[job].draws)), work)
-    for job, own in suspects.items():
-        own.refine(np.array(found[job]), may_settle=steps != _PATH_STEPS[0])
+    return in_batches(list(suspects), lambda job: range(len(waiting[job])), work)
 
 
 def _drops_in_float64(job: Job, draws: list[int]) -> Array | None:
