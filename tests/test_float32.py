@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.support import Wired, assert_same, gap, gradient, has_note, image, own_gradient, run, seeded
 from xai_widgets import Method
+from xai_widgets.models import float32
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.float32 import input_gradient, product_in_parts
 
@@ -51,6 +53,24 @@ def test_layers_keep_float32s_accuracy_when_the_flags_allow_rounding(case, devic
     with exact_autograd(torch.device(device)):
         got = both_ways(layer.to(device), image(1, shape).to(device))
     assert max(map(gap, got, wanted)) < 1e-5  # TF32 gives 3e-4, and bfloat16 3e-3
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_small_050", "convnext_atto", "test_vit"])
+def test_cudas_reroutes_give_the_plain_results(name, monkeypatch):
+    import timm
+
+    def result():
+        return run(model, image(1, (3, 32, 32)), device="cpu", precision="full", metrics=["infidelity", "sensitivity"])
+
+    model = seeded(lambda: timm.create_model(name, **{"img_size": 32} if "vit" in name else {}))
+    wanted = result()
+    monkeypatch.setattr(float32, "_is_cuda", lambda _: True)
+    backends.cuda.matmul.fp32_precision = "tf32"
+    reroutes = {name: Mock(wraps=getattr(float32, name)) for name in ("input_gradient", "product_in_parts")}
+    for reroute in reroutes.items():
+        monkeypatch.setattr(float32, *reroute)
+    assert_same(result(), wanted)
+    assert all(reroute.called for reroute in reroutes.values())
 
 
 @given(

@@ -31,6 +31,11 @@ def cpu_rounds(operator: str) -> bool:
     return allowed == "bf16" or (allowed == "tf32" and torch.cpu._is_amx_fp16_supported())
 
 
+def _is_cuda(device: torch.device) -> bool:
+    """Asked in this one place, so that the tests can send a CPU down CUDA's branches."""
+    return device.type == "cuda"
+
+
 def _cuda_rounds_products() -> bool:
     matmul = _backends.cuda.matmul
     return matmul.fp32_precision not in _FULL if _HAS_PRECISION_FLAGS else matmul.allow_tf32
@@ -63,7 +68,7 @@ def product_in_parts(func: Any, *args: Tensor, **kwargs: Any) -> Tensor:
 
 
 def _product(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
-    if args[0].is_cuda and not tf32 and _cuda_rounds_products():
+    if _is_cuda(args[0].device) and not tf32 and _cuda_rounds_products():
         return product_in_parts(func, *args, **kwargs)
     return _in_float64(func, *args, **kwargs) if args[0].is_cpu and cpu_rounds("matmul") else func(*args, **kwargs)
 
@@ -89,16 +94,16 @@ def input_gradient(gradient: Tensor, x: Tensor, weight: Tensor, *geometry: Any, 
 
 
 def _convolution(tf32: bool, func: Any, *args: Any) -> Any:
-    if args[0].is_cuda:
+    if _is_cuda(args[0].device):
         return convolve(*args, tf32=tf32)
     return _in_float64(func, *args) if args[0].is_cpu and cpu_rounds("conv") else func(*args)
 
 
 def _convolution_backward(tf32: bool, func: Any, *args: Any) -> Any:
     gradient, x, weight, _, *geometry, wanted = args
-    if x.is_cuda and not geometry[3] and not any(wanted[1:]):  # not transposed, and frozen
+    if _is_cuda(x.device) and not geometry[3] and not any(wanted[1:]):  # not transposed, and frozen
         return input_gradient(gradient, x, weight, *geometry, tf32=tf32), None, None
-    return _in_float64(func, *args) if x.is_cuda or (x.is_cpu and cpu_rounds("conv")) else func(*args)
+    return _in_float64(func, *args) if _is_cuda(x.device) or (x.is_cpu and cpu_rounds("conv")) else func(*args)
 
 
 def _recurrent(func: Any, *args: Any) -> Any:
@@ -136,7 +141,7 @@ _mode: ContextVar[_FullFloat32 | None] = ContextVar("mode", default=None)
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     """Within the block, float32 means float32 on this thread. It costs nothing on a CPU with torch's defaults."""
-    needed = device.type == "cuda" or (device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")))
+    needed = _is_cuda(device) or (device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")))
     if not needed or _mode.get() is not None:
         yield
         return
