@@ -46,6 +46,13 @@ def test_a_continuous_model_keeps_stein(sigma, n_samples):
         assert run(cnn(seed), **ALONE | {"noise_std": sigma, "n_samples": n_samples, "seed": seed}).estimator == "stein"
 
 
+@pytest.mark.parametrize(("n_samples", "estimator"), [(10, "stein"), (100, "sampling")])
+def test_a_small_gap_counts_once_sampling_would_do_better(n_samples, estimator):
+    """Autograd misses 7% of every drop, and so about 14% of the RMS drop on the two largest."""
+    model = Wired(lambda net, x: 0.93 * x[:, :2, 3, 3] + 0.07 * x[:, :2, 3, 3].detach() + 0 * net(x)[:, :2])
+    assert run(model, X, **ALONE | {"n_samples": n_samples}).estimator == estimator
+
+
 def test_narrow_spikes_in_the_slope_keep_stein():
     """As a ViT has: f hardly moves, but a slope that is read on a spike is many times the usual one."""
 

@@ -20,7 +20,9 @@ from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.metrics.path_gaps import SampledPath
 from xai_widgets.models.private_copy import Copier
 
-_TOLERANCE = 0.1  # the RMS gap that passes, as a share of the RMS drop
+_TOLERANCE = 0.1  # the RMS gap that ends the check, as a share of the RMS drop
+# Sampling errs by about 1/√n of the drop, so on few draws it is no cure for a gap that is much smaller than that.
+_SHARE_OF_SAMPLINGS_ERROR, _WIDEST_GAP = 0.6, 0.2
 _CANCELLING = 3  # tolerances: stretches that miss by more than this together can add up to no gap by luck
 _ROUNDS = (2, 4, 4, 6, 8, 8, 16, 16)  # how many stretches each halves. Fixed, so that no batch size changes the answer.
 
@@ -35,18 +37,22 @@ class _Suspects:
         self.drops = shared[self.draws, DROP]
         # The slope counts as one more draw, since a few drops can all be small by chance.
         typical = ((np.square(shared[:, DROP]).sum() + job.settings.noise_std**2 * clean.slope) / (count + 1)) ** 0.5
-        self._allowed = _TOLERANCE * typical + 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
+        rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
+        self._small = _TOLERANCE * typical + rounding
+        self._bearable = np.clip(_SHARE_OF_SAMPLINGS_ERROR / count**0.5, _TOLERANCE, _WIDEST_GAP) * typical + rounding
         ends = shared[:, [DROP, START_SLOPE, END_SLOPE]]
-        self.paths = {draw: SampledPath(*ends[draw], largest_spike=self._allowed) for draw in self.draws}
+        self.paths = {draw: SampledPath(*ends[draw], largest_spike=self._small) for draw in self.draws}
 
-    def agree(self, drops: Array | None = None) -> bool:
-        """Whether the integrals match the drops; by default those that were measured."""
-        gaps = np.array([path.gaps().sum() for path in self.paths.values()])
-        return _rms(gaps if drops is None else gaps + self.drops - drops) <= self._allowed
+    def _gaps(self) -> Array:
+        return np.array([path.gaps().sum() for path in self.paths.values()])
 
     def agree_clearly(self) -> bool:
         scatter = _rms(np.array([np.linalg.norm(path.gaps()) for path in self.paths.values()]))
-        return self.agree() and scatter <= _CANCELLING * self._allowed
+        return _rms(self._gaps()) <= self._small and scatter <= _CANCELLING * self._small
+
+    def agree(self, drops: Array | None = None) -> bool:
+        """The last word on whether the integrals match the drops; by default those that were measured."""
+        return _rms(self._gaps() + (0 if drops is None else self.drops - drops)) <= self._bearable
 
     def worst_places(self, count: int) -> list[tuple[int, float]]:
         """The middles of the stretches that miss by most, each with its draw."""
