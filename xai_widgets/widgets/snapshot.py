@@ -13,6 +13,7 @@ from IPython.display import DisplayHandle, display
 from xai_widgets.widgets.cells import runs_in_vscode
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_NOTHING = {"text/html": ""}
 
 
 def in_words(text: str) -> dict[str, str]:
@@ -45,13 +46,17 @@ class Snapshot:
             _WIDGET_VIEW: widget.get_view_spec(),
             "text/plain": f"{type(widget).__name__} (live while its kernel runs)",
         }
+        if runs_in_vscode():
+            # A quick cell's first output takes over the old one's place, and waits for that to be drawn. A saved
+            # widget, whose model is gone, may never be. Let the output that waits be this one.
+            display(_NOTHING, raw=True)
         display(data, metadata=metadata, raw=True)
         if hasattr(get_ipython(), "kernel"):
             self._handle = self._handle or DisplayHandle()
             self._handle.display(self.content, raw=True)
             if runs_in_vscode():
                 # It forgets a cell's last display id late, as it clears the run before. Let that be this one.
-                display({"text/html": ""}, raw=True, display_id=True)
+                display(_NOTHING, raw=True, display_id=True)
 
     def update(self, content: dict[str, str]) -> None:
         self._edition += 1
