@@ -4,7 +4,7 @@ import torch
 
 from tests.support import NASTY, cnn, gap, gradient, image, own_gradient, run
 from tests.test_exports import assert_nothing_overlaps
-from xai_widgets import InputError, Method, ToyExplorer, inspect_draws, sanity_check, sweep
+from xai_widgets import InputError, Method, ToyExplorer, inspect_draws, inspect_removal, sanity_check, sweep
 from xai_widgets.analysis.toy import PRESETS
 
 QUICK = {"n_samples": 4, "ig_steps": 6}
@@ -52,6 +52,15 @@ def test_the_sanity_check_flags_a_map_that_ignores_the_model():
     assert torch.equal(model.head.weight, cnn().head.weight)
     assert torch.equal(state, torch.get_rng_state())
     assert_nothing_overlaps(found.figure())
+
+
+@pytest.mark.parametrize("analysis", [sanity_check, sweep, inspect_draws, inspect_removal])
+@pytest.mark.parametrize("metrics", [None, ["infidelity", "sensitivity", "sparseness"]])
+def test_an_analysis_holds_a_finished_result(analysis, metrics):
+    result = analysis(cnn(), image(), methods="gradient", metrics=metrics, removal_samples=2, **QUICK).result
+    assert "Unfinished" not in repr(result)
+    assert result.finished
+    assert metrics is None or result.scores["gradient"].sensitivity > 0
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import maps_only
+from xai_widgets.engine.run import advance, maps_only
+from xai_widgets.engine.scorers.infidelity import INFIDELITY
 from xai_widgets.errors import InputError
 from xai_widgets.export.charts import sanity_figure
 from xai_widgets.export.page import ReportFigure
@@ -121,7 +122,7 @@ def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
 
 
 def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
-    yield from maps_only([job])
+    yield from advance([job])
     result = result_of(job)
     rows: list[tuple[str, str, float]] = []
     for stage, other in _stages(job):
@@ -139,4 +140,6 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
 
 def sanity_check(model: Any, img: Any, **settings: Any) -> SanityCheck:
     """How similar each map stays as layers are randomised, and as the class is swapped. Keywords as for `evaluate`."""
-    return analyse(sanity_steps, model, img, settings)
+    # The check needs no score, and sensitivity would cost more than the check itself.
+    metrics = INFIDELITY.name if settings.get("metrics") is None else settings["metrics"]
+    return analyse(sanity_steps, model, img, settings | {"metrics": metrics})
