@@ -24,6 +24,15 @@ def short(value: object) -> str:
         return "a huge number"
 
 
+def check_filled_in(name: str, value: object) -> None:
+    """A copied Python call has `...` for what it cannot name."""
+    if any(item is ... for item in (value if isinstance(value, list | tuple) else [value])):
+        raise InputError(
+            f"{name} {'is' if value is ... else 'holds'} `...`, which is a placeholder to fill in. In a copied call, "
+            "the comment beside it says what belongs there."
+        )
+
+
 def _plain(value: Any) -> Any:
     is_scalar_array = isinstance(value, torch.Tensor | np.ndarray) and math.prod(value.shape) == 1
     return value.item() if is_scalar_array else value

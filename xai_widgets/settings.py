@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 
-from xai_widgets.checks import choice, real_number, short, whole_number
+from xai_widgets.checks import check_filled_in, choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.images.mask import Mask, mask_from_text, read_mask
 from xai_widgets.images.picture import check_value_count
@@ -259,4 +259,5 @@ def checked(name: str, value: Any) -> Any:
         raise InputError(f"There is no setting called {name!r}. {suggest(name, DECLARED)}")
     if value is None and getattr(Settings, name) is None:
         return None
+    check_filled_in(name, value)
     return DECLARED[name].check(name, value)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from xai_widgets.checks import check_filled_in
 from xai_widgets.engine.intake import Intake
 from xai_widgets.errors import InputError
 from xai_widgets.methods.names import Catalogue
@@ -22,6 +23,7 @@ class Workbench:
     name_in_study: str | None = None
 
     def __init__(self, model: Any, settings: Settings, *, threaded: bool = False) -> None:
+        check_filled_in("model", model)
         Catalogue(settings.methods)  # a wrong name fails before a model is loaded
         self.network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
         self.intake = Intake(self.network, settings.preprocess)

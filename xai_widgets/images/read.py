@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from xai_widgets.checks import check_filled_in
 from xai_widgets.errors import InputError
 from xai_widgets.images.arrays import check_tensor_size, picture_from_array
 from xai_widgets.images.files import picture_from_file, picture_from_path, picture_from_pil
@@ -19,6 +20,7 @@ from xai_widgets.images.picture import Picture
 
 def read_image(img: Any) -> Picture | torch.Tensor:
     """A Picture, still to be preprocessed; or a float tensor, which is the model's input as it stands."""
+    check_filled_in("img", img)
     if isinstance(img, Picture):
         return img
     if isinstance(img, torch.Tensor):
