@@ -1,5 +1,6 @@
 """Export > Copy Python call gives the screen's numbers, or fails until it is given what it lacks."""
 
+import shutil
 import sys
 import types
 
@@ -10,7 +11,8 @@ from torchvision.transforms import ToTensor
 from tests.explorers import exported, upload
 from tests.support import NASTY, assert_same, cnn, image, own_gradient, pixels
 from tests.test_pictures import encoded
-from xai_widgets import Box, InputError, Method, Metric, Result, examples
+from xai_widgets import Box, InputError, Method, Metric, Result, StudyExplorer, compare, evaluate, examples
+from xai_widgets.settings import NAMES
 
 
 @pytest.fixture
@@ -66,6 +68,48 @@ def test_paths_boxes_labels_and_examples_need_no_variable(make, notebook, tmp_pa
         assert_same(pasted(notebook, call_of(explorer)), explorer.result)
 
 
+@pytest.fixture
+def files(tmp_path):
+    """A picture and its mask."""
+    paths = tmp_path / "a.png", tmp_path / "region.png"
+    Image.fromarray(pixels()).save(paths[0])
+    Image.fromarray((image(5, (20, 24)) > 0).numpy()).save(paths[1])
+    return paths
+
+
+def opened_in_a_study(notebook, out, picture, mask, then=dict):
+    notebook["net"] = cnn()
+    settings = {"methods": "gradient", "metrics": "localisation", "progress": False}
+    study = compare({"m": notebook["net"]}, {"a": picture}, masks={"a": mask}, out=out, **settings)
+    return StudyExplorer(study, **then()).explore("m", "a")
+
+
+@pytest.mark.parametrize("given", ["a file", "a study's file", "a study's box"])
+def test_a_mask_is_named_as_it_was_given(make, notebook, files, tmp_path, given):
+    picture, mask = files[0], Box(0, 0, 8, 4) if "box" in given else files[1]
+    if "study" in given:
+        explorer = opened_in_a_study(notebook, tmp_path / "study", picture, mask)
+    else:
+        explorer = make(notebook.setdefault("net", cnn()), picture, mask=mask, methods="gradient")
+    call = call_of(explorer)
+    assert ("xai_widgets.Box(" if "box" in given else "region.png") in call
+    again, shown = (result.scores["gradient"].mass_in_mask for result in (pasted(notebook, call), explorer.result))
+    assert 0 < again == pytest.approx(shown, rel=1e-4)
+    explorer.close()
+
+
+def test_a_studys_file_that_was_overwritten_is_not_named(notebook, files, tmp_path):
+    def overwrite():
+        kept = [shutil.copy(path, path.with_stem(f"kept-{path.stem}")) for path in files]
+        for path in files:
+            Image.fromarray(pixels(1)).save(path)
+        return {"images": {"a": kept[0]}, "masks": {"a": kept[1]}}
+
+    explorer = opened_in_a_study(notebook, tmp_path / "study", *files, then=overwrite)
+    assert call_of(explorer).count("# Replace ...") == 2
+    explorer.close()
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -82,7 +126,7 @@ def test_an_object_with_no_name_is_asked_for(make, notebook, name, value):
     explorer = make(notebook["net"], notebook["x"], **{"methods": "gradient", name: value})
     call = call_of(explorer)
     assert call.count("# Replace ... with your") == 1
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match=f"^{name} (is|holds) `...`, which is a placeholder"):
         pasted(notebook, call)
     notebook["it"] = value[-1] if isinstance(value, list) else value
     assert_same(pasted(notebook, call.replace("...,", "it,")), explorer.result)
@@ -103,8 +147,16 @@ def test_what_has_changed_since_is_asked_for(make, notebook, change):
         notebook["model"].head.weight.data[0, 0] += 1
     call = call_of(explorer)
     assert {"upload": "the picture phone.png", "train": "the model"}.get(change, "the picture") in call
-    with pytest.raises(InputError):
+    with pytest.raises(
+        InputError, match=f"^{'model' if change == 'train' else 'img'} is `...`, which is a placeholder"
+    ):
         pasted(notebook, call)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_setting_takes_the_placeholder(name):
+    with pytest.raises(InputError, match=f"^{name} is `...`, which is a placeholder"):
+        evaluate(cnn(), image(), **{name: ...})
 
 
 @pytest.mark.slow

@@ -48,6 +48,9 @@ class MetricExplorer(_WithSettings):
     def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         model = model if isinstance(model, Named) else Named(model, "", model)
         img = img if isinstance(img, Named) else Named(img, name_of(img), img)
+        sources = {name: settings.get(name) for name in ("mask", "baseline", "labels", "device")} | {"img": img.source}
+        if isinstance(named := settings.get("mask"), Named):
+            settings["mask"], sources["mask"] = named.value, named.source
         checked_settings, image = Settings.of(settings), read_image(img.value)
         bench = Workbench(model.value, checked_settings, threaded=True)
         bench.network.name = model.name or bench.network.name
@@ -62,8 +65,7 @@ class MetricExplorer(_WithSettings):
         self._set_up(bench, Request(self._first_upload, bench.settings))
         self._uploads, self._choices = Uploads(), Choices()
         self._given_model = GivenModel(model.source)
-        objects = {name: settings.get(name) for name in ("mask", "baseline", "labels", "device")} | {"img": img.source}
-        self._given = {name: Given(value) for name, value in objects.items() if value is not None}
+        self._given = {name: Given(value) for name, value in sources.items() if value is not None}
         # Only a named class or layer makes the constructor run the model, so that a wrong name fails right here.
         start = {name: self._resolved(name, bench.settings[name]) for name in LIVE_SETTINGS}
         self._request: Request = replace(self._request, settings=bench.settings.changed(**start))

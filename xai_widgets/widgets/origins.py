@@ -24,7 +24,7 @@ _example_structures: set[str] = set()  # so that no other model's weights are ha
 
 @dataclass(frozen=True, eq=False)
 class Named:
-    """A model or an image with the name that a study has for it, and the path, SPEC or object that it came from."""
+    """A model, image or mask with the name that a study has for it, and the path, SPEC or object it came from."""
 
     value: Any
     name: str

@@ -8,6 +8,7 @@ import functools
 import io
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from xai_widgets.export.view import Blobs, verdicts_view
 from xai_widgets.export.wording import interval_text, value_text
 from xai_widgets.images.colours import to_screen
 from xai_widgets.images.picture import to_pil
+from xai_widgets.study.items import file_digest
 from xai_widgets.study.reopen import image_of, model_of, row_keywords
 from xai_widgets.study.saved_maps import with_row_maps
 from xai_widgets.study.selection import Selection
@@ -189,12 +191,21 @@ class Overview(ViewWidget):
         model, keywords = self._model(name)
         keywords = keywords | {"methods": with_row_maps(keywords["methods"], name, image)}
         source = self._origin.models.get(name, self._study.manifest["models"][name]["spec"])
-        picture = Named(image_of(row, self._origin), image, row.path if isinstance(row.path, str) else None)
-        explorer = MetricExplorer(Named(model, name, source), picture, **keywords | row_keywords(row, self._origin))
+        picture = Named(image_of(row, self._origin), image, _unchanged_file(row.path, row.digest))
+        keywords |= row_keywords(row, self._origin)
+        if (mask := keywords.get("mask")) is not None:
+            boxes = list(mask.region) if isinstance(mask.region, tuple) else None
+            keywords["mask"] = Named(mask, image, boxes or _unchanged_file(row.mask_path, row.mask_digest))
+        explorer = MetricExplorer(Named(model, name, source), picture, **keywords)
         self._opened = {"model": name, "image": image, "id": explorer.model_id, **explorer._snapshot.view()}
         self._show(explorer)
         self._publish()
         return explorer
+
+
+def _unchanged_file(path: Any, digest: Any) -> str | None:
+    """The path in a row, if the file there is still the one that was scored."""
+    return path if isinstance(path, str) and file_digest(Path(path)) == digest else None
 
 
 def _classes(rows: pd.DataFrame, column: str) -> list[dict[str, str]]:
