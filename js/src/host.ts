@@ -1,6 +1,6 @@
 /** Fits a view into whatever shows it: its theme and its keyboard shortcuts. */
 
-import { setAttributes } from "./dom";
+import { h, setAttributes, uniqueId } from "./dom";
 
 function isDark(followSystem: boolean): boolean {
   const { body, documentElement } = document;
@@ -42,6 +42,19 @@ export function adopt(root: HTMLElement, signal: AbortSignal, followSystem = fal
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", applyTheme, { signal });
   applyTheme();
   keepKeys(root, signal);
+}
+
+/** VS Code scrolls a notebook from outside the outputs' page, and hears only of clicks on links. */
+export function scrollTo(element: Element): void {
+  if (!document.body.dataset.vscodeThemeKind) {
+    element.scrollIntoView({ block: "start", behavior: "smooth" });
+    return;
+  }
+  element.id ||= uniqueId();
+  const link = document.body.appendChild(h("a", { href: `#${element.id}` }));
+  link.addEventListener("click", (event) => event.preventDefault());
+  link.click();
+  link.remove();
 }
 
 /** VS Code takes a cleared output off the page without ending its view. Other hosts do that to cells out of sight. */

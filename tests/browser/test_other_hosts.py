@@ -18,6 +18,13 @@ def lossy(self, kind, data=None, metadata=None, buffers=None, **keys):
     publish(self, kind, {**data, "buffer_paths": []} if buffers else data, metadata, None, **keys)
 ipykernel.comm.comm.BaseComm.publish_msg = lossy
 """
+# VS Code scrolls to the target of a link whose click reaches the body.
+AS_VSCODE = """() => {
+    document.body.dataset.vscodeThemeKind = "vscode-dark";
+    document.body.addEventListener("click", ({target}) => {
+        if (target.hash) window.revealed = document.getElementById(target.hash.slice(1));
+    });
+}"""
 
 
 @pytest.fixture
@@ -52,6 +59,26 @@ def test_notebook_7_with_eight_methods_on_a_narrow_screen(page, server):
         page.evaluate("kind => document.body.dataset.vscodeThemeKind = kind", kind)
         expect(view).to_have_attribute("data-theme", theme)
         screen.assert_accessible(view)
+
+
+def test_the_habits_of_vscodes_page(page, server):
+    study = "compare({'a': cnn()}, {'i': pixels()}, out='vscode', metrics='sparseness', progress=False, **settings)"
+    open_notebook(page, server, "vscode", [f"{screen.SETUP}\nStudyExplorer({study})"])
+    page.evaluate(AS_VSCODE)
+    run_cell(page, 0)
+    view, picture = page.locator(".xai-study"), page.locator("[class^=xai-snapshot]")
+    output = page.locator(".jp-OutputArea-output", has=view)
+    page.add_style_tag(content=".cell-output-ipywidget-background { background: white !important }")
+    output.evaluate("output => output.classList.add('cell-output-ipywidget-background')")
+    expect(output).to_have_css("background-color", "rgba(0, 0, 0, 0)")
+
+    view.locator(".xai-thumbnail").click()
+    page.wait_for_function("window.revealed?.matches('.xai-explorer')")
+
+    expect(picture).to_be_hidden()
+    page.wait_for_timeout(600)  # until the view has seen itself on the page
+    view.evaluate("view => view.remove()")  # as it clears an output: no one tells the view
+    expect(picture).to_be_visible()
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

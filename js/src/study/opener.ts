@@ -2,6 +2,7 @@
 
 import type { Host } from "@anywidget/types";
 import { h } from "../dom";
+import { scrollTo } from "../host";
 import type { Opened } from "../types";
 
 const LOOK_MS = 100;
@@ -27,7 +28,7 @@ export function opener(parent: HTMLElement, host: Host | undefined, signal: Abor
     async reveal({ snapshot }: Opened): Promise<void> {
       for (let looks = 0; looks < MOST_LOOKS && !signal.aborted; looks++) {
         const view = (parent.getRootNode() as ParentNode).querySelector(`[data-snapshot="${snapshot}"]`);
-        if (view?.clientHeight) return view.scrollIntoView({ block: "start", behavior: "smooth" });
+        if (view?.clientHeight) return scrollTo(view);
         await new Promise((resolve) => setTimeout(resolve, LOOK_MS));
       }
     },
