@@ -1,4 +1,4 @@
-"""The outputs that a real kernel sends to a cell of VS Code, which handles a cell's first and last ones in its own way."""
+"""The outputs that a real kernel sends to a cell of VS Code, which treats the first and last in its own way."""
 
 import json
 
