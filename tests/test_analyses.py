@@ -25,6 +25,14 @@ def test_draws_are_those_behind_the_scores():
     assert_nothing_overlaps(found.figure())
 
 
+def test_the_removal_figure_outlines_the_mask_on_every_picture():
+    mask = np.zeros((16, 16), bool)
+    mask[4:8, 8:] = True
+    figure = inspect_removal(cnn(), image(), mask=mask, methods="gradient", removal_samples=2).figure()
+    corners = [np.concatenate(axes.collections[0].get_segments()) for axes in figure.axes if axes.collections]
+    assert [(*one.min(0), *one.max(0)) for one in corners] == [(0.5, 0.25, 1, 0.5)] * 2
+
+
 @pytest.mark.parametrize(("perturbation", "setting"), [("gaussian", "noise_std"), ("square", "square_size")])
 def test_each_point_of_a_sweep_is_a_run(perturbation, setting):
     settings = {"methods": ["gradient", "gradcam"], "perturbation": perturbation, "n_samples": 10}

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from xai_widgets.export import wording
-from xai_widgets.export.display import SERIES, Display, paint, pixels_of, plane_of
+from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
 from xai_widgets.export.figure import GAP, MARGIN, tile_size
 from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
 from xai_widgets.export.wording import number
@@ -74,7 +74,8 @@ def removal_figure(
     share: float,
 ) -> ReportFigure:
     """`pictures` are the methods' at `share`, and `controls` has the titles of the frame's other rows."""
-    page, y = titled_page(wording.headline(record), text)
+    outline = None if record._mask is None else outline_of(record._mask)
+    page, y = titled_page(wording.headline(record), text + " Outline: the mask." * (outline is not None))
     at_share = frame[frame.share == share].set_index("method").removed
     whole = number(frame.removed[frame.share == 0].max())
     word, axis = (
@@ -88,7 +89,7 @@ def removal_figure(
     for place, (title, caption, picture) in enumerate(tiles):
         x, top = MARGIN + place % 4 * (cell + GAP), y + place // 4 * (height + 0.4)
         page.paragraph(x, top, cell, title, 7.5, bold=True, most=1)
-        page.image(x, top + 0.16, width, height, pixels_of(picture))
+        page.image(x, top + 0.16, width, height, pixels_of(picture), outline=outline)
         page.paragraph(x, top + height + 0.19, cell, caption, 7, MUTED, most=1)
     y += math.ceil(len(tiles) / 4) * (height + 0.4) + 0.04
     y = legend(page, y, [record._titles[name] for name in pictures], list(controls.values()))
