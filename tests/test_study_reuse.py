@@ -239,6 +239,18 @@ def test_a_table_of_another_split_gets_a_warning_and_one_of_copies_none(photos, 
         cheap(photos, out, targets=table)
 
 
+@pytest.mark.parametrize(
+    ("listed", "warns"),
+    [("train", True), ("D:\\test2017", True), ("valid", False), ("trainset/val", False), ("old", False)],
+)
+def test_a_table_of_a_split_that_is_not_on_disk_is_told_by_its_folder(out, tmp_path, recwarn, listed, warns):
+    album(tmp_path / "val")
+    table = tmp_path / "classes.csv"
+    table.write_text("".join(f"{listed}/{name},1\n" for name in NAMES))
+    cheap(tmp_path / "val", out, targets=table)
+    assert any("another split" in str(warning.message) for warning in recwarn) == warns
+
+
 def test_no_figure_replaces_a_photo_that_has_no_row_or_has_moved(photos, out, tmp_path):
     study = cheap(photos, out, limit=1)
     for name in NAMES:

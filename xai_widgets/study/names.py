@@ -17,6 +17,7 @@ from xai_widgets.study.items import Item
 
 V = TypeVar("V")
 Parts = tuple[str, ...]
+_SPLIT = re.compile(r"(?:(?P<train>train(ing)?)|(?P<val>val(id(ation)?)?)|(?P<test>test(ing)?))(?![a-z])")
 
 
 def parts_of(path: str) -> Parts:
@@ -99,6 +100,14 @@ class Names:
 def is_from_elsewhere(written: str, item: Item) -> bool:
     """Whether the path has the image's name, but in a folder that the image is not in."""
     return _agreement(written, item) < 0
+
+
+def is_of_another_split(written: str, item: Item) -> bool:
+    """Whether the path has the image's name, but in a folder such as `train` where the image is in `val`."""
+    length = len(parts_of(item.own_name))
+    folders = (parts_of(path)[-length - 1 : -length] for path in (written, str(item.path or "")))
+    splits = {found.lastgroup for folder in folders if folder and (found := _SPLIT.match(folder[0]))}
+    return len(splits) > 1
 
 
 def _agreement(written: str, item: Item) -> int:

@@ -17,7 +17,7 @@ from xai_widgets.settings import checked
 from xai_widgets.study.class_columns import ClassColumns, Written
 from xai_widgets.study.image_table import listed_path
 from xai_widgets.study.items import Collection, Item, absolute, file_digest, relative_name
-from xai_widgets.study.names import Names, is_from_elsewhere
+from xai_widgets.study.names import Names, is_from_elsewhere, is_of_another_split
 from xai_widgets.study.table import Reading, read_table
 
 _FOLDERS = ("folders", "folder", "subfolders")
@@ -26,7 +26,7 @@ _COLUMN_KEYWORDS = {"targets": "target_column", "truth": "truth_column"}
 
 def _names_another_picture(written: str, item: Item, folder: Path) -> bool:
     digest = file_digest(listed_path(written, folder)) if is_from_elsewhere(written, item) else ""
-    return bool(digest) and digest != item.digest()
+    return digest != item.digest() if digest else is_of_another_split(written, item)
 
 
 class Targets:
