@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
+    parser.add_argument("--steps", type=int, help="path steps, in place of each case's own")
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES, help="on a CPU, those to time beside ours")
     parser.add_argument("--no-details", action="store_true", help="on a CPU, leave out ResNet-18's further figures")
     parser.add_argument("--random-weights", nargs="+", choices=RANDOM_WEIGHTS, default=[], help="to need no download")
@@ -130,6 +131,7 @@ def main() -> None:
         case, untrained = CASES[name], name in arguments.random_weights
         case = replace(case, build=RANDOM_WEIGHTS[name]) if untrained else case
         case = case if arguments.device == "cpu" else replace(case, steps=GPU_STEPS.get(name, case.steps))
+        case = replace(case, steps=arguments.steps or case.steps)
         print(f"\n{name}: {case.steps} steps, {case.samples} samples{', random weights' * untrained}", flush=True)
         if name == "host":
             warm.report_host(case, 10 * arguments.repeats)
