@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import Wired, cnn, has_note, image, run, spied
+from tests.support import Wired, assert_same, cnn, has_note, image, run, spied
 from xai_widgets import evaluate, examples
 from xai_widgets.metrics.path_gaps import SampledPath
 
@@ -46,11 +46,58 @@ def test_a_continuous_model_keeps_stein(sigma, n_samples):
         assert run(cnn(seed), **ALONE | {"noise_std": sigma, "n_samples": n_samples, "seed": seed}).estimator == "stein"
 
 
-@pytest.mark.parametrize(("n_samples", "estimator"), [(10, "stein"), (100, "sampling")])
-def test_a_small_gap_counts_once_sampling_would_do_better(n_samples, estimator):
-    """Autograd misses 7% of every drop, and so about 14% of the RMS drop on the two largest."""
-    model = Wired(lambda net, x: 0.93 * x[:, :2, 3, 3] + 0.07 * x[:, :2, 3, 3].detach() + 0 * net(x)[:, :2])
-    assert run(model, X, **ALONE | {"n_samples": n_samples}).estimator == estimator
+def of_pixels(formula):
+    """A model of the first row's pixels, each as its distance from X in units of the default σ."""
+    return Wired(lambda net, x: formula(((x - X) / 0.03)[:, 0, 0].T)[:, None] + 0 * net(x))
+
+
+def times_kept(model, **settings):
+    return sum(run(model, X, seed=seed, **ALONE | settings).estimator == "stein" for seed in range(20))
+
+
+def test_a_small_jump_counts_once_sampling_would_do_better():
+    model = of_pixels(lambda z: z[0] + 0.19 * (z[1] > 0.1))
+    assert times_kept(model) >= 16
+    assert times_kept(model, n_samples=100) <= 4
+
+
+def test_a_small_detached_branch_counts_on_few_draws_too():
+    assert times_kept(of_pixels(lambda z: z[0] + 0.12 * z[0].detach())) == 0
+
+
+@pytest.mark.parametrize(("steepness", "fewest", "most"), [(3, 20, 20), (60, 0, 3)])
+def test_a_gate_that_no_draw_lands_on_counts_as_a_jump(steepness, fewest, most):
+    assert fewest <= times_kept(of_pixels(lambda z: z[0] / 2 + 2 * torch.sigmoid(steepness * (z[1] - 0.3)))) <= most
+
+
+def test_rough_gradients_do_not_hide_a_large_jump():
+    model = of_pixels(lambda z: 0.3 * z[0] + 0.3 * (8 * z[2:6]).cos().sum(0) + 2 * (z[1] > 1))
+    assert times_kept(model) <= 8  # in one run of six, no draw crosses it
+    assert times_kept(model, n_samples=200) == 0
+
+
+def test_a_huge_slope_at_the_image_alone_excuses_no_gap():
+    """As a norm layer has on a black bar."""
+    assert times_kept(of_pixels(lambda z: z[0] + z[1].detach() + 1e-3 * torch.tanh(1e5 * z[2]))) == 0
+
+
+def test_a_draw_without_a_gradient_is_sampled_and_fewer_draws_are_not(make):
+    model = of_pixels(lambda z: z[0] + torch.where(z[1] > -2, (z[1] + 2).sqrt() ** 4, 0) / 10)
+    explorer = make(model, X, **ALONE | {"n_samples": 200})
+    assert has_note(explorer.wait(), "plain sampling")
+    assert_same(explorer.result, run(model, X, **ALONE | {"n_samples": 200, "estimator": "sampling"}))
+    explorer.n_samples = 3
+    assert explorer.wait().estimator == "stein"
+    assert_same(explorer.result, run(model, X, **ALONE | {"n_samples": 3}))
+
+
+def test_an_infinite_logit_between_the_draws_is_sampled_without_a_warning(recwarn):
+    def formula(z):
+        distance = z.square().mean(0)  # near 1 at a draw, and 1/4 half way there
+        return torch.where((distance > 0.01) & (distance < 0.3), torch.inf, z[0] + z[0].detach())
+
+    assert run(of_pixels(formula), X, **ALONE | {"n_samples": 2}).estimator == "sampling"
+    assert not recwarn.list
 
 
 def test_narrow_spikes_in_the_slope_keep_stein():

@@ -48,6 +48,7 @@ class Drops:
         self.methods: dict[Hashable, Series] = defaultdict(Series)  # A; and with Stein also Φ·gᵢ
         self.gradient_sum = torch.zeros((), dtype=torch.float64)
         self.identity_holds: dict[int, bool] = {}  # on this many draws
+        self.first_without_gradient = math.inf  # the draw at which it is NaN or infinite
         self.rounded: set[int] = set()  # the counts at which it held only in float64
 
     @property
@@ -80,8 +81,9 @@ def uses_stein(job: Job) -> bool:
     """True until something speaks against it."""
     if not (wants_stein(job) and job.prepared.classifier.differentiable) or clean_pass(job).has_gradient is False:
         return False
-    holds = drops_of(job, stein=True).identity_holds
-    return all(holds.get(count, True) for count in checked_counts(job))
+    drops = drops_of(job, stein=True)
+    holds = all(drops.identity_holds.get(count, True) for count in checked_counts(job))
+    return holds and job.settings.n_samples <= drops.first_without_gradient
 
 
 def awaits_check(job: Job) -> bool:

@@ -44,7 +44,7 @@ def _scores(pieces: list[Piece], inputs: Tensor, *, with_gradients: bool) -> tup
 
 def _draws(counts: dict[Job, int], *, stein: bool) -> Iterator[None]:
     def missing(job: Job) -> range:
-        if stein and not uses_stein(job):  # the clean image's gradient has turned out not to be finite
+        if stein and not uses_stein(job):  # a gradient has turned out not to be finite
             return range(0)
         clean = clean_pass(job)
         is_known = clean.has_gradient is not None if stein else clean.ready
@@ -97,9 +97,12 @@ def _record(piece: Piece, noise: Tensor, masks: Tensor | None, scores: Tensor, g
         predicted = [dots(region if method.algorithm.kind == RELEVANCE else noise, method.map.scored)]
         columns.append(torch.stack(predicted + ([] if gradients is None else [dots(gradients, method.map.scored)]), 1))
     table = to_numpy(torch.cat(columns, 1))  # one copy from the device for the whole batch
-    if not np.isfinite(table).all():
+    if not (is_finite := np.isfinite(table).all(1)).all():
+        if gradients is not None:  # sampling needs none
+            drops.first_without_gradient = first + int(is_finite.argmin())
+            return
         raise InputError(
-            "The model's logit or gradient is NaN or infinite on a perturbed image. Use a smaller noise_std or another "
+            "The model's logit is NaN or infinite on a perturbed image. Use a smaller noise_std or another "
             "baseline, or make the model accept inputs beyond its usual range."
         )
     series = [drops.shared, drops.controls, *(drops.methods[method.key] for method in job.mapped)]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
 from xai_widgets.engine.batching import Piece, in_batches, per_row, targets_of
@@ -21,43 +22,72 @@ from xai_widgets.metrics.path_gaps import SampledPath
 from xai_widgets.models.private_copy import Copier
 
 _TOLERANCE = 0.1  # the RMS gap that ends the check, as a share of the RMS drop
-# Sampling errs by about 1/√n of the drop, so on few draws it is no cure for a gap that is much smaller than that.
+# Sampling errs by about 1/√n of the drop, so on few draws it is no cure for a small jump.
 _SHARE_OF_SAMPLINGS_ERROR, _WIDEST_GAP = 0.6, 0.2
+# A rise counts as a jump if no draw has so steep a slope, and it makes up this share of the RMS drop.
+_UNSEEN_RISE, _USUAL_SLOPE = 0.5, 3  # the slope is in RMS drops, for draws that are all flat by chance
+_OUTLYING = 4.5  # median deviations, which are 3 standard ones
 _CANCELLING = 3  # tolerances: stretches that miss by more than this together can add up to no gap by luck
 _ROUNDS = (2, 4, 4, 6, 8, 8, 16, 16)  # how many stretches each halves. Fixed, so that no batch size changes the answer.
 
 
 class _Suspects:
-    """The two draws that the trapezoid rule misses by most, in either direction."""
+    """The draws that get a closer look, and what it has shown so far."""
 
     def __init__(self, job: Job, count: int) -> None:
         shared, clean = drops_of(job, stein=True).shared.head(count), clean_pass(job)
-        gaps = (shared[:, START_SLOPE] + shared[:, END_SLOPE]) / 2 - shared[:, DROP]
-        self.draws = sorted({int(gaps.argmin()), int(gaps.argmax())})
+        self.draws = _oddest_draws(shared)
         self.drops = shared[self.draws, DROP]
-        # The slope counts as one more draw, since a few drops can all be small by chance.
-        typical = ((np.square(shared[:, DROP]).sum() + job.settings.noise_std**2 * clean.slope) / (count + 1)) ** 0.5
+        typical = _typical_drop(shared[:, DROP], job.settings.noise_std**2 * clean.slope)
         rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
         self._small = _TOLERANCE * typical + rounding
         self._bearable = np.clip(_SHARE_OF_SAMPLINGS_ERROR / count**0.5, _TOLERANCE, _WIDEST_GAP) * typical + rounding
+        self._largest_unseen_rise = _UNSEEN_RISE * typical + rounding
+        self._steepest_seen = max(np.abs(shared[:, END_SLOPE]).max(), _USUAL_SLOPE * typical)
         ends = shared[:, [DROP, START_SLOPE, END_SLOPE]]
         self.paths = {draw: SampledPath(*ends[draw], largest_spike=self._small) for draw in self.draws}
 
     def _gaps(self) -> Array:
         return np.array([path.gaps().sum() for path in self.paths.values()])
 
+    def _scatter(self) -> float:
+        return _rms(np.array([np.linalg.norm(path.gaps()) for path in self.paths.values()]))
+
     def agree_clearly(self) -> bool:
-        scatter = _rms(np.array([np.linalg.norm(path.gaps()) for path in self.paths.values()]))
-        return _rms(self._gaps()) <= self._small and scatter <= _CANCELLING * self._small
+        return _rms(self._gaps()) <= self._small and self._scatter() <= _CANCELLING * self._small
 
     def agree(self, drops: Array | None = None) -> bool:
         """The last word on whether the integrals match the drops; by default those that were measured."""
-        return _rms(self._gaps() + (0 if drops is None else self.drops - drops)) <= self._bearable
+        # A gap that is spread along the path, as a detached branch's is, has little scatter. It biases every draw.
+        allowed = np.clip(2 * self._scatter(), self._small, self._bearable)
+        return bool(_rms(self._gaps() + (0 if drops is None else self.drops - drops)) <= allowed)
+
+    def rise_unseen(self) -> bool:
+        """Whether much of a drop comes from slopes that no draw lands on, and that the estimate therefore lacks."""
+        return any(path.rise_beyond(self._steepest_seen) > self._largest_unseen_rise for path in self.paths.values())
 
     def worst_places(self, count: int) -> list[tuple[int, float]]:
         """The middles of the stretches that miss by most, each with its draw."""
         middles = [(-gap, draw, place) for draw, path in self.paths.items() for gap, place in path.middles()]
         return [(draw, place) for _, draw, place in sorted(middles)[:count]]
+
+
+def _oddest_draws(shared: Array) -> list[int]:
+    """The two that the trapezoid rule misses by most, in either direction; and one whose drop stands out."""
+    gaps = (shared[:, START_SLOPE] + shared[:, END_SLOPE]) / 2 - shared[:, DROP]
+    draws = {int(gaps.argmin()), int(gaps.argmax())}
+    deviations = np.abs(shared[:, DROP] - np.median(shared[:, DROP]))  # shows a jump that rough slopes would hide
+    if deviations.max() > _OUTLYING * np.median(deviations):
+        draws.add(int(deviations.argmax()))
+    return sorted(draws)
+
+
+def _typical_drop(drops: Array, predicted_square: float) -> float:
+    """The RMS drop. A few drops can all be small by chance, so what the clean slope predicts counts as one more."""
+    total = np.square(drops).sum()
+    # But only as far as chance explains it: a norm layer can make the slope huge on a flat part of the image.
+    credible = min(predicted_square, total / chdtri(len(drops), 0.99))
+    return float(((total + credible) / (len(drops) + 1)) ** 0.5)
 
 
 def _rms(values: Array) -> float:
@@ -73,7 +103,9 @@ def check_identity(counts: dict[Job, int]) -> Iterator[None]:
             yield from _look_closer(unclear, count)
     for job, own in suspects.items():
         drops, holds = drops_of(job, stein=True), own.agree()
-        if not holds and own.agree(_drops_in_float64(job, own.draws)):
+        if holds:
+            holds = not own.rise_unseen()
+        elif own.agree(_drops_in_float64(job, own.draws)):
             holds = True
             drops.rounded.add(counts[job])
         drops.identity_holds[counts[job]] = holds
@@ -96,6 +128,7 @@ def _look_closer(suspects: dict[Job, _Suspects], count: int) -> Iterator[None]:
         scores, gradients = pieces[0].job.prepared.classifier.gradients(inputs, targets_of(pieces))
         slopes = (as_float64(noise) * as_float64(gradients)).sum((1, 2, 3))
         readings = to_numpy(torch.stack([as_float64(scores), slopes], 1))
+        readings[np.isinf(readings)] = np.nan  # fails the check as well, and without numpy's warnings
         for (job, draw, place), (score, slope) in zip(points, readings, strict=True):
             suspects[job].paths[draw].add(place, clean_pass(job).score - score, slope)
             del waiting[job][0]
