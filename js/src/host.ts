@@ -67,3 +67,15 @@ export function endWhenCleared(root: HTMLElement, lifetime: AbortController): vo
   }, 500);
   lifetime.signal.addEventListener("abort", () => clearInterval(timer));
 }
+
+/** Tells whether the page shows what the notebook holds. VS Code redraws a cell's outputs only while it is in sight. */
+export function watchRedrawing(root: HTMLElement, signal: AbortSignal): () => boolean {
+  let isInSight = false;
+  const observer = new IntersectionObserver((entries) => {
+    for (const entry of entries) isInSight = entry.isIntersecting;
+  });
+  observer.observe(root);
+  signal.addEventListener("abort", () => observer.disconnect());
+  const isCollapsed = () => getComputedStyle(root).visibility === "hidden";
+  return () => !document.body.dataset.vscodeThemeKind || (isInSight && !isCollapsed());
+}

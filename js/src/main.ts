@@ -4,7 +4,7 @@ import type { AnyModel, Host } from "@anywidget/types";
 import { Connection, stored } from "./connection";
 import { explorer } from "./explorer/explorer";
 import { isBusy } from "./explorer/states";
-import { adopt, endWhenCleared } from "./host";
+import { adopt, endWhenCleared, watchRedrawing } from "./host";
 import { vitalsOf } from "./kernel";
 import { keepSnapshot } from "./snapshot";
 import { opener } from "./study/opener";
@@ -44,7 +44,7 @@ function mount(given: Arguments, lifetime: AbortController): void {
   adopt(root, lifetime.signal);
   endWhenCleared(root, lifetime);
   root.dataset.snapshot = line.view.snapshot;
-  root.append(keepSnapshot(given.model, line, lifetime.signal));
+  root.append(keepSnapshot(given.model, line, watchRedrawing(root, lifetime.signal), lifetime.signal));
   given.el.append(root);
 }
 

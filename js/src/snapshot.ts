@@ -38,11 +38,12 @@ function replaceIn(cells: Iterable<{ outputs?: Outputs }>, name: string, data: B
 
 /**
  * Hides the picture, and watches that it stays current. A reloaded page no longer takes the kernel's updates of it.
- * Then the view puts it in the notebook itself, or else says so in the element that is returned.
+ * Then the kernel or the view puts it in the notebook anew, or else the view says so in the returned element.
  */
 export function keepSnapshot(
   model: AnyModel,
   line: { view: Envelope; gone: boolean; tell(type: string): void },
+  isRedrawn: () => boolean,
   signal: AbortSignal,
 ) {
   const name = line.view.snapshot ?? "";
@@ -60,8 +61,8 @@ export function keepSnapshot(
   const timer = setInterval(() => {
     const { edition } = line.view;
     const isBehind = document.querySelector(`.${name}`) && !document.querySelector(`.${name}-${edition}`);
-    behind = isBehind ? behind + 1 : 0;
-    if (behind >= LOOKS_BEFORE_RENEWING && askedFor !== edition && cellsOf(model)) line.tell("snapshot");
+    behind = isBehind && isRedrawn() ? behind + 1 : 0;
+    if (behind >= LOOKS_BEFORE_RENEWING && askedFor !== edition) line.tell("snapshot");
     askedFor = behind >= LOOKS_BEFORE_RENEWING ? edition : undefined;
     note.hidden = behind < LOOKS_BEFORE_SAYING || line.gone;
   }, LOOK_MS);

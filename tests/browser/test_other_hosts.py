@@ -25,6 +25,14 @@ AS_VSCODE = """() => {
         if (target.hash) window.revealed = document.getElementById(target.hash.slice(1));
     });
 }"""
+# The kernel takes the cell for one of VS Code's, and neither it nor the view can update the picture.
+FORGETFUL = """
+from xai_widgets.widgets import snapshot
+snapshot.runs_in_vscode = lambda: True
+toy = ToyExplorer()
+display(toy)
+toy._snapshot._send = toy.send = lambda content: None
+"""
 
 
 @pytest.fixture
@@ -79,6 +87,25 @@ def test_the_habits_of_vscodes_page(page, server):
     page.wait_for_timeout(600)  # until the view has seen itself on the page
     view.evaluate("view => view.remove()")  # as it clears an output: no one tells the view
     expect(picture).to_be_visible()
+
+
+@pytest.mark.parametrize("away", ["translate: 0 -9000px", "visibility: hidden"], ids=["scrolled", "collapsed"])
+def test_a_forgotten_picture_is_replaced_once_its_cell_is_in_sight(page, server, away):
+    open_notebook(page, server, f"forgetful-{away[0]}", [f"{screen.SETUP}\n{FORGETFUL}"])
+    run_cell(page, 0)
+    view, pictures = settled(page.locator(".xai-toy")), page.locator("[class^=xai-snapshot]")
+    page.evaluate(AS_VSCODE)
+    view.evaluate("(view, style) => view.style = style", away)
+    kernel_says(page, "toy.noise = [[0.375] * 3] * 3")
+    page.wait_for_timeout(3000)
+    expect(pictures).to_have_count(1)
+
+    view.evaluate("view => view.style = ''")
+    expect(pictures).to_have_count(2)
+    kernel_says(page, "toy.close()")
+    expect(pictures.last).to_be_visible()
+    expect(pictures.last).to_contain_text("0.375")
+    expect(pictures.first).to_be_hidden()
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

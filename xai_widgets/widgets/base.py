@@ -99,8 +99,9 @@ class ViewWidget(_Slotted):
         if message.get("type") == "poll":
             self._answer_poll(message.get("have"))
             return
-        if message.get("type") == "snapshot":  # a view that can put it in the notebook itself
-            self.send({"type": "snapshot", "content": self._snapshot.content})
+        if message.get("type") == "snapshot":  # the notebook's picture is older
+            self._snapshot.renew()
+            self.send({"type": "snapshot", "content": self._snapshot.content})  # some views can put it there
             return
         if "seq" in message:  # the user has acted
             self._notice = None

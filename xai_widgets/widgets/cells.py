@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from IPython import get_ipython
@@ -30,6 +31,18 @@ def _cell_id() -> str | None:
 
 def runs_in_vscode() -> bool:
     return str(_cell_id()).startswith("vscode-")  # it names a cell by its URI
+
+
+def updater(display_id: str) -> Callable[[dict[str, str]], None]:
+    """Updates a display in the name of the cell that runs now, where IPython would name the kernel's latest request."""
+    shell: Any = get_ipython()
+    kernel, request = shell.kernel, _request()
+
+    def update(data: dict[str, str]) -> None:
+        content = {"data": data, "metadata": {}, "transient": {"display_id": display_id}}
+        kernel.session.send(kernel.iopub_socket, "update_display_data", content, parent=request)
+
+    return update
 
 
 def runs_unattended() -> bool:
