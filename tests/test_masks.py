@@ -165,10 +165,14 @@ def test_a_box_in_another_convention_is_refused(edges, words):
         Box(*edges)
 
 
-def laid(mask, step, img=PHOTO):
+def laid_mask(mask, step, img=PHOTO):
     picture = read_image(img)
     step = step if isinstance(step, Recipe) else Transform(step, None)
-    return torch.tensor(lay_over(read_mask(mask), step(picture), (picture, step)).region)
+    return lay_over(read_mask(mask), step(picture), (picture, step))
+
+
+def laid(mask, step, img=PHOTO):
+    return torch.tensor(laid_mask(mask, step, img).region)
 
 
 def test_boxes_hold_the_pixels_of_a_slice():
@@ -226,6 +230,25 @@ def test_a_box_stays_on_the_sticker_that_it_marks(left, top, side, name):
     inside = laid(Box(left, top, left + side, top + side), step, picture)
     assert inside[brightness > 0.75].all()
     assert not inside[brightness < 0.4].any()
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_mask_that_the_crop_mostly_cuts_off_gets_a_note(name):
+    step, geometry = STEPS[name]
+    crops = name == "Hugging Face" or CROP[-1] in geometry  # these keep columns 18 to 71
+    masks = {
+        "a quarter is kept": ([Box(0, 10, 24, 50)], crops),
+        "one small box of two is kept": ([Box(40, 25, 50, 35), Box(76, 10, 88, 50)], crops),
+        "three quarters are kept": ([Box(10, 10, 42, 50)], False),
+        "a speck": ([Box(43, 28, 47, 32)], False),
+    }
+    for case, (boxes, is_noted) in masks.items():
+        assert any("Over half" in note for note in laid_mask(boxes, step()).notes) == is_noted, case
+
+
+def test_a_crop_that_leaves_out_the_middle_is_followed():
+    corner = v1.Compose([lambda image: image.crop((0, 0, 20, 20)), v1.ToTensor()])
+    assert laid(Box(2, 2, 12, 12), corner).sum() == 100
 
 
 def test_the_pictures_size_wins_over_the_inputs():

@@ -16,6 +16,7 @@ from xai_widgets.images.recipe import Recipe
 Step = Callable[[Picture], Tensor]
 _PURE = 0.02  # of the way from black to white
 _LEAST_PICTURE = 0.01  # of the input; the rest may be padding
+_LEAST_AREA = 16  # pixels of the input: a smaller region can lose half by rounding alone
 _MISMATCH = 0.05  # RMS, as a share of the input's range; a cubic resize rings by less
 
 
@@ -37,6 +38,20 @@ def followed(inside: NDArray[np.bool_], picture: Picture, step: Step, x: Tensor)
             f"model's input as a float tensor, with a mask of its size ({x.shape[2]}×{x.shape[1]})."
         ) from error
     return (own > 0.5) & (own > other)
+
+
+def is_mostly_lost(inside: NDArray[np.bool_], laid: Tensor, step: Step, x: Tensor) -> bool:
+    """Whether `laid` has under half of the area that all of `inside` would, at the scale of a square in the middle."""
+    height, width = inside.shape
+    side = max(1, min(height, width) // 4)
+    square = np.zeros_like(inside)
+    square[(height - side) // 2 :][:side, (width - side) // 2 :][:, :side] = True
+    try:
+        scale = float(_whiteness(square, step, x)[0].clamp(0, 1).sum()) / side**2
+    except InputError:  # the crop leaves out the middle
+        return False
+    whole = scale * int(inside.sum())
+    return whole >= _LEAST_AREA and int(laid.sum()) < whole / 2
 
 
 def _response(picture: Picture, step: Step, x: Tensor) -> Tensor:

@@ -17,14 +17,16 @@ from PIL import Image
 from xai_widgets.errors import InputError
 from xai_widgets.images.box import Box, painted
 from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
-from xai_widgets.images.geometry import Step, followed
+from xai_widgets.images.geometry import Step, followed, is_mostly_lost
 from xai_widgets.images.mask_values import Reading, inside_of_array, inside_of_image
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of
 
 _FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes."
-
-
+_MOSTLY_LOST = (
+    "Over half of the mask is missing from the model's input: the crop cuts it off, or it is too thin for the resize. "
+    "Only the rest counts as inside. To keep all of it, pass a preprocess that does not crop, or a thicker mask."
+)
 _BOX_TEXT = re.compile(r"\s*,\s*".join([r"(-?\d+\.?\d*)"] * 4))
 
 
@@ -141,6 +143,8 @@ def _on_grid(
                 f"Nothing of the mask is left in the model's {_size(size)} input: the crop cuts it off, or it shrinks "
                 "to less than a pixel. Pass a preprocess that keeps it, or a larger mask."
             )
+        if is_mostly_lost(inside, laid, source[1], x):
+            notes = (*notes, _MOSTLY_LOST)
         return laid.numpy(), notes
     if inside.shape != size:
         raise InputError(_misfit(inside.shape, own_size, size, is_tensor=source is None))
