@@ -71,6 +71,13 @@ def test_a_huge_shape_deep_nesting_and_a_large_foreign_file_are_refused(tmp_path
             opened(content, tmp_path)
 
 
+def test_a_missing_cell_is_not_read_as_an_empty_one(tmp_path):
+    damaged = document(2)
+    del damaged["scores"]["grad_cam"]["cells"]["explained"]
+    with pytest.raises(InputError, match="scores do not fit"):
+        opened(damaged, tmp_path)
+
+
 def places(value, path=()):
     yield path
     if isinstance(value, dict | list):

@@ -116,7 +116,9 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
 def _check_that_parts_fit(record: Record) -> None:
     rankings = rankings_of(record._metrics)
     named = {name for verdict in record.verdicts.values() for name in (verdict.best, verdict.leader) if name}
+    columns = {column.key for metric in record._metrics for column in metric.columns}
     fits = {
+        "scores": all(score.cells.keys() == columns for score in record.scores.values()),
         "methods": record._methods.keys() == record.scores.keys() >= {*record.attributions, *named},
         "verdicts": record.verdicts.keys() == record._controls.keys() == rankings.keys(),
         "classes": record.target in (prediction.index for prediction in record.predictions),
