@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support import Wired, assert_same, cnn, has_note, image, run, spied
 from xai_widgets import evaluate, examples
+from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.metrics.path_gaps import SampledPath
 
 X = (image() * 15).round() / 15  # in the middle of a level, where a check at a small σ would see no jump
@@ -72,8 +73,20 @@ def test_a_gate_that_no_draw_lands_on_counts_as_a_jump(steepness, fewest, most):
 
 def test_rough_gradients_do_not_hide_a_large_jump():
     model = of_pixels(lambda z: 0.3 * z[0] + 0.3 * (8 * z[2:6]).cos().sum(0) + 2 * (z[1] > 1))
-    assert times_kept(model) <= 8  # in one run of six, no draw crosses it
+    results = [run(model, X, seed=seed, **ALONE) for seed in range(20)]
+    noise = [infidelity_draws(result.settings, range(10), X, 0 * X)[0][:, 0, 0, 1] for result in results]
+    crossed = [result for result, own in zip(results, noise, strict=True) if (own < -0.03).any()]
+    assert {result.estimator for result in crossed} == {"sampling"}
     assert times_kept(model, n_samples=200) == 0
+
+
+@pytest.mark.parametrize("jump", [-4, 4])
+def test_a_jump_that_half_of_the_draws_cross_shows_although_none_stands_out(jump):
+    def rough(z):
+        return 0.3 * z[0] + 0.5 * (4 * z[2:10]).cos().sum(0)
+
+    assert times_kept(of_pixels(rough)) == 20
+    assert times_kept(of_pixels(lambda z: rough(z) + jump * (z[1] > 0.1))) <= 1
 
 
 def test_a_huge_slope_at_the_image_alone_excuses_no_gap():
@@ -117,7 +130,8 @@ def test_the_check_reads_the_same_points_at_any_batch_size(batch_size):
         run(model, X, noise_std=sigma, batch_size=batch_size, **ALONE)
         return sum(sizes)
 
-    all_rounds, float64_drops, sampling = 64, 3, 10
+    suspects = 3  # with this seed, one draw is picked twice
+    all_rounds, float64_drops, sampling = 32 * suspects, 1 + suspects, 10
     assert passes(0.03) - passes(1e-4) == all_rounds + float64_drops + sampling
 
 
@@ -134,9 +148,10 @@ def test_the_gaps_of_a_parabola_are_its_jump_and_lie_around_it(sixteenths, bend,
     assert path.gaps() == pytest.approx(wanted, abs=1e-12)
 
 
-def test_rounding_in_float32_is_not_blamed_on_the_gradients():
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_in_float32_is_not_blamed_on_the_gradients(seed):
     """As in the mean over a huge input, a logit near 0 is here the difference of large sums."""
-    result = run(Wired(lambda net, x: (net(x) + 3000) - 3000), noise_std=0.03, **ALONE)
+    result = run(Wired(lambda net, x: (net(x) + 3000) - 3000), noise_std=0.03, seed=seed, **ALONE)
     assert result.estimator == "stein"
     assert has_note(result, "close to rounding error")
 

@@ -26,9 +26,9 @@ _TOLERANCE = 0.1  # the RMS gap that ends the check, as a share of the RMS drop
 _SHARE_OF_SAMPLINGS_ERROR, _WIDEST_GAP = 0.6, 0.2
 # A rise counts as a jump if no draw has so steep a slope, and it makes up this share of the RMS drop.
 _UNSEEN_RISE, _USUAL_SLOPE = 0.5, 3  # the slope is in RMS drops, for draws that are all flat by chance
-_OUTLYING = 4.5  # median deviations, which are 3 standard ones
+_ROUNDING_STEP = 4  # in largest errors seen: rounding errs by half a step at most, and a few draws show less
 _CANCELLING = 3  # tolerances: stretches that miss by more than this together can add up to no gap by luck
-_ROUNDS = (2, 4, 4, 6, 8, 8, 16, 16)  # how many stretches each halves. Fixed, so that no batch size changes the answer.
+_ROUNDS = (1, 2, 2, 3, 4, 4, 8, 8)  # stretches halved for each draw. Fixed, so that no batch size changes the answer.
 
 
 class _Suspects:
@@ -56,15 +56,18 @@ class _Suspects:
     def agree_clearly(self) -> bool:
         return _rms(self._gaps()) <= self._small and self._scatter() <= _CANCELLING * self._small
 
-    def agree(self, drops: Array | None = None) -> bool:
+    def agree(self, exact_drops: Array | None = None) -> bool:
         """The last word on whether the integrals match the drops; by default those that were measured."""
+        errors = np.zeros_like(self.drops) if exact_drops is None else self.drops - exact_drops
         # A gap that is spread along the path, as a detached branch's is, has little scatter. It biases every draw.
         allowed = np.clip(2 * self._scatter(), self._small, self._bearable)
-        return bool(_rms(self._gaps() + (0 if drops is None else self.drops - drops)) <= allowed)
+        rounding_step = _ROUNDING_STEP * np.abs(errors).max()
+        return bool(_rms(self._gaps() + errors) <= allowed) and not self._rise_unseen(rounding_step)
 
-    def rise_unseen(self) -> bool:
+    def _rise_unseen(self, rounding_step: float) -> bool:
         """Whether much of a drop comes from slopes that no draw lands on, and that the estimate therefore lacks."""
-        return any(path.rise_beyond(self._steepest_seen) > self._largest_unseen_rise for path in self.paths.values())
+        rises = (path.rise_beyond(self._steepest_seen, rounding_step) for path in self.paths.values())
+        return any(rise > self._largest_unseen_rise for rise in rises)
 
     def worst_places(self, count: int) -> list[tuple[int, float]]:
         """The middles of the stretches that miss by most, each with its draw."""
@@ -73,13 +76,12 @@ class _Suspects:
 
 
 def _oddest_draws(shared: Array) -> list[int]:
-    """The two that the trapezoid rule misses by most, in either direction; and one whose drop stands out."""
+    """The two that the trapezoid rule misses by most, in either direction; and the highest and the lowest drop.
+
+    Rough slopes can hide a jump from the rule, but a large one still puts its draw at one end of the drops.
+    """
     gaps = (shared[:, START_SLOPE] + shared[:, END_SLOPE]) / 2 - shared[:, DROP]
-    draws = {int(gaps.argmin()), int(gaps.argmax())}
-    deviations = np.abs(shared[:, DROP] - np.median(shared[:, DROP]))  # shows a jump that rough slopes would hide
-    if deviations.max() > _OUTLYING * np.median(deviations):
-        draws.add(int(deviations.argmax()))
-    return sorted(draws)
+    return sorted({int(draw) for values in (gaps, shared[:, DROP]) for draw in (values.argmin(), values.argmax())})
 
 
 def _typical_drop(drops: Array, predicted_square: float) -> float:
@@ -103,9 +105,7 @@ def check_identity(counts: dict[Job, int]) -> Iterator[None]:
             yield from _look_closer(unclear, count)
     for job, own in suspects.items():
         drops, holds = drops_of(job, stein=True), own.agree()
-        if holds:
-            holds = not own.rise_unseen()
-        elif own.agree(_drops_in_float64(job, own.draws)):
+        if not holds and own.agree(_drops_in_float64(job, own.draws)):
             holds = True
             drops.rounded.add(counts[job])
         drops.identity_holds[counts[job]] = holds
@@ -118,7 +118,7 @@ def _noise(job: Job, draws: list[int]) -> Tensor:
 
 
 def _look_closer(suspects: dict[Job, _Suspects], count: int) -> Iterator[None]:
-    waiting = {job: own.worst_places(count) for job, own in suspects.items()}
+    waiting = {job: own.worst_places(count * len(own.draws)) for job, own in suspects.items()}
 
     def work(pieces: list[Piece]) -> None:
         points = [(job, *point) for job, taken, _ in pieces for point in waiting[job][: len(taken)]]
