@@ -116,10 +116,16 @@ def test_two_edits_while_a_cell_runs_both_count(page, view, server):
 
 
 def test_ctrl_s_saves_from_inside_a_control(page, view):
-    for control in (box(view, "radius"), view.get_by_role("slider", name="Samples")):
-        page.evaluate("jupyterapp.shell.currentWidget.context.model.dirty = true")
+    # Not the notebook's dirty mark, which rightly stays if the still picture arrives during the save.
+    page.evaluate("""() => {
+        window.saves = 0;
+        jupyterapp.commands.commandExecuted.connect((_, {id, result}) => {
+            if (id === "docmanager:save") result.then(() => saves++);
+        });
+    }""")
+    for count, control in enumerate((box(view, "radius"), view.get_by_role("slider", name="Samples")), 1):
         control.press("Control+s")
-        page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty", timeout=30_000)
+        page.wait_for_function(f"saves === {count}", timeout=30_000)
 
 
 def test_the_copied_call_gives_the_screens_numbers(page, view):
