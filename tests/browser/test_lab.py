@@ -58,8 +58,7 @@ def test_each_slider_a_burst_and_a_reload(page, view):
     after = assert_shows_evaluates_numbers(view)
     assert kernel_says(page, "print(explorer.noise_std)") == str(after["noise_std"])
     drawn = screen.pixels_of(view.locator("canvas").nth(2))
-    command(page, "docmanager:save")
-    expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")  # returns when it is saved
     reload(page)
     assert assert_shows_evaluates_numbers(view) == after
     assert screen.pixels_of(view.locator("canvas").nth(2)) == drawn
