@@ -76,6 +76,7 @@ def test_rough_gradients_do_not_hide_a_large_jump():
     results = [run(model, X, seed=seed, **ALONE) for seed in range(20)]
     noise = [infidelity_draws(result.settings, range(10), X, 0 * X)[0][:, 0, 0, 1] for result in results]
     crossed = [result for result, own in zip(results, noise, strict=True) if (own < -0.03).any()]
+    assert len(crossed) >= 12  # in one run of six, no draw crosses it
     assert {result.estimator for result in crossed} == {"sampling"}
     assert times_kept(model, n_samples=200) == 0
 

@@ -44,8 +44,9 @@ def is_mostly_lost(inside: NDArray[np.bool_], laid: Tensor, step: Step, x: Tenso
     """Whether `laid` has under half of the area that all of `inside` would, at the scale of a square in the middle."""
     height, width = inside.shape
     side = max(1, min(height, width) // 4)
+    top, left = (height - side) // 2, (width - side) // 2
     square = np.zeros_like(inside)
-    square[(height - side) // 2 :][:side, (width - side) // 2 :][:, :side] = True
+    square[top : top + side, left : left + side] = True
     try:
         scale = float(_whiteness(square, step, x)[0].clamp(0, 1).sum()) / side**2
     except InputError:  # the crop leaves out the middle
