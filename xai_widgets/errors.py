@@ -6,6 +6,7 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Self
 
 
 class InputError(ValueError):
@@ -20,8 +21,27 @@ class Cancelled(BaseException):
     """Unwinds stale work. Not an Exception, so that a user's method cannot swallow it."""
 
 
-class Caution(str):
+class Note(str):
+    """A sentence about a result. It reads and compares as its text; programs go by its code, and never by its words.
+
+    `methods` and `metric` say what it is about, so that it goes when they are computed again or dropped.
+    """
+
+    severity = "note"
+    code: str | None
+    methods: tuple[str, ...]
+    metric: str | None
+
+    def __new__(cls, text: str, code: str | None = None, methods: Iterable[str] = (), metric: str | None = None) -> Self:
+        note = super().__new__(cls, text)
+        note.code, note.methods, note.metric = code, tuple(methods), metric
+        return note
+
+
+class Caution(Note):
     """A note that the numbers may not mean what the user thinks. The screen shows it without being asked."""
+
+    severity = "caution"
 
 
 def describe(error: BaseException) -> str:
