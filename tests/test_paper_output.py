@@ -19,6 +19,7 @@ from xai_widgets.cli import main
 from xai_widgets.columns import Column
 from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.export import bibliography
+from xai_widgets.export.mathtext import as_mathtext
 from xai_widgets.export.paper_cells import Entry, Notation
 from xai_widgets.methods.names import Catalogue
 from xai_widgets.study.paired import holm
@@ -283,6 +284,42 @@ def test_the_grid_shows_the_scored_map_in_the_chosen_colours(study):
     picture, alone, _ = tiles(underlay="none")
     assert np.abs(alone - 255 * colormaps["jet"]((fine - fine.min()) / np.ptp(fine))[..., :3]).max() < 6
     assert np.abs(tiles(overlay=0.5)[1] - (alone + picture) / 2).max() <= 1
+
+
+def test_the_grid_sets_a_latex_title_as_mathematics_and_all_else_as_text(study):
+    figure = study.grid(1, methods=[BETA, "gradient"], titles={"gradient": "$x$"}, width="page")
+    headings = {text.get_text(): text.get_parse_math() for text in figure.texts[:3]}
+    assert headings == {"Input": False, r"$\beta^2$-Grad": True, "$x$": False}
+    drawn = re.sub(r"<[^>]*>|\s", "", figure.encoded("svg").decode())
+    assert re.search("[β𝛽]2-Grad", drawn)
+    assert "$x$" in drawn
+
+
+@pytest.mark.parametrize(
+    ("latex", "mathtext"),
+    [
+        (r"\(\alpha\)-CAM~(ours)", r"$\alpha$-CAM (ours)"),
+        (r"\textbf{My-CAM} \& 5\% of \$1", r"$\mathbf{My}$-$\mathbf{CAM}$ & 5% of \$1"),
+        (r"\textsc{Rise}--b\_2", "Rise–b_2"),
+        (r"\ours", None),
+        (r"$\ours$", None),
+    ],
+)
+def test_latex_becomes_mathtext_where_matplotlib_can_draw_it(latex, mathtext):
+    assert as_mathtext(latex) == mathtext
+
+
+def test_the_grid_wraps_between_formulas_and_names_latex_that_it_cannot_draw(tmp_path):
+    titles = r"$a - b$ with a long tail of $\frac{c d}{e}$ words " * 4, r"\ours"
+    methods = [Method(own_gradient, f"m{place}", "gradient", latex=latex) for place, latex in enumerate(titles)]
+    study = tiny(album(tmp_path / "images", 1), tmp_path / "s", methods=methods, metrics="sparseness")
+    with pytest.warns(UserWarning, match="cannot draw the LaTeX of m1") as told:
+        figure = study.grid(1)
+    assert told[0].filename == __file__
+    lines = [text.get_text() for text in figure.texts]
+    assert "m1" in lines
+    assert {line.count("$") % 2 for line in lines} == {0}
+    assert any("$a - b$" in line for line in lines)
 
 
 def test_the_grid_refuses_a_map_that_was_not_scored(study):

@@ -24,7 +24,7 @@ def csv(frame: pd.DataFrame) -> bytes:
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
     texts = {name: frame[name].map(inert) for name in frame if not pd.api.types.is_numeric_dtype(frame[name])}
-    text = frame.assign(**texts).to_csv(index=False, lineterminator="\r\n")
+    text = frame.assign(**texts).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
     return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel reads UTF-8 only after a BOM
 
 

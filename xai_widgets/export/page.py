@@ -23,6 +23,7 @@ from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
 INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#0072B2", "#b4bac2", "#a33a00"
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+MATH_FONT = "stix"
 _OUTLINE = (("white", 1.5), ("#00694d", 0.7))  # dark on light shows on any colour
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
 _saving = threading.RLock()  # rcParams are global, and an explorer's worker saves too
@@ -73,12 +74,11 @@ class ReportFigure(Figure):
 
 
 @functools.lru_cache(maxsize=4096)
-def text_width(text: str, size: float, bold: bool = False, first_font: str = "") -> float:
-    font = FontProperties(
-        family=[*filter(None, [first_font]), *font_families()], size=size, weight="bold" if bold else "normal"
-    )
+def text_width(text: str, size: float, bold: bool = False, first_font: str = "", is_math: bool = False) -> float:
+    families, weight = [*filter(None, [first_font]), *font_families()], "bold" if bold else "normal"
+    font = FontProperties(family=families, size=size, weight=weight, math_fontfamily=MATH_FONT)
     with _saving:
-        return 1.02 * _measure.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+        return 1.02 * _measure.get_text_width_height_descent(text, font, ismath=is_math)[0] / 72
 
 
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 12) -> list[str]:

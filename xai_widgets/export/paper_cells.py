@@ -80,6 +80,7 @@ class Entry:
     half: float = math.nan  # of its interval
     ranked: bool = True
     mark: str = ""  # in math mode
+    shared: tuple[float, ...] = ()  # its mean over the images that it shares with each method of its column
 
 
 @dataclass(frozen=True)
@@ -117,17 +118,21 @@ class Notation:
         return piece._replace(source=piece.source.replace(rf"($\times$1e{self.power})", power))
 
     def places(self, entries: Sequence[Entry]) -> list[int | None]:
-        """0 for the best, 1 for the second, and so on. Numbers that print alike share a place."""
-        sign = 1 if self.column.better == "lower" else -1
-        printed = [
-            sign * round(entry.mean / 10**self.power, self.decimals)
-            if entry.ranked and self.column.better and not math.isnan(entry.mean)
-            else None
-            for entry in entries
-        ]
-        rivals = [value for value in printed if value is not None]
-        order = sorted(set(rivals))
-        return [None if value is None or len(rivals) < 2 else order.index(value) for value in printed]
+        """0 for the best and 1 for the second: each is as good as all that are left, on the images that they share.
+
+        Means that would print alike share a place. Where methods beat each other in a circle, none has it.
+        """
+        sign = -1 if self.column.better == "lower" else 1
+
+        def printed(own: int, other: int) -> float:
+            return sign * round(entries[own].shared[other] / 10**self.power, self.decimals)
+
+        left = {at for at, entry in enumerate(entries) if entry.ranked and not math.isnan(entry.mean)}
+        places: dict[int, int] = {}
+        for place in (0, 1) if self.column.better and len(left) > 1 else ():
+            places |= {own: place for own in left if all(printed(own, other) >= printed(other, own) for other in left)}
+            left -= places.keys()
+        return [places.get(at) for at in range(len(entries))]
 
     def cells(self, entries: Sequence[Entry]) -> list[Piece]:
         halves = ["" if math.isnan(entry.half) else self.text(entry.half) for entry in entries]

@@ -27,7 +27,8 @@ from xai_widgets.export.display import (
     plane_of,
 )
 from xai_widgets.export.figure import checked_width, tile_size
-from xai_widgets.export.page import Page, ReportFigure, font_families, text_width
+from xai_widgets.export.mathtext import FORMULA
+from xai_widgets.export.page import MATH_FONT, Page, ReportFigure, font_families, text_width
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record
 
@@ -101,31 +102,46 @@ class GridRow:
     record: Record
 
 
+class Mathtext(str):
+    """A heading whose dollar signs enclose formulas. Any other text is printed as it stands."""
+
+
+def _characters(text: str) -> list[str]:
+    """A formula counts as one, so that it is never cut."""
+    return re.findall(rf"\\\$|{FORMULA}|.", text) if isinstance(text, Mathtext) else list(" ".join(text.split()))
+
+
 class _Sheet:
     def __init__(self, look: Look) -> None:
         self.page, self.size, self.line = Page(look.width), look.size, 1.1 * look.size / 72
 
     def lines(self, text: str, room: float, most: int) -> list[str]:
         """Broken at spaces, hyphens and changes of case. What exceeds `most` lines ends in '…'."""
-        lines = [""]
-        for word in re.split(r"(?<=[-_ /])|(?<=[a-z])(?=[A-Z])", " ".join(text.split())):
-            if lines[-1] and self.width((lines[-1] + word).rstrip()) > room:
+        kind, words, lines = Mathtext if isinstance(text, Mathtext) else str, [""], [""]
+        for before, character in itertools.pairwise(["", *_characters(text)]):
+            if re.fullmatch("[-_ /]", before) or re.fullmatch("[a-z][A-Z]", before + character):
+                words.append("")
+            words[-1] += character
+        for word in words:
+            if lines[-1] and self.width(kind((lines[-1] + word).rstrip())) > room:
                 lines.append("")
             lines[-1] += word
         lines = [*lines[: most - 1], "".join(lines[most - 1 :])][: len(lines)]
-        return [self._shortened(line.strip(), room) for line in lines]
+        return [self._shortened(kind(line.strip()), room) for line in lines]
 
     def _shortened(self, line: str, room: float) -> str:
-        shorter = (line[:length].rstrip() + "…" for length in range(min(len(line), 200) - 1, 0, -1))
+        kept = _characters(line)[:200]
+        shorter = (type(line)("".join(kept[:length]).rstrip() + "…") for length in range(len(kept) - 1, 0, -1))
         return next((text for text in itertools.chain([line], shorter) if self.width(text) <= room), "…")
 
     def width(self, text: str) -> float:
-        return text_width(text, self.size, first_font=_FONT)
+        return text_width(text, self.size, first_font=_FONT, is_math=isinstance(text, Mathtext))
 
     def write(self, x: float, y: float, text: str, align: str = "center", *, upright: bool = False) -> None:
         """With its baseline through (x, y)."""
         self.page.text(x, y - self.size / 72, text, self.size, "black", align=align)
         self.page.figure.texts[-1].set(family=[_FONT, *font_families()], rotation=90 * upright, rotation_mode="anchor")
+        self.page.figure.texts[-1].set(parse_math=isinstance(text, Mathtext), math_fontfamily=MATH_FONT)
 
     def beside(self, x: float, y: float, lines: Sequence[str], align: str) -> None:
         """Upright lines, centred on x."""

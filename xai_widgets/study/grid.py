@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from xai_widgets.checks import short, whole_number
+from xai_widgets.columns import MethodInfo
 from xai_widgets.errors import InputError, suggest
+from xai_widgets.export.mathtext import as_mathtext
 from xai_widgets.export.page import ReportFigure
-from xai_widgets.export.paper_grid import GridRow, Look, grid_figure
+from xai_widgets.export.paper_grid import GridRow, Look, Mathtext, grid_figure
 from xai_widgets.records import target_of
 from xai_widgets.study.chosen import Chosen, listed
 from xai_widgets.study.saved_maps import map_digest, sources_in
@@ -68,7 +70,23 @@ def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> Repo
         class_name = target_of(record).label.split(",")[0]  # ImageNet's go on with synonyms
         label = class_name * row_labels if isinstance(row_labels, bool) else row_labels[names.index(name)]
         rows.append(GridRow(chosen.title(model, model) * (len(chosen.models) > 1), str(label), record))
-    return grid_figure(rows, {name: chosen.title(name, info.title) for name, info in chosen.methods.items()}, look)
+    titles = {}
+    for name, info in chosen.methods.items():
+        titles[name] = _heading(info, chosen.title(name, info.title))
+    return grid_figure(rows, titles, look)
+
+
+def _heading(method: MethodInfo, title: str) -> str:
+    """As in the table: the author's title, or else the method's LaTeX."""
+    if not method.latex or title != method.title:
+        return title
+    if (mathtext := as_mathtext(method.latex)) is None:
+        warnings.warn(
+            f"matplotlib cannot draw the LaTeX of {method.name}, {method.latex}, so the figure calls it {title}. "
+            f"To choose another heading, pass titles={{{method.name!r}: ...}}.",
+            stacklevel=4,
+        )
+    return title if mathtext is None else Mathtext(mathtext)
 
 
 def _refuse_a_changed_map(chosen: Chosen, row: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 
 from xai_widgets.checks import choice, short, whole_number
 from xai_widgets.columns import Column
@@ -26,6 +27,7 @@ from xai_widgets.methods.names import Catalogue
 from xai_widgets.study import paper_caption
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.paired import differences, half_interval, holm, t_test
+from xai_widgets.study.shared_images import shared_means, standings
 from xai_widgets.study.view import View
 
 _LEVEL, _FEWEST_IMAGES = 0.05, 5
@@ -59,16 +61,22 @@ def _entries(chosen: Chosen, model: str, column: Column) -> list[Entry]:
     marks = {name: _UNRANKED[note][0] for name, note in unranked.items()}
     rivals = values.drop(columns=list(unranked)).dropna(axis=1, how="all") * (-1 if column.better == "lower" else 1)
     if column.better and rivals.shape[1] > 1:
-        best = rivals.mean().idxmax()
+        best = standings(rivals).idxmax()
         leads = [differences(rivals[best], rivals[other]) for other in rivals if other != best]
         is_ahead = all(len(gaps) >= _FEWEST_IMAGES and gaps.mean() > 0 for gaps in leads)
         if is_ahead and (holm(np.array([t_test(gaps) for gaps in leads])) < _LEVEL).all():
             marks[best] = "*"
+    shared = shared_means(values)
     entries = [
-        Entry(own.mean(), half_interval(own), name not in unranked, marks.get(name, "")) for name, own in values.items()
+        Entry(own.mean(), half_interval(own), name not in unranked, marks.get(name, ""), tuple(shared.loc[name]))
+        for name, own in values.items()
     ]
     blind = chosen.chance(model, column)
     return [*entries, Entry() if blind is None else Entry(blind.mean(), half_interval(blind), ranked=False)]
+
+
+def _differ_in_images(values: pd.DataFrame) -> bool:
+    return bool(values.dropna(how="all").dropna(axis=1, how="all").isna().any(axis=None))
 
 
 def _own_latex(text: str) -> str:
@@ -140,6 +148,8 @@ class _Paper:
                 rf"(two-sided paired $t$ tests, Holm-corrected in each column, $p<{_LEVEL}$)"
                 + ("." if "*" in marks else "; no result reaches this.")
             )
+        if any(_differ_in_images(chosen.values(model, column)) for model, column in self._entries):
+            sentences.append("Two methods are compared on the images that both have.")
         sentences += [f"$^{{{mark}}}$: {words}" for mark, words in _UNRANKED.values() if mark in marks]
         if any(np.isnan(entry.mean) for entries in self._entries.values() for entry in entries[:-1]):
             sentences.append("--: not available.")
