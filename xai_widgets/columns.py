@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 RANDOM_MAP = "a smooth random map"
+ALIKE = 0.9  # the correlation from which the maps for two classes count as the same
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,16 @@ class Ranking:
     question: str  # its heading
     mark: str  # beside its winner
     claim: str  # follows the winner's title
-    leads_on: str  # follows "… leads on"
+    purpose: str  # follows "Use this map"
     controls: tuple[Control, ...]
     prefix: str  # of its comparisons' columns, as in "removal_best"
     least_lead: float = 0.0  # over the controls
     near_tie: float = 0.0  # a lead under this share of the leader's value is called a near tie
     caveat: str = ""  # a sentence on what the test favours, for a study's verdict
+    # Columns of a study's rows, if the metric has them.
+    blind: str = ""  # why the test cannot judge an image
+    favours: str = ""  # the setting whose methods have an advantage on an image
+    class_similarity: str = ""  # how alike a map is for another class
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NoReturn, TypeVar
 
@@ -14,7 +14,7 @@ from xai_widgets.settings import Settings
 V = TypeVar("V")
 Interval = tuple[float, float]
 Fact = str | float | None
-FIRST_RANKING = "infidelity"  # the released `verdict` and `controls` are about this metric
+INFIDELITY = "infidelity"  # `Result.controls` is about this metric
 
 
 class Frozen(dict[str, V]):
@@ -101,6 +101,9 @@ class Verdict:
     near_tie: bool = False
     pending: bool = False  # its draws are not finished
     controls: Mapping[str, float | None] = field(default_factory=Frozen, hash=False)
+    advised: tuple[str, ...] = ()  # without a winner, the methods that are worth using all the same
+    reason: str = ""  # a clause that ends the advice, such as "as none is better than an edge detector"
+    next_step: str = ""  # follows "Next,"
 
     @property
     def state(self) -> Literal["pending", "winner", "open"]:
@@ -108,21 +111,36 @@ class Verdict:
 
 
 def main_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:
-    """Infidelity's, or else the first."""
+    """The first, which is the removal test's if that was run."""
     none = Verdict(None, "No verdict: none of these metrics ranks the methods. Add 'removal' or 'infidelity'.")
-    return verdicts.get(FIRST_RANKING) or next(iter(verdicts.values()), none)
+    return next(iter(verdicts.values()), none)
 
 
-def disagreement(
-    verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], titles: Mapping[str, str]
-) -> str | None:
-    """One sentence on which test answers what, if one names a winner and another has a different leader."""
-    leaders = {name: verdict.leader for name, verdict in verdicts.items() if verdict.leader}
-    if len(set(leaders.values())) < 2 or not any(verdict.best for verdict in verdicts.values()):
+def disagree(verdicts: Mapping[str, Verdict]) -> bool:
+    """Whether one names a winner, and another has a different leader."""
+    leaders = {verdict.leader for verdict in verdicts.values()} - {None}
+    return len(leaders) > 1 and any(verdict.best for verdict in verdicts.values())
+
+
+def advice(verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], titles: Mapping[str, str]) -> str | None:
+    """One sentence on which map to use for what, and one on the next step."""
+    if not rankings or (main := main_verdict(verdicts)).pending:
         return None
-    first, *rest = ((titles[leader], rankings[name].leads_on) for name, leader in leaders.items())
-    parts = [" leads on ".join(first), *map(" on ".join, rest)]
-    return f"The tests ask different questions: {', and '.join(parts)}."
+    first, *others = rankings
+    names = (main.best,) if main.best else main.advised
+    text = f"Use {in_words((titles[name] for name in names), 'or')}" if names else "No map can be recommended"
+    text += f" {rankings[first].purpose}, {main.reason}" if main.reason else f" {rankings[first].purpose}"
+    for metric in others:
+        if best := verdicts[metric].best:
+            whom = "it also" if names == (best,) else titles[best] if names else f"{titles[best]} only"
+            text += f"; use {whom} {rankings[metric].purpose}"
+    return f"{text}. Next, {main.next_step}." if main.next_step else f"{text}."
+
+
+def in_words(items: Iterable[str], conjunction: str = "and") -> str:
+    """As in "a, b and c"."""
+    *first, last = items
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 @dataclass(frozen=True)
@@ -154,6 +172,7 @@ class Record:
     _cautions: tuple[str, ...]  # those of the notes that put the numbers in doubt
     _picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
     _baseline: torch.Tensor
+    _fill: torch.Tensor
     _model_name: str
     _image_name: str
     _mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
@@ -161,18 +180,23 @@ class Record:
 
     @property
     def verdict(self) -> Verdict:
-        """Infidelity's verdict; without that metric, the first of `verdicts`."""
+        """The removal test's verdict; without that metric, infidelity's."""
         return main_verdict(self.verdicts)
 
     @property
+    def advice(self) -> str | None:
+        """Which map to use for what, and the next step. None while `verdict` is pending, or if no metric ranks."""
+        return advice(self.verdicts, rankings_of(self._metrics), self._titles)
+
+    @property
     def disagreement(self) -> str | None:
-        """A sentence on which verdict answers what, if they point to different methods."""
-        return disagreement(self.verdicts, rankings_of(self._metrics), self._titles)
+        """`advice`, if the verdicts point to different methods; else None."""
+        return self.advice if disagree(self.verdicts) else None
 
     @property
     def controls(self) -> Mapping[str, Score]:
         """The scores of infidelity's controls."""
-        return self._controls.get(FIRST_RANKING, Frozen())
+        return self._controls.get(INFIDELITY, Frozen())
 
     @property
     def ceiling(self) -> float | None:
@@ -205,7 +229,7 @@ def shown_score(record: Record, prediction: Prediction) -> str:
     return f"{prediction.probability:.4g}" if record.settings.output == "value" else percent(prediction.probability)
 
 
-def control_level(record: Record, metric: str = FIRST_RANKING) -> float | None:
+def control_level(record: Record, metric: str) -> float | None:
     """The best control's value: the top of the band that a method must clear."""
     controls = record.verdicts[metric].controls if metric in record.verdicts else {}
     return max((value for value in controls.values() if value is not None), default=None)

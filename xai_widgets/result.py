@@ -60,7 +60,7 @@ class Result(Record):
         lines = [
             wording.headline(self),
             wording.UNFINISHED * (not self.finished),
-            *wording.verdict_lines(self.verdicts, rankings_of(self._metrics), self.disagreement),
+            *wording.verdict_lines(self.verdicts, rankings_of(self._metrics), self.advice),
             body,
             wording.settings_line(self),
             *(f"- {note}" for note in self.notes),

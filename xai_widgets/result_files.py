@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from xai_widgets.engine.scorers.built_in import BUILT_IN_COLUMNS
+from xai_widgets.engine.scorers.built_in import BUILT_IN, BUILT_IN_COLUMNS
 from xai_widgets.engine.scorers.infidelity import INFIDELITY
 from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.errors import InputError, describe
@@ -34,8 +34,12 @@ def read_record(path: Path) -> Record:
             document = json.loads(head + file.read())
         if document["format"] != stored.FORMAT:
             raise ValueError(f"its format is {document['format']!r}")
-        if (version := document["format_version"]) <= stored.VERSION:
-            record = stored.record_from(_upgraded(document) if version == 1 else document, BUILT_IN_COLUMNS)
+        if (version := document["format_version"]) < 1:
+            raise ValueError(f"its version is {version}")
+        if version <= stored.VERSION:
+            for upgrade in (_from_version_1, _from_version_2)[version - 1 :]:
+                document = upgrade(document)
+            record = stored.record_from(document, BUILT_IN_COLUMNS)
             names = [StoredName(name) if method.own else name for name, method in record._methods.items()]
             return replace(record, settings=record.settings.changed(methods=names))
     except OSError as error:
@@ -47,7 +51,7 @@ def read_record(path: Path) -> Record:
     raise InputError(f"{path.name} has format version {version}, which is newer. Upgrade xai-widgets.")
 
 
-def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """Version 1 has infidelity and sensitivity in float32, and leaves it to the reader to describe them."""
     plain = old["settings"] | VERSION_1_SETTINGS
     is_tensor = plain["baseline"] == "tensor"
@@ -86,3 +90,24 @@ def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
         "facts": facts,
         "cautions": [note for note in old["notes"] if any(words in note for words in _VERSION_1_CAUTIONS)],
     }
+
+
+def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 2's removal test filled with the baseline."""
+    settings = old["settings"] | {"fill": old["settings"]["baseline"]}
+    return old | {
+        "settings": settings,
+        "metrics": [with_current_ranking(metric, settings) for metric in old["metrics"]],
+        "arrays": old["arrays"] | {"fill": old["arrays"]["baseline"]},
+    }
+
+
+def with_current_ranking(metric: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """A stored metric, with its verdict presented as it is now. Only our own metrics rank."""
+    if metric["ranking"] is None:
+        return metric
+    scorer = {scorer.name: scorer for scorer in BUILT_IN}[metric["name"]]
+    # A ranking asks only whether the fill is the baseline, which it was.
+    now = scorer.info(Settings(perturbation=settings["perturbation"], fill=Settings.baseline), {})
+    depends_on = [*now.depends_on] if "fill" in now.depends_on else metric["depends_on"]
+    return metric | {"ranking": json.loads(json.dumps(asdict(now)))["ranking"], "depends_on": depends_on}

@@ -20,6 +20,8 @@ MAX_SEED = 2**53 - 1  # the largest integer that survives JSON and the browser
 MAX_SCALE = 1e12  # squares of larger noise overflow float32
 DEFAULT_METHODS = ("guided_backprop", "integrated_gradients", "grad_cam")
 BASELINES = ("zero", "black", "blur")
+FILLS = ("median", *BASELINES)
+BACKGROUNDS = ("baseline", "fill")  # the settings that stand for "nothing": a word, or a tensor shaped as the input
 OUTPUTS = ("auto", "logits", "multi_label", "probabilities", "value")
 
 Check = Callable[[str, Any], Any]
@@ -112,14 +114,15 @@ def _device(_: str, value: Any) -> str:
     return f"cuda:{value}" if isinstance(value, int) else str(value)
 
 
-def _baseline(name: str, value: Any) -> str | torch.Tensor:
+def _background(name: str, value: Any, words: tuple[str, ...]) -> str | torch.Tensor:
     if not isinstance(value, torch.Tensor):
-        if isinstance(value, str) and value.lower() in BASELINES:
+        if isinstance(value, str) and value.lower() in words:
             return value.lower()
-        raise InputError(f"{name} is {short(value)}. Give 'zero', 'black', 'blur' or a tensor shaped as the input.")
+        listed = ", ".join(map(repr, words))
+        raise InputError(f"{name} is {short(value)}. Give {listed} or a tensor shaped as the input.")
     check_value_count(name, value.shape)
     if not value.is_floating_point() or not bool(value.isfinite().all()):
-        raise InputError("baseline must be a finite floating-point tensor, in the units of the model's input.")
+        raise InputError(f"{name} must be a finite floating-point tensor, in the units of the model's input.")
     with torch.inference_mode(False):
         return value.detach().cpu().clone()
 
@@ -183,9 +186,16 @@ class Settings(Mapping[str, Any]):
     )
     baseline: str | torch.Tensor = _declared(
         "zero",
-        "What fills removed parts, and where Integrated Gradients starts",
-        _baseline,
+        "Where Integrated Gradients starts, and what occlusion, square removal and deletion leave",
+        partial(_background, words=BASELINES),
         options=BASELINES,
+        live=True,
+    )
+    fill: str | torch.Tensor = _declared(
+        "median",
+        "What the removal test puts in place of the parts that it removes",
+        partial(_background, words=FILLS),
+        options=FILLS,
         live=True,
     )
     ig_steps: int = _count(50, 1, MAX_STEPS, "Path steps of Integrated Gradients")
@@ -220,11 +230,13 @@ class Settings(Mapping[str, Any]):
         return tuple(self[name] for name in names)
 
     def plain(self) -> dict[str, Any]:
-        """As JSON can hold them: methods and metrics by name, and None for any other object, such as a tensor."""
+        """As JSON can hold them: methods and metrics by name, "tensor" for one, and None for other objects."""
 
         def stored(value: Any) -> Any:
             if isinstance(value, tuple):
                 return [getattr(item, "name", item) for item in value]
+            if isinstance(value, torch.Tensor):
+                return "tensor"
             return value if isinstance(value, str | int | float) else None
 
         return {name: stored(value) for name, value in self.items()}
@@ -236,6 +248,10 @@ class Settings(Mapping[str, Any]):
     @property
     def baseline_in_words(self) -> str:
         return f"{self.baseline} baseline" if isinstance(self.baseline, str) else "custom baseline"
+
+    @property
+    def fill_in_words(self) -> str:
+        return f"{self.fill} fill" if isinstance(self.fill, str) else "custom fill"
 
     def __getitem__(self, name: str) -> Any:
         if name not in DECLARED:

@@ -42,7 +42,7 @@ class Removal(Analysis):
 
     _middles: Mapping[str, Tensor]  # (H, W), by method: the share from which a pixel is among the top
     _controls: Mapping[str, str]  # their titles, by their names in the frame
-    _fill: Tensor  # the baseline, as a picture
+    _fill: Tensor  # as a picture
 
     def top(self, method: str, share: float) -> Tensor:
         """(H, W) bool: the method's highest cells, up to this share of the area."""
@@ -65,7 +65,8 @@ def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series)
 
     def work(pieces: list[Piece]) -> None:
         for _, steps, _ in pieces:
-            kept = draw.to_pixels(draw.kept_cells(importance, SHARES[list(steps)]), job.prepared.x.device)
+            top = draw.middles(importance) <= SHARES[list(steps), None, None]
+            kept = draw.to_pixels(np.concatenate([top, ~top]), job.prepared.x.device)
             scores.extend(steps.start, scores_with_kept([(job, kept)]).reshape(2, -1).T)
 
     return in_batches([job], lambda _: range(len(scores), len(SHARES)), work, 2)
@@ -83,7 +84,7 @@ def removal_steps(job: Job) -> Iterator[Removal | None]:
     analysis = functools.partial(
         Removal,
         result,
-        in_terms_of(score_of(job.settings.output), _TEXT.format(job.settings.baseline_in_words)),
+        in_terms_of(score_of(job.settings.output), _TEXT.format(job.settings.fill_in_words)),
         _middles=Frozen({method.name: draw.to_pixels(draw.middles(method.importance)) for method in job.mapped}),
         _controls=Frozen({name: control.title for name, control in controls.items()}),
         _fill=_as_picture(job),
@@ -103,9 +104,9 @@ def _frame(rows: list[tuple[str, float, float, float]]) -> pd.DataFrame:
 
 
 def _as_picture(job: Job) -> Tensor:
-    """The baseline in the input's colours. Where those are not known, both are stretched together."""
+    """The fill in the input's colours. Where those are not known, both are stretched together."""
     source = job.prepared.source
-    fill = job.baseline.on_cpu if source.colours else job.baseline.on_cpu.clamp(source.x.min(), source.x.max())
+    fill = job.fill.on_cpu if source.colours else job.fill.on_cpu.clamp(source.x.min(), source.x.max())
     return to_screen(torch.cat([source.x, fill], 1), source.colours)[source.x.shape[1] :]
 
 

@@ -41,26 +41,21 @@ def _grid(job: Job, setting: str) -> list[float]:
     return sorted({round(value * scale, 9) for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
 
 
-def _leader(result: Result) -> str | None:
-    explained = {name: score.explained for name, score in result.scores.items() if score.explained}
-    return result._titles[max(explained, key=lambda name: explained[name])] if explained else None
+def _winner(result: Result) -> str | None:
+    return result._titles[best] if (best := result.verdicts[INFIDELITY.name].best) else None
 
 
 def _comparison(gaussian: Result, square: Result) -> str:
-    def finding(result: Result) -> str:
-        if result.verdict.best:
-            return result._titles[result.verdict.best]
-        return (
-            f"no winner ({leader} leads, within chance or the controls)" if (leader := _leader(result)) else "no winner"
-        )
-
-    if gaussian.verdict.best and gaussian.verdict.best == square.verdict.best:
-        return f"Gaussian noise and square removal agree on the winner: {finding(gaussian)}."
-    opening = "disagree on the winner" if gaussian.verdict.best or square.verdict.best else "both leave it open"
-    return (
-        f"Gaussian noise and square removal {opening}: noise names {finding(gaussian)}, and squares name "
-        f"{finding(square)}."
-    )
+    noise, squares = _winner(gaussian), _winner(square)
+    if noise and noise == squares:
+        return f"Gaussian noise and square removal agree on the winner: {noise}."
+    if noise and squares:
+        return f"Gaussian noise and square removal disagree: noise names {noise}, and squares name {squares}."
+    if noise:
+        return f"Gaussian noise names {noise}, and square removal leaves it open."
+    if squares:
+        return f"Square removal names {squares}, and Gaussian noise leaves it open."
+    return "Gaussian noise and square removal both leave it open."
 
 
 def sweep_steps(job: Job) -> Iterator[Sweep | None]:
@@ -90,10 +85,10 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
                     name,
                     score.explained,
                     *(score.explained_interval or (None, None)),
-                    control_level(result),
+                    control_level(result, INFIDELITY.name),
                 )
             )
-        leaders += [(value, result._titles[result.verdict.best])] if result.verdict.best else []
+        leaders += [(value, winner)] if (winner := _winner(result)) else []
         yield so_far()
     if len({title for _, title in leaders}) > 1:
         text += (

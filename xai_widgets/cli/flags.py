@@ -20,14 +20,14 @@ from xai_widgets.export.display import MODES, DisplayKeywords
 from xai_widgets.images.picture import check_value_count
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import import_object
-from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 
 _OWN = {"methods": Method, "metrics": Metric}
 # How to write, as text, a setting that in Python is an object.
 _SPELLINGS = {
     "methods": "as file.py:name of a Method",
     "metrics": "as file.py:name of a Metric",
-    "baseline": "or a .npy or .pt file",
+    **dict.fromkeys(BACKGROUNDS, "or a .npy or .pt file"),
     "preprocess": "module:name or file.py:name of a transform",
     "labels": "a file with one on each line, a JSON file, or names joined by commas",
 }
@@ -68,11 +68,11 @@ def _value(name: str, text: Any) -> Any:
         if own := _OWN.get(name):
             found = [import_object(part) if ":" in part else part for item in text for part in item.split(",")]
             return [one if isinstance(one, (str, own)) else own(one) for one in found]
-        if name == "baseline" and text.lower().endswith(".npy"):
+        if name in BACKGROUNDS and text.lower().endswith(".npy"):
             mapped = np.load(text, mmap_mode="r")
-            check_value_count("baseline", mapped.shape)
+            check_value_count(name, mapped.shape)
             return torch.from_numpy(np.array(mapped))
-        if name == "baseline" and text.lower().endswith(".pt"):
+        if name in BACKGROUNDS and text.lower().endswith(".pt"):
             return torch.load(text, "cpu", weights_only=True, mmap=zipfile.is_zipfile(text))
         return DECLARED[name].from_text(text)
     except InputError:

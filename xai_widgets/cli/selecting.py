@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", metavar="DIR", help="if they have moved")
     parser.add_argument("--masks", metavar="DIR", help="if they have moved; needs --images")
     add_display(parser)
-    add_settings(parser, per_model=True, only=("methods", "preprocess", "baseline", "device", "batch_size"))
+    add_settings(parser, per_model=True, only=("methods", "preprocess", "baseline", "fill", "device", "batch_size"))
 
 
 def _conditions(texts: Sequence[str], rows: pd.DataFrame) -> dict[str, Any]:

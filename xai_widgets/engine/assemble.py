@@ -57,6 +57,7 @@ def record_of(job: Job) -> Record:
         _cautions=tuple(str(note) for note in notes if isinstance(note, Caution)),
         _picture=prepared.source.picture,
         _baseline=job.baseline.on_cpu,
+        _fill=job.fill.on_cpu,
         _model_name=prepared.bench.network.name,
         _image_name=prepared.source.name,
         _mask=job.mask,
@@ -75,7 +76,9 @@ def _control_scores(outcome: Outcome) -> Frozen[Score]:
 
 def _verdict(job: Job, scorer: Scorer, outcome: Outcome) -> Verdict:
     if not job.live:
-        return Verdict(None, "No winner: none of the methods is available for this model.")
+        return Verdict(
+            None, "No winner: none of the methods is available for this model.", next_step="try other methods"
+        )
     verdict = outcome.verdict or Verdict(None, "No verdict yet: the draws are not finished.", pending=True)
     column = scorer.ranking.column if scorer.ranking else ""
     return replace(verdict, controls=Frozen({name: cells[column].value for name, cells in outcome.controls.items()}))

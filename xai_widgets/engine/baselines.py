@@ -1,4 +1,4 @@
-"""The baseline b: what stands for "nothing" in one image."""
+"""What stands for "nothing" in one image: the baseline b, or the removal test's fill."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Baseline:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, setting: str | Tensor, source: Input, device: torch.device) -> Baseline:
+    def of(cls, name: str, setting: str | Tensor, source: Input, device: torch.device) -> Baseline:
         with torch.inference_mode(False):
-            values, notes = _values(setting, source)
+            values, notes = _values(name, setting, source)
             on_cpu = values.to(source.x).expand_as(source.x).contiguous()
             return cls(on_cpu, on_cpu.to(device), notes)
 
@@ -34,18 +34,20 @@ class Baseline:
         return 2 * self.on_cpu.nbytes
 
 
-def _values(setting: str | Tensor, source: Input) -> tuple[Tensor, tuple[str, ...]]:
+def _values(name: str, setting: str | Tensor, source: Input) -> tuple[Tensor, tuple[str, ...]]:
     x = source.x
     if isinstance(setting, Tensor):
         given = setting[0] if setting.ndim == 4 and len(setting) == 1 else setting
         if given.ndim == 0 or (given.ndim == 3 and all(n in (1, m) for n, m in zip(given.shape, x.shape, strict=True))):
             return given, ()
-        raise InputError(f"baseline has shape {tuple(given.shape)}. Give one shaped as the input, {tuple(x.shape)}.")
+        raise InputError(f"{name} has shape {tuple(given.shape)}. Give one shaped as the input, {tuple(x.shape)}.")
+    if setting == "median":
+        return x.flatten(1).median(1).values[:, None, None], ()
     if setting == "blur":
         sigma = _BLUR_SHARE * min(x.shape[1:])
         return torch.from_numpy(gaussian_filter(x.numpy(), (0, sigma, sigma), mode="reflect")), ()
     if setting == "zero":
         return torch.zeros(()), ()
     if source.colours is None:
-        return x.min(), ("The input's black level is not known, so the 'black' baseline is its smallest value.",)
+        return x.min(), (f"The input's black level is not known, so the 'black' {name} is its smallest value.",)
     return source.colours.black, ()

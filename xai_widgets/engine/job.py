@@ -64,7 +64,8 @@ class Job:
     def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
         self.prepared, self.settings = prepared, settings
         self.target = prepared.target_index(settings.target)
-        self.baseline = prepared.baseline(settings.baseline)
+        self.baseline = prepared.background("baseline", settings.baseline)
+        self.fill = prepared.background("fill", settings.fill)
         self.laid_mask = laid = None if settings.mask is None else prepared.laid(settings.mask)
         self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
         self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU

@@ -42,12 +42,13 @@ class PreparedImage:
                 "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
             )
         self._probabilities: list[float] = classifier.probabilities(logits.double()).tolist()
-        self.least_likely = int(logits.argmin())
+        self.logits, self.least_likely = logits, int(logits.argmin())
         self._top: list[int] = logits.argsort(descending=True, stable=True)[:_TOP_CLASSES].tolist()
 
-    def baseline(self, setting: str | Tensor) -> Baseline:
+    def background(self, name: str, setting: str | Tensor) -> Baseline:
+        """The values of the setting `baseline` or `fill` on this image."""
         return self.cache.entry(
-            ("baseline", setting), lambda: Baseline.of(setting, self.source, self.classifier.device)
+            (name, setting), lambda: Baseline.of(name, setting, self.source, self.classifier.device)
         )
 
     def laid(self, mask: Mask) -> Mask:
@@ -71,6 +72,10 @@ class PreparedImage:
     def predictions(self, target: int) -> tuple[Prediction, ...]:
         shown = dict.fromkeys([*self._top, target])
         return tuple(Prediction(index, self.label(index), self._probabilities[index]) for index in shown)
+
+    def other_class(self, target: int) -> int:
+        """The class most unlike the target, to see whether a map depends on the class. It needs two outputs."""
+        return self.least_likely if self.least_likely != target else self._top[0]
 
     def target_index(self, target: int | str | None) -> int:
         if target is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from torch import Tensor
+
 from xai_widgets.settings import DECLARED, Settings
 
 LIVE_SETTINGS = tuple(name for name, setting in DECLARED.items() if setting.live)
@@ -15,7 +17,7 @@ _SIZE_OF = {"gaussian": "noise_std", "square": "square_size"}
 
 def settings_view(settings: Settings) -> dict[str, Any]:
     plain = settings.plain()
-    return {name: OWN if plain[name] is None and settings[name] is not None else plain[name] for name in LIVE_SETTINGS}
+    return {name: OWN if isinstance(settings[name], Tensor) else plain[name] for name in LIVE_SETTINGS}
 
 
 def fields_view(

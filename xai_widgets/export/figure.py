@@ -129,7 +129,9 @@ def _draw_key(page: Page, y: float, marks: Sequence[Mark]) -> float:
 
 
 def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> float:
-    """Side by side where there is room. Returns the y below them."""
+    """The advice, then the verdicts, side by side where there is room. Returns the y below them."""
+    if record.advice:
+        top = page.paragraph(MARGIN, top, inner, record.advice, 7.5, bold=True) + 0.06
     rankings = list(rankings_of(record._metrics).items())
     abreast = max(1, min(len(rankings), int(inner / 2.2)))
     width, ends = (inner + 2 * GAP) / abreast - 2 * GAP, [top]
@@ -138,7 +140,7 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
         x = MARGIN + (place % abreast) * (width + 2 * GAP)
         y = page.paragraph(x, top, width, f"{ranking.mark} {ranking.question}", 7.5, ACCENT, bold=True)
         ends.append(page.paragraph(x, y, width, record.verdicts[metric].text, 7.5) + 0.04)
-    return page.paragraph(MARGIN, max(ends), inner, record.disagreement or "", 6.8, MUTED)
+    return max(ends)
 
 
 def _display_line(records: Sequence[Record], display: Display) -> str:

@@ -28,6 +28,7 @@ def pack_arrays(record: Record) -> dict[str, Any]:
     return {
         "input": _packed(record.input),
         "baseline": _packed(record._baseline),
+        "fill": _packed(record._fill),
         "picture": _packed(record._picture),
         "mask": None if record._mask is None else _packed(record._mask),
         "attributions": {name: _packed(attribution) for name, attribution in record.attributions.items()},
@@ -53,6 +54,7 @@ def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
     expected = [
         (arrays["input"], _FLOATS, [shape]),
         (arrays["baseline"], _FLOATS, [shape]),
+        (arrays["fill"], _FLOATS, [shape]),
         (arrays["picture"], ("uint8",), [[height, width, 3]]),
         *([(mask, ("bool",), [[height, width]])] if mask else []),
         *((packed, _FLOATS, [shape, [1, height, width]]) for packed in arrays["attributions"].values()),
@@ -67,6 +69,7 @@ def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
         "input": _unpacked(arrays["input"]),
         "attributions": Frozen({name: _unpacked(packed) for name, packed in arrays["attributions"].items()}),
         "_baseline": _unpacked(arrays["baseline"]),
+        "_fill": _unpacked(arrays["fill"]),
         "_picture": _unpacked(arrays["picture"]),
         "_mask": _unpacked(mask) if mask else None,
     }

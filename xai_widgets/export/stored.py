@@ -19,9 +19,9 @@ from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
 from xai_widgets.from_plain import from_plain
 from xai_widgets.images.mask import Mask
 from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
-from xai_widgets.settings import Settings
+from xai_widgets.settings import BACKGROUNDS, Settings
 
-FORMAT, VERSION = "xai-widgets-result", 2
+FORMAT, VERSION = "xai-widgets-result", 3
 
 
 def library_versions() -> dict[str, str]:
@@ -34,13 +34,12 @@ def library_versions() -> dict[str, str]:
 
 def _plain_scores(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {
-        name: {key: value for key, value in asdict(score).items() if key != "_built_in"}
+        name: {"cells": {key: asdict(cell) for key, cell in score.cells.items()}, "unavailable": score.unavailable}
         for name, score in scores.items()
     }
 
 
 def to_json(record: Record) -> bytes:
-    """Keeps every key of version 1, for programs that read the file themselves."""
     settings = {name: value for name, value in record.settings.plain().items() if name not in ("preprocess", "device")}
     document = {
         "format": FORMAT,
@@ -51,7 +50,7 @@ def to_json(record: Record) -> bytes:
         "device": record.settings.device,
         "own_preprocess": record.settings.preprocess is not None,
         "finished": record.finished,
-        "settings": settings | {"baseline": settings["baseline"] or "tensor"},
+        "settings": settings,
         "target": record.target,
         "predictions": [asdict(prediction) for prediction in record.predictions],
         "methods": [asdict(method) for method in record._methods.values()],
@@ -62,11 +61,6 @@ def to_json(record: Record) -> bytes:
         "facts": record._facts,
         "notes": record.notes,
         "cautions": record._cautions,
-        "titles": record._titles,
-        "controls": _plain_scores(record.controls),
-        "ceiling": record.ceiling,
-        "estimator": record.estimator,
-        "verdict": {"best": record.verdict.best, "text": record.verdict.text},
         "arrays": pack_arrays(record),
     }
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode()
@@ -87,8 +81,9 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
 
     arrays, settings = unpack_arrays(document["arrays"]), dict(document["settings"])
     # Black depends on the preprocessing, and the user's own is not stored.
-    if settings["baseline"] == "tensor" or (settings["baseline"] == "black" and document["own_preprocess"]):
-        settings["baseline"] = arrays["_baseline"]
+    for name in BACKGROUNDS:
+        if settings[name] == "tensor" or (settings[name] == "black" and document["own_preprocess"]):
+            settings[name] = arrays[f"_{name}"]
     if arrays["_mask"] is not None:
         settings["mask"] = Mask(arrays["_mask"].numpy(), laid_on=arrays["input"])
     record = Record(

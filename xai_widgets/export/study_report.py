@@ -49,6 +49,17 @@ class Means:
         level = self.table[self.table.model == model][column.chance[0]].mean()
         return None if pd.isna(level) else float(level)
 
+    def _control_rows(self, model: str, columns: Sequence[Column]) -> list[list[str]]:
+        means: dict[str, dict[str, float]] = {}  # two metrics may have the same control
+        for row in self.controls[self.controls.model == model].dropna().to_dict("records"):
+            ranking = self.rankings[row["metric"]]
+            title = next(control.title for control in ranking.controls if control.name == row["control"])
+            means.setdefault(title, {})[ranking.column] = row["mean"]
+        cells = {
+            title: [value_text(c, own[c.key]) if c.key in own else "" for c in columns] for title, own in means.items()
+        }
+        return [[model, f"Control: {title}", *own, "", ""] for title, own in cells.items() if any(own)]
+
     def as_table(self, caption: str = "", columns: Sequence[Column] | None = None) -> Table:
         columns = self.columns if columns is None else columns
 
@@ -70,6 +81,7 @@ class Means:
                 ]
                 for row in part.to_dict("records")
             ]
+            rows += self._control_rows(str(model), columns)
             levels = [(column, self.chance(str(model), column)) for column in columns]
             blind = ["" if level is None else value_text(column, level) for column, level in levels]
             rows += [[str(model), "Chance", *blind, "", ""]] * any(blind)
@@ -87,7 +99,8 @@ class Means:
 def summary_tables(means: Means, wins: pd.DataFrame, split: pd.DataFrame | None) -> list[Table]:
     tables = means.as_tables("Means over images, with 95% intervals")
     for correct, part in () if split is None else split.groupby("correct", sort=False):
-        tables += replace(means, table=part).as_tables(f"Images that the model gets {'right' if correct else 'wrong'}")
+        some = replace(means, table=part, controls=means.controls[:0])  # the controls' means are of all images
+        tables += some.as_tables(f"Images that the model gets {'right' if correct else 'wrong'}")
     return tables + [_contest_table(means, wins, ranking) for ranking in means.rankings.values()]
 
 

@@ -45,7 +45,6 @@ def frame_with_settings(record: Record) -> pd.DataFrame:
         "target": record.target,
         "label": target_of(record).label,
         **{name: plain[name] for name, setting in DECLARED.items() if setting.scope == "run"},
-        "baseline": plain["baseline"] or "tensor",
         "layer": plain["layer"],
         **record._facts,  # such as the estimator that was really used
         "finished": record.finished,

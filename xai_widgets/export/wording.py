@@ -60,16 +60,14 @@ def marks_of(record: Record, method: str) -> str:
     return "".join(r.mark for name, r in rankings_of(record._metrics).items() if record.verdicts[name].best == method)
 
 
-def verdict_lines(
-    verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], disagreement: str | None
-) -> list[str]:
-    """Each verdict after its question, then the sentence for when they disagree."""
+def verdict_lines(verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], advice: str | None) -> list[str]:
+    """The advice, then each verdict after its question."""
     lines = [f"{ranking.mark} {ranking.question}: {verdicts[name].text}" for name, ranking in rankings.items()]
-    return [*lines, *filter(None, [disagreement])]
+    return [advice, *lines] if advice else lines
 
 
 def verdicts_text(record: Record) -> str:
-    return " ".join(verdict_lines(record.verdicts, rankings_of(record._metrics), record.disagreement))
+    return " ".join(verdict_lines(record.verdicts, rankings_of(record._metrics), record.advice))
 
 
 def headline(record: Record) -> str:

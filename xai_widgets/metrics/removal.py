@@ -19,7 +19,7 @@ from xai_widgets.metrics.draws import removal_generator
 
 CELLS_A_SIDE = 14
 SHARES = 4
-PASSES = 2 * SHARES  # of one map in one draw: each share kept alone, and removed
+PASSES = 2 * SHARES  # of one map in one draw: for each share, the picture without its bottom and without its top
 _CHANCE_KNOTS = 7
 
 
@@ -43,23 +43,34 @@ class RemovalDraw:
         rows, columns = (tents(_CHANCE_KNOTS, len(side)).numpy() for side in (self.rows, self.columns))
         return rows.T @ self._knots @ columns
 
-    def middles(self, importance: Array) -> Array:
-        """For each cell, the share of the area that goes before its middle. At share p, those up to p are on top."""
+    def cell_means(self, importance: Array) -> Array:
+        """(rows, columns), on a scale of about 1."""
         sums = importance
         for axis, cell_of in enumerate((self.rows, self.columns)):
             sums = np.add.reduceat(sums, np.flatnonzero(np.diff(cell_of, prepend=-1)), axis)
         # In float32, so that cells of one value stay tied although those at the border are smaller.
-        means = (sums / self._areas / (np.abs(sums).max() or 1)).astype(np.float32).ravel()
-        order = np.lexsort((self._tie_order, -means))
+        return (sums / self._areas / (np.abs(sums).max() or 1)).astype(np.float32)
+
+    def middles(self, importance: Array) -> Array:
+        """For each cell, the share of the area that goes before its middle. At share p, those up to p are on top."""
+        order = np.lexsort((self._tie_order, -self.cell_means(importance).ravel()))
         areas = self._areas.ravel()[order]
         middles = np.empty(len(order))
         middles[order] = (areas.cumsum() - areas / 2) / importance.size
         return middles.reshape(self._areas.shape)
 
-    def kept_cells(self, importance: Array, shares: Array | None = None) -> NDArray[np.bool_]:
-        """(2 × shares, rows, columns): the cells that show x. First the top alone at each share, then all but it."""
-        top = self.middles(importance) <= (self.shares if shares is None else shares)[:, None, None]
-        return np.concatenate([top, ~top])
+    def kept_cells(self, importance: Array) -> NDArray[np.bool_]:
+        """(PASSES, rows, columns): the cells that show x. First the top 1 − p for each share p, then all but the top p.
+
+        Both pictures of a pair have lost the same area, so what any removal does to the model cancels.
+        """
+        middles, shares = self.middles(importance), self.shares[:, None, None]
+        return np.concatenate([middles <= 1 - shares, middles > shares])
+
+    def similarity(self, importance: Array, other: Array) -> float:
+        """The correlation of two maps over the cells; 0 if one is flat."""
+        first, second = (self.cell_means(plane).ravel() for plane in (importance, other))
+        return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
 
     def to_pixels(self, cells: NDArray[np.generic], device: torch.device | str = "cpu") -> Tensor:
         """(…, H, W) on the device, from a value for each cell."""

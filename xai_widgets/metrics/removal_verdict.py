@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from xai_widgets.metrics.dots import Array
 from xai_widgets.metrics.infidelity import t_point
-from xai_widgets.records import Interval, Verdict
+from xai_widgets.records import Interval, Verdict, in_words
 
+BLIND = "the fill alone scores about as high as the picture"
+OTHER_FILL = "try another fill"
+OTHER_MAPS = "try other methods, or another layer"
+MORE_IMAGES = "check that on more images with compare()"
 FEWEST_DRAWS = 5
 NEAR_TIE = 0.15  # a lead under this share of the leader's gain
 _BEATS_CHANCE = 0.9  # of the draws. A rank, and no test of the mean: one of several blind maps is always truly lucky.
@@ -42,39 +47,83 @@ def _against(own: Array, other: Array) -> str:
     return f"{first} against {second}".replace("-", "−")
 
 
+def _nobody(why: str, next_step: str, figures: str = "") -> Verdict:
+    text = f"No winner: {why} ({figures})." if figures else f"No winner: {why}."
+    return Verdict(None, text, reason=f"as {why}", next_step=next_step)
+
+
+def failed(failure: str) -> Verdict:
+    return Verdict(None, f"No winner: {failure}.", reason="as the removal test failed", next_step=OTHER_FILL)
+
+
+def cannot_see(score: float, fill_score: float) -> Verdict:
+    figures = _against(np.array(fill_score), np.array(score))
+    text = f"No winner: {BLIND} ({figures}), so the test cannot see the evidence. It may be the overall colour."
+    return Verdict(None, text, reason=f"as {BLIND}", next_step=f"{OTHER_FILL} or class")
+
+
 def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: Mapping[str, str]) -> Verdict:
     """From each method's and each control's gain in every draw."""
     name, *others = sorted(methods, key=lambda name: -methods[name].mean())
     own, title, chance, edges = methods[name], titles[name], controls["chance"], controls["edges"]
     if not any(gain.any() for gain in (*methods.values(), *controls.values())):
-        return Verdict(
-            None, "No winner: removing parts of the image did not change the model's output; try another baseline."
-        )
+        return _nobody("removing parts of the image did not change the model's output", OTHER_FILL)
     if len(own) < FEWEST_DRAWS:
-        return Verdict(None, f"No winner: {title} leads, but {len(own)} removal draws are too few; try 10 or more.")
-    if (wins := int((own > chance).sum())) < _BEATS_CHANCE * len(own):
-        return Verdict(None, f"No winner: {title} leads, but beats a random map in only {wins} of {len(own)} draws.")
+        return _nobody(f"{len(own)} removal draws are too few", "try 10 or more")
     for rival, words in ((edges, "an edge detector"), (controls["centre"], "a blob in the centre")):
         if own.mean() - rival.mean() <= _ROUNDING * abs(own.mean()):
-            text = f"No winner: {title} leads, but {words} does as well without the model ({_against(own, rival)})."
-            return Verdict(None, text)
+            return _nobody(f"none is better than {words}", OTHER_MAPS, f"at best {_against(own, rival)}")
+    if (wins := int((own > chance).sum())) < _BEATS_CHANCE * len(own):
+        figures = f"the best is in {wins} of {len(own)} draws"
+        return _nobody("none is reliably better than a random map", OTHER_MAPS, figures)
 
+    aside = ""
+    if _is_near(own, edges):
+        aside = f"an edge detector does about as well ({_against(own, edges)})"
+    elif not _leads(own, edges):
+        aside = f"these draws cannot tell {title} from an edge detector ({_against(own, edges)})"
     near_tie = bool(others) and _is_near(own, methods[others[0]])
-    edges_as_good = _is_near(own, edges) or not _leads(own, edges)
-    aside = f"; an edge detector does about as well ({_against(own, edges)})" if edges_as_good else ""
     if unbeaten := [other for other in others if not _leads(own, methods[other])]:
-        rival_title, figures = titles[unbeaten[0]], _against(own, methods[unbeaten[0]])
-        further = [titles[other] for other in unbeaten[1:]]
-        if _is_near(own, methods[unbeaten[0]]):
-            text = f"No winner: {title} and {rival_title} are in a near tie ({figures})"
-            text += f", and {' or '.join(further)} may be as good" if further else ""
+        rivals = in_words((titles[other] for other in unbeaten), "or")
+        figures = _against(own, methods[unbeaten[0]])
+        if all(_is_near(own, methods[other]) for other in unbeaten):
+            text = f"No winner: {in_words(titles[one] for one in (name, *unbeaten))} are in a near tie ({figures})"
+            reason, step = "as they do about equally well", MORE_IMAGES
         else:
-            rivals = " or ".join([f"{rival_title} ({figures})", *further])
-            text = f"No winner: {title} leads, but these draws cannot tell it from {rivals}; try more"
-        return Verdict(None, f"{text}{aside}.", leader=name, near_tie=near_tie)
+            text = f"No winner: these draws cannot tell {title} from {rivals} ({figures})"
+            reason, step = "as these draws cannot tell which is better", "try more removal draws"
+        text += f"; {aside}." if aside else "."
+        return Verdict(None, text, name, near_tie, advised=(name, *unbeaten), reason=reason, next_step=step)
     text = f"{title} {'best finds' if others else 'finds'} the regions that the model needs"
     if near_tie:
         text += f", but in a near tie with {titles[others[0]]} ({_against(own, methods[others[0]])})"
     else:
-        text += ", ahead of chance" if edges_as_good else ", ahead of an edge detector and of chance"
-    return Verdict(name, f"{text}{aside}.", leader=name, near_tie=near_tie)
+        text += ", ahead of chance" if aside else ", ahead of an edge detector and of chance"
+    reason = "though an edge detector does about as well" if _is_near(own, edges) else ""
+    text += f"; {aside}." if aside else "."
+    return Verdict(name, text, name, near_tie, reason=reason, next_step=MORE_IMAGES)
+
+
+def with_reservations(
+    verdict: Verdict, titles: Mapping[str, str], favoured: Collection[str], class_blind: Collection[str]
+) -> Verdict:
+    """Says which of the methods that it names start from the fill, or have the same map for another class."""
+    named = (verdict.best,) if verdict.best else verdict.advised
+    sentences = [verdict.text]
+    if shared := [titles[name] for name in named if name in favoured]:
+        sentences.append(f"The fill is also the baseline of {in_words(shared)}, which is an advantage in this test.")
+    if alike := [name for name in named if name in class_blind]:
+        sentences += [f"The map of {titles[name]} is nearly the same for another class." for name in alike]
+        advised, reason = advice_on_class_blind(named, alike, titles)
+        verdict = replace(verdict, advised=() if verdict.best else advised, reason=reason)
+    return replace(verdict, text=" ".join(sentences))
+
+
+def advice_on_class_blind(
+    named: Sequence[str], alike: Sequence[str], titles: Mapping[str, str]
+) -> tuple[tuple[str, ...], str]:
+    """The methods to use, and why: among equals, those whose map tells the classes apart."""
+    hardly = "hardly depends on the class" if len(alike) == 1 else "hardly depend on the class"
+    if others := tuple(name for name in named if name not in alike):
+        return others, f"as {in_words(titles[name] for name in alike)} {hardly}"
+    return tuple(named), f"though {'its map' if len(alike) == 1 else 'their maps'} {hardly}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xai_widgets.metrics.infidelity import Terms
@@ -19,54 +20,59 @@ class Contender(NamedTuple):
     sensitivity: float | None
 
 
-def decide(terms: Terms, contenders: Sequence[Contender], *, gaussian: bool) -> Verdict:
-    """The columns of `terms` are the contenders, then the controls."""
+def decide(terms: Terms, contenders: Sequence[Contender], *, gaussian: bool, faint: bool) -> Verdict:
+    """The columns of `terms` are the contenders, then the controls. A `faint` response is close to rounding error."""
     count = len(contenders)
     other = "square removal" if gaussian else "Gaussian noise"
+    larger = "try a larger noise std" if gaussian else "try a larger square"
     response = "response to " + ("noise" if gaussian else "removed squares")
     if terms.response <= 0:
-        larger = "noise std" if gaussian else "square"
-        return Verdict(None, f"No winner: the perturbations did not change the model's output; try a larger {larger}.")
+        return _open("the perturbations did not change the model's output", larger)
     if terms.draws < (2 if terms.stein else 5):
-        return Verdict(None, f"No winner: too few samples ({terms.draws}) to tell methods apart; try 10 or more.")
+        return _open(f"too few samples ({terms.draws}) were drawn to tell methods apart", "try 10 or more")
 
     explained = terms.explained
     leader = int(terms.rho[:count].argmax())
-    title, share, controls = contenders[leader].title, explained[leader], explained[count:].max()
+    name, title = contenders[leader].name, contenders[leader].title
+    share, controls = explained[leader], explained[count:].max()
     lead, margin = terms.lead_over_each(leader)
     clear = (lead > margin) & (share - explained > _ROUNDING * share)
     clear[leader] = True
     figures = f"{percent(share)} against {percent(controls)}"
-    best = None
+    if faint and not (share - controls >= LEAST_LEAD and clear.all()):
+        return _open(f"the model's {response} is close to rounding error", larger)
     if share < LEAST_LEAD:
-        text = f"No winner: no method explains even 1% of the model's {response}; try "
-        text += f"a smaller noise std, or {other}" if gaussian else other
-    elif share - controls < LEAST_LEAD:
-        text = f"No winner: nothing beats the controls, which know nothing of the model ({title} {figures}); "
-        text += f"try more samples, or {other}"
+        step = f"try a smaller noise std, or {other}" if gaussian else f"try {other}"
+        return _open(f"no method explains even 1% of the model's {response}", step)
+    if share - controls < LEAST_LEAD:
+        why = f"nothing beats the controls, which know nothing of the model ({title} {figures})"
+        verdict = _open(why, f"try more samples, or {other}")
     elif not clear[count:].all():
-        text = f"No winner: too few samples to tell {title} from the controls ({figures}); try more"
+        verdict = _open(f"too few samples were drawn to tell {title} from the controls ({figures})", "try more")
     elif not clear.all():
-        rival = max((index for index in range(count) if not clear[index]), key=lambda index: terms.rho[index])
-        figures = f"{percent(share)} against {percent(explained[rival])}"
-        if share - explained[rival] < LEAST_LEAD:
-            text = (
-                f"No winner: {title} and {contenders[rival].title} tie ({figures}); "
-                f"compare their sensitivity, or try {other}"
-            )
+        rivals = sorted((index for index in range(count) if not clear[index]), key=lambda index: -terms.rho[index])
+        rival, figures = contenders[rivals[0]].title, f"{percent(share)} against {percent(explained[rivals[0]])}"
+        if share - explained[rivals[0]] < LEAST_LEAD:
+            verdict = _open(f"{title} and {rival} tie ({figures})", f"compare their sensitivity, or try {other}")
         else:
-            text = f"No winner: too few samples to tell {title} from {contenders[rival].title} ({figures}); try more"
+            verdict = _open(f"too few samples were drawn to tell {title} from {rival} ({figures})", "try more")
+        verdict = replace(verdict, advised=(name, *(contenders[index].name for index in rivals)))
     else:
-        best = contenders[leader].name
         text = f"{title} predicts the model{' best' if count > 1 else ''}: "
         text += f"{percent(share)} of its {response}, against {percent(controls)} for the controls"
         if _is_most_sensitive(leader, contenders):
             text += ", but it is also the most sensitive, a trade-off against stability"
-    lost = [c.title for index, c in enumerate(contenders) if c.is_relevance and index != leader and clear[index]]
-    if gaussian and share >= LEAST_LEAD:
+        verdict = Verdict(name, f"{text}.", next_step="add the removal test to see which regions the model needs")
+    if gaussian:
+        lost = [c.title for index, c in enumerate(contenders) if c.is_relevance and index != leader and clear[index]]
         over = f" over {lost[0] if len(lost) == 1 else 'relevance maps'}" if lost else ""
-        text += f" (this test favours gradient maps{'' if contenders[leader].is_relevance else over})"
-    return Verdict(best, text + ".", leader=contenders[leader].name if share - controls >= LEAST_LEAD else None)
+        aside = f" (this test favours gradient maps{'' if contenders[leader].is_relevance else over})."
+        verdict = replace(verdict, text=verdict.text.removesuffix(".") + aside)
+    return replace(verdict, leader=name if share - controls >= LEAST_LEAD else None)
+
+
+def _open(why: str, step: str) -> Verdict:
+    return Verdict(None, f"No winner: {why}; {step}.", reason=f"as {why}", next_step=step)
 
 
 def _is_most_sensitive(leader: int, contenders: Sequence[Contender]) -> bool:

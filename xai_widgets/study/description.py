@@ -12,9 +12,9 @@ from xai_widgets.errors import InputError
 from xai_widgets.export.stored import library_versions
 from xai_widgets.methods.method import Method
 from xai_widgets.methods.names import Catalogue, as_setting
-from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 from xai_widgets.study.entries import Entry
-from xai_widgets.study.fingerprints import code_mark, differences, tensor_hash
+from xai_widgets.study.fingerprints import code_mark, differences
 from xai_widgets.study.items import Item
 from xai_widgets.study.layout import StoredMetric, metrics_of
 from xai_widgets.study.manifest import (
@@ -26,6 +26,7 @@ from xai_widgets.study.manifest import (
     new_id,
     plain,
     repeated_column,
+    stored_background,
 )
 
 _INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
@@ -60,6 +61,9 @@ def completed(settings: Settings, named: Collection[str], stored: Manifest | Non
     if not (metrics := list((ours | scorers).values())):
         raise refusal([f"metrics were {', '.join(stored['metrics'])} and are now none"], "Pass your Metric again")
     inherited = {name: stored["settings"][name] for name in _INHERITED if name not in named}
+    uses_fill = any("fill" in metric["info"]["depends_on"] for metric in stored["metrics"].values())
+    if uses_fill and "fill" not in named and stored["settings"]["fill"] == stored["settings"]["baseline"]:
+        inherited["fill"] = settings.baseline  # as in every version 2 study
     return settings.changed(
         methods=list((method_names(stored) | methods).values()),
         metrics=metrics,
@@ -74,8 +78,7 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
     given = bench.settings
     settings = {name: given[name] for name, setting in DECLARED.items() if setting.scope == "run"}
     settings["sensitivity_samples"] = given.sensitivity_draws
-    if not isinstance(given.baseline, str):
-        settings["baseline"] = f"tensor {tensor_hash(given.baseline)}"
+    settings |= {name: stored_background(given[name]) for name in BACKGROUNDS}
 
     def code(own: Any) -> str | None:
         return code_mark(own.fn) if isinstance(own, Method | Metric) else None

@@ -31,7 +31,7 @@ COMMON: dict[str, Kind] = {
     "confidence": "number",
     "correct": "flag",
     **dict.fromkeys(("truth_label", "metrics", "input_digest", "mask_digest", "mask_path"), "text"),
-    **dict.fromkeys(("map_digest", "input_size"), "text"),
+    **dict.fromkeys(("map_digest", "input_size", "cam_layer"), "text"),
 }
 
 

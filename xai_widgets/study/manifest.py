@@ -17,16 +17,18 @@ from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.errors import InputError, describe
 from xai_widgets.from_plain import from_plain
 from xai_widgets.methods.names import StoredName, method_info
-from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.result_files import with_current_ranking
+from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
+from xai_widgets.study.fingerprints import tensor_hash
 from xai_widgets.study.layout import FIRST_METRICS, Kind, StoredMetric, columns_of
 
-FORMAT, VERSION = "xai-widgets-study", 2
+FORMAT, VERSION = "xai-widgets-study", 3
 Manifest = dict[str, Any]
 Sketch = tuple[float, ...]
 _LARGEST = 64 * 2**20  # bytes; fifty models with 21,000 labels each take half of that
 _NEEDED_SETTINGS = (
     "target", "noise_std", "radius", "n_samples", "sensitivity_samples", "perturbation", "square_size", "baseline",
-    "ig_steps", "estimator", "seed", "precision",
+    "ig_steps", "estimator", "seed", "precision", "fill",
 )  # fmt: skip
 
 
@@ -87,9 +89,15 @@ def plain(value: Any) -> Any:
 
 
 def settings_of(manifest: Mapping[str, Any]) -> Settings:
-    """The shared settings. A tensor baseline is not stored, and a placeholder stands for it."""
+    """The shared settings. Tensors are not stored, and placeholders stand for them."""
     stored = manifest["settings"]
-    return Settings.of(stored | ({"baseline": torch.zeros(())} if stored["baseline"].startswith("tensor") else {}))
+    tensors = {name: torch.zeros(()) for name in BACKGROUNDS if stored.get(name, "").startswith("tensor")}
+    return Settings.of(stored | tensors)
+
+
+def stored_background(value: str | torch.Tensor) -> str:
+    """A baseline or a fill, as a manifest holds it."""
+    return value if isinstance(value, str) else f"tensor {tensor_hash(value)}"
 
 
 def method_names(manifest: Manifest) -> dict[str, str]:
@@ -98,7 +106,7 @@ def method_names(manifest: Manifest) -> dict[str, str]:
 
 
 def read_manifest(path: Path) -> Manifest:
-    """A version 1 manifest keeps its `format_version`, and has no `id`, until a run calls `migrated`."""
+    """An older manifest keeps its `format_version`, and one of version 1 has no `id`, until a run calls `migrated`."""
     try:
         if path.stat().st_size > _LARGEST:
             raise ValueError(f"it is over {_LARGEST // 2**20} MB")
@@ -106,7 +114,9 @@ def read_manifest(path: Path) -> Manifest:
         if manifest["format"] != FORMAT or (version := from_plain(int, manifest["format_version"])) < 1:
             raise ValueError("it is of another format")
         if version <= VERSION:
-            return _checked(_from_version_1(manifest) if version == 1 else manifest)
+            for upgrade in (_from_version_1, _from_version_2)[version - 1 :]:
+                manifest = upgrade(manifest)
+            return _checked(manifest)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, OSError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else describe(error)[:200]
         raise InputError(
@@ -130,6 +140,16 @@ def _from_version_1(manifest: Manifest) -> Manifest:
         "inputs": [],
         "inherited": [],
     }
+
+
+def _from_version_2(manifest: Manifest) -> Manifest:
+    """Version 2's removal test filled with the baseline."""
+    settings = manifest["settings"] | {"fill": manifest["settings"]["baseline"]}
+    metrics = {
+        name: metric | {"info": with_current_ranking(metric["info"], settings)}
+        for name, metric in manifest["metrics"].items()
+    }
+    return manifest | {"settings": settings, "metrics": metrics}
 
 
 def _checked(manifest: Manifest) -> Manifest:
@@ -165,6 +185,6 @@ def new_id() -> str:
 
 def migrated(manifest: Manifest, shards: list[Path]) -> Manifest:
     """Once this is written, the study is of the current version. Its old shards stay readable as they are."""
-    if manifest["format_version"] == VERSION:
-        return manifest
+    if manifest["id"]:
+        return manifest | {"format_version": VERSION}
     return manifest | {"format_version": VERSION, "id": new_id(), "inherited": [shard.name for shard in shards]}

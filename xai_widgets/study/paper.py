@@ -24,6 +24,7 @@ from xai_widgets.export.paper_table import COLUMN, PAGE, PaperTable, Stack
 from xai_widgets.methods.flattery import IGNORES_INPUT, IS_SCALED
 from xai_widgets.methods.method import checked_keys
 from xai_widgets.methods.names import Catalogue
+from xai_widgets.records import in_words
 from xai_widgets.study import paper_caption
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.paired import differences, half_interval, holm, t_test
@@ -135,11 +136,11 @@ class _Paper:
         caption = self._options.get("caption")
         if caption is not None and not isinstance(caption, str):
             raise InputError(f"caption is {short(caption)}. Give some text.")
-        opening = f"Saliency methods by {paper_caption.in_words(cited)}." if caption is None else _own_latex(caption)
+        opening = f"Saliency methods by {in_words(cited)}." if caption is None else _own_latex(caption)
         if not self._options.get("details", True):
             return opening
         marks = {entry.mark for entries in self._entries.values() for entry in entries}
-        facts = [paper_caption.setting(chosen), paper_caption.steps(chosen)]
+        facts = [paper_caption.setting(chosen), paper_caption.choices(chosen), paper_caption.steps(chosen)]
         facts += [paper_caption.exceptions(chosen), paper_caption.chance(chosen)]
         sentences = [opening + "." * (opening[-1:] not in ".!?:"), *map(latex_text, facts)]
         if len(chosen.methods) > 1:

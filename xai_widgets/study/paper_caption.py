@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -11,15 +11,12 @@ from xai_widgets.engine.assemble import IS_BLANK
 from xai_widgets.engine.scorers.altered import FLAT
 from xai_widgets.engine.scorers.deletion import DELETION
 from xai_widgets.engine.scorers.insertion import INSERTION
+from xai_widgets.records import in_words
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.layout import metrics_of
+from xai_widgets.study.manifest import settings_of
 
 _MOST_EXCEPTIONS = 4  # that are listed one by one
-
-
-def in_words(items: Iterable[str]) -> str:
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _for_each_model(chosen: Chosen, fact: Callable[[str], str]) -> str:
@@ -70,6 +67,17 @@ def setting(chosen: Chosen) -> str:
         f"{_for_each_model(chosen, lambda model: _size(chosen, model))}. "
         f"Each map explains {_for_each_model(chosen, lambda model: _target(chosen, model))}."
     )
+
+
+def choices(chosen: Chosen) -> str:
+    """The fill, the baseline and the layer, as far as the table's numbers depend on them."""
+    settings = settings_of(chosen.view.manifest)
+    of_methods = {name for method in chosen.methods.values() for name in method.settings}
+    of_metrics = {name for column in chosen.columns for name in chosen.metric_of(column).depends_on}
+    parts = [f"a {settings.fill_in_words} for removal"] if "fill" in of_metrics else []
+    parts += [f"a {settings.baseline_in_words}"] if "baseline" in of_methods | of_metrics else []
+    parts += [chosen.view.layers({m: chosen.title(m, m) for m in chosen.models})] if "layer" in of_methods else []
+    return f"We use {in_words(parts)}." if parts else ""
 
 
 def steps(chosen: Chosen) -> str:

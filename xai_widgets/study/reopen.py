@@ -12,13 +12,13 @@ from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import LIBRARIES, split_spec
-from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 from xai_widgets.study.checks import stored_probe
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
-from xai_widgets.study.fingerprints import differences, tensor_hash
+from xai_widgets.study.fingerprints import differences
 from xai_widgets.study.images import find_images
 from xai_widgets.study.items import Collection, Item
-from xai_widgets.study.manifest import Manifest, method_names
+from xai_widgets.study.manifest import Manifest, method_names, stored_background
 from xai_widgets.study.masks import NOT_AT_HAND, Masks, load_mask
 from xai_widgets.study.probe import same_model, same_output, take_probe
 
@@ -79,10 +79,11 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
     keywords |= {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
     keywords["output"] = stored.get("output", "auto")
-    if keywords["baseline"].startswith("tensor"):
-        if isinstance(given.baseline, str) or keywords["baseline"] != f"tensor {tensor_hash(given.baseline)}":
-            raise InputError("The study's baseline tensor is not stored. Pass it: Study.open(out, baseline=...).")
-        keywords["baseline"] = given.baseline
+    for key in (key for key in BACKGROUNDS if keywords[key].startswith("tensor")):
+        passed = {stored_background(given[one]): given[one] for one in BACKGROUNDS}  # one tensor may serve as both
+        if keywords[key] not in passed:
+            raise InputError(f"The study's {key} tensor is not stored. Pass it: Study.open(out, {key}=...).")
+        keywords[key] = passed[keywords[key]]
     own = {method.name: method for method in given.methods if isinstance(method, Method)}
     if missing := [key for key in methods if manifest["methods"][key]["code"] and key not in own]:
         raise InputError(f"Your method {missing[0]} is not stored. Pass it: Study.open(out, methods=[...]).")

@@ -110,6 +110,7 @@ def _record_rows(identity: Row, record: Record) -> list[Row]:
             "cautions": record._cautions,  # no column: they join the notes of a row that grows
             "input_digest": content_digest(record.input),
             "input_size": "×".join(map(str, record.input.shape[:0:-1])),
+            "cam_layer": record.settings.layer,
             **record._facts,
         }
     )

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from xai_widgets.columns import Column, Ranking, chance_columns, rankings_of, shown_columns
+from xai_widgets.columns import Column, MethodInfo, Ranking, chance_columns, rankings_of, shown_columns
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export import markup, wording
 from xai_widgets.export.study_report import Means, summary_tables
-from xai_widgets.records import FIRST_RANKING, Frozen, Verdict, disagreement, main_verdict
+from xai_widgets.from_plain import from_plain
+from xai_widgets.records import Frozen, Verdict, advice, disagree, main_verdict
 from xai_widgets.study.contest import Contest, agreement_of, by_image, verdict_of
 from xai_widgets.study.intervals import bootstrap_intervals, wilson_intervals
 from xai_widgets.study.layout import metrics_of
@@ -49,6 +50,7 @@ class Summary:
 
     def __init__(self, frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, Intent] | None = None) -> None:
         metrics = [metric.info for metric in metrics_of(manifest).values()]
+        self._methods = {name: from_plain(MethodInfo, one["info"]) for name, one in manifest["methods"].items()}
         self._titles = {name: method["title"] for name, method in manifest["methods"].items()}
         self._columns: tuple[Column, ...] = tuple(column for column in shown_columns(metrics) if column.averaged)
         self._with_chance = [column for column in chance_columns(metrics) if column.averaged]
@@ -56,7 +58,7 @@ class Summary:
         self._ranked = {
             name: next(c for c in shown_columns(metrics) if c.key == r.column) for name, r in self._rankings.items()
         }
-        self._main = FIRST_RANKING if FIRST_RANKING in self._rankings else next(iter(self._rankings), None)
+        self._main = next(iter(self._rankings), None)
         rows, self.duplicates = without_duplicates(frame, [c.key for metric in metrics for c in metric.columns])
         groups = dict(list(rows.groupby("model")))
         self._rows = {model: groups[model] for model in manifest["models"] if model in groups}
@@ -74,13 +76,18 @@ class Summary:
 
     @property
     def verdict(self) -> Verdict:
-        """Infidelity's verdict; without that metric, the first of `verdicts`."""
+        """The removal test's verdict; without that metric, infidelity's."""
         return main_verdict(self.verdicts)
 
     @property
+    def advice(self) -> str | None:
+        """Which map to use for what, and the next step. None if no metric ranks."""
+        return advice(self.verdicts, self._rankings, self._titles)
+
+    @property
     def disagreement(self) -> str | None:
-        """A sentence on which verdict answers what, if they point to different methods."""
-        return disagreement(self.verdicts, self._rankings, self._titles)
+        """`advice`, if the verdicts point to different methods; else None."""
+        return self.advice if disagree(self.verdicts) else None
 
     @functools.cached_property
     def agreement(self) -> float | None:
@@ -128,7 +135,7 @@ class Summary:
         return self._stacked(tables, column)
 
     def _contests_in(self, rows: pd.DataFrame) -> dict[str, Contest]:
-        return {name: Contest(rows, self._titles, one, self._ranked[name]) for name, one in self._rankings.items()}
+        return {name: Contest(rows, self._methods, one, self._ranked[name]) for name, one in self._rankings.items()}
 
     def _by_model(self, metric: str) -> dict[str, Contest]:
         return {model: contests[metric] for model, contests in self._contests.items()}
@@ -162,7 +169,7 @@ class Summary:
         return pd.concat(tables, ignore_index=True)[names] if tables else pd.DataFrame(columns=names)
 
     def _lines(self) -> list[str]:
-        return wording.verdict_lines(self.verdicts, self._rankings, self.disagreement)
+        return wording.verdict_lines(self.verdicts, self._rankings, self.advice)
 
     def _for_print(self) -> Means:
         return Means(self.table, self.controls, self._titles, self._columns, self._rankings)

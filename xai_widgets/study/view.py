@@ -16,6 +16,7 @@ from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.errors import InputError
 from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
+from xai_widgets.records import in_words
 from xai_widgets.study.folders import is_foreign_png
 from xai_widgets.study.items import file_digest
 from xai_widgets.study.layout import metrics_of
@@ -74,10 +75,23 @@ class View:
         return found
 
     def settings_line(self) -> str:
-        line = " · ".join(
-            filter(None, [*(m.summary for m in self.metrics), f"seed {self.manifest['settings']['seed']}"])
-        )
+        settings, models = settings_of(self.manifest), {name: name for name in self.manifest["models"]}
+        parts = [*(m.summary for m in self.metrics), settings.baseline_in_words, self.layers(models)]
+        line = " · ".join(filter(None, [*parts, f"seed {settings.seed}"]))
         return f"{line[0].upper()}{line[1:]}."
+
+    def layers(self, models: Mapping[str, str]) -> str:
+        """Where the CAMs were taken, in words; empty without one. `models` maps names to titles."""
+        if not any("layer" in method["info"]["settings"] for method in self.manifest["methods"].values()):
+            return ""
+        found = self.frame.groupby("model").cam_layer.first().dropna()
+        layers = {
+            model: self.manifest["models"][model]["layer"] or found.get(model, "the last feature map")
+            for model in models
+        }
+        if len(set(layers.values())) == 1:
+            return f"CAMs at {next(iter(layers.values()))}"
+        return f"CAMs at {in_words(f'{layer} in {models[model]}' for model, layer in layers.items())}"
 
     def methods_paragraph(self) -> str:
         score = self.score

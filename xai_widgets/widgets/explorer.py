@@ -21,7 +21,7 @@ from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.mask import lay_over
 from xai_widgets.images.read import name_of, read_image
-from xai_widgets.settings import DECLARED, MAX_SAMPLES, Settings, checked
+from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, Settings, checked
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked
 from xai_widgets.widgets.call import python_call
@@ -48,7 +48,9 @@ class MetricExplorer(_WithSettings):
     def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         model = model if isinstance(model, Named) else Named(model, "", model)
         img = img if isinstance(img, Named) else Named(img, name_of(img), img)
-        sources = {name: settings.get(name) for name in ("mask", "baseline", "labels", "device")} | {"img": img.source}
+        sources = {name: settings.get(name) for name in ("mask", *BACKGROUNDS, "labels", "device")} | {
+            "img": img.source
+        }
         if isinstance(named := settings.get("mask"), Named):
             settings["mask"], sources["mask"] = named.value, named.source
         checked_settings, image = Settings.of(settings), read_image(img.value)
@@ -93,8 +95,8 @@ class MetricExplorer(_WithSettings):
             return session.bench.catalogue.adopt(value)
         if name == "metrics":
             return self._choices.adopt_metrics(self._request.settings, value)
-        if name == "baseline" and not isinstance(value, str):
-            session.prepared(self._request.upload).baseline(value)  # a wrong shape fails here
+        if name in BACKGROUNDS and not isinstance(value, str):
+            session.prepared(self._request.upload).background(name, value)  # a wrong shape fails here
         if name == "target" and value is not None:
             return session.prepared(self._request.upload).target_index(value)
         if name == "layer" and value is not None:
@@ -105,7 +107,7 @@ class MetricExplorer(_WithSettings):
     def _check(self, proposal: Any) -> Any:
         name, value = proposal["trait"].name, proposal["value"]
         resolved = self._resolved(name, value)
-        if name == "baseline" and not isinstance(value, str):
+        if name in BACKGROUNDS and not isinstance(value, str):
             self._given[name] = Given(value)
         return resolved
 

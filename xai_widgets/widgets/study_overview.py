@@ -152,7 +152,7 @@ class Overview(ViewWidget):
                 for name, ranking in summary._rankings.items()
             ],
             "verdicts": verdicts_view(summary.verdicts),
-            "disagreement": summary.disagreement,
+            "advice": summary.advice,
             "status": summary.status,
             "models": list(self._study.manifest["models"]),
             "methods": [{"name": name, "title": title} for name, title in summary._titles.items()],

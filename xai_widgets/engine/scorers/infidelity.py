@@ -51,12 +51,12 @@ class Infidelity(Scorer):
             "explained", "Explained", _EXPLAINED_HELP, "higher", "percent", has_interval=True, place=10, chance=_CHANCE
         ),
     )
-    ranking = Ranking(
+    ranking: Ranking = Ranking(
         column="explained",
         question="Response to noise",
         mark="◆",
         claim="predicts the model best",
-        leads_on="how the model responds to small changes",
+        purpose="to predict the model's response to noise",
         controls=(
             Control("uniform", "uniform", "a uniform map"),
             Control("centre", "centre blob", "a blob in the centre"),
@@ -107,9 +107,11 @@ class Infidelity(Scorer):
 
     def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
         info = super().info(settings, facts)
-        if info.ranking and settings.perturbation != "gaussian":  # only under noise does the gradient win by design
-            return replace(info, ranking=replace(info.ranking, caveat=""))
-        return info
+        if settings.perturbation == "gaussian":
+            return info
+        purpose = "to predict the model's response to removed squares"
+        # Only under noise does the gradient win by design.
+        return replace(info, ranking=replace(self.ranking, question="Response to squares", purpose=purpose, caveat=""))
 
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         fill = f", {settings.baseline_in_words}" if settings.perturbation == "square" else ""
@@ -156,7 +158,13 @@ def _verdict(job: Job, terms: Terms, others: Cells) -> Verdict:
         )
         for method, cell in zip(job.mapped, sensitivities, strict=True)
     ]
-    return decide(terms, contenders, gaussian=job.settings.perturbation == "gaussian")
+    return decide(terms, contenders, gaussian=job.settings.perturbation == "gaussian", faint=_is_faint(job, terms))
+
+
+def _is_faint(job: Job, terms: Terms) -> bool:
+    """Whether the model's response is close to rounding error."""
+    rounding = torch.finfo(job.prepared.x.dtype).eps * abs(state.clean_pass(job).score)
+    return terms.response**0.5 < 30 * rounding or bool(state.drops_of(job).rounded & set(state.checked_counts(job)))
 
 
 def _notes(job: Job, terms: Terms | None) -> list[str]:
@@ -168,10 +176,9 @@ def _notes(job: Job, terms: Terms | None) -> list[str]:
         )
     if terms is None:
         return notes
-    rounding = torch.finfo(job.prepared.x.dtype).eps * abs(state.clean_pass(job).score)
     if terms.response <= 0:
         notes.append("The perturbations did not change the model's output, so there is nothing to explain.")
-    elif terms.response**0.5 < 30 * rounding or state.drops_of(job).rounded & set(state.checked_counts(job)):
+    elif _is_faint(job, terms):
         notes.append("The model's response to the perturbations is close to rounding error. Make them larger.")
     if not terms.stein and terms.draws < _FEW_DRAWS:
         notes.append(

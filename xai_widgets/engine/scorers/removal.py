@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.columns import RANDOM_MAP, Column, Control, Ranking
+from xai_widgets.columns import ALIKE, RANDOM_MAP, Column, Control, MetricInfo, Ranking
 from xai_widgets.engine.batching import Piece, in_batches
 from xai_widgets.engine.cache import Series
-from xai_widgets.engine.job import Job
+from xai_widgets.engine.job import Job, MethodState
+from xai_widgets.engine.maps import clean_maps
 from xai_widgets.engine.scorers.base import Cells, Cost, Outcome, Scorer, draws_in_words
 from xai_widgets.errors import describe, is_out_of_memory
-from xai_widgets.metrics import removal
+from xai_widgets.metrics import removal, removal_verdict
 from xai_widgets.metrics.dots import Array, to_numpy
 from xai_widgets.metrics.removal import PASSES, RemovalDraw
-from xai_widgets.metrics.removal_verdict import NEAR_TIE, decide, mean_interval
-from xai_widgets.records import Cell, Fact, Verdict
+from xai_widgets.metrics.removal_verdict import BLIND, NEAR_TIE, mean_interval
+from xai_widgets.models.meaning import SOFTMAX
+from xai_widgets.records import Cell, Fact, Frozen, Verdict
 from xai_widgets.settings import Settings
 
 _HELP = (
-    "How much higher the logit is with only the map's top regions kept than with only those removed; a map that "
-    "knows nothing expects 0."
+    "How much further the logit falls when the map's top regions are removed than when its bottom ones are; a map "
+    "that knows nothing expects 0."
+)
+_SIMILARITY_HELP = "The map's correlation with the map for another class. Measured for the maps that a verdict names."
+_FILL_IS_BASELINE = (
+    "The test fills with the baseline, so ★ favours methods that use that baseline, such as Integrated Gradients. To "
+    "compute it again with the median fill, call compare with fill='median' and recompute=['removal']."
 )
 _CHANCE = ("removal_chance", RANDOM_MAP)
 _CONTROLS = (
@@ -33,7 +41,10 @@ _CONTROLS = (
     Control("centre", "centre blob", "a blob in the centre", "mean"),
     Control("chance", "random map", "chance"),
 )
-_NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another baseline"
+_NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another fill"
+
+_SEEN = 0.15  # the share of the class's margin that the fill must take away
+_SAME_FILL = 0.1  # a baseline this near to the fill, as a share of the picture's distance from it, counts as the fill
 
 
 class Contestant(NamedTuple):
@@ -58,7 +69,7 @@ def _planes(job: Job) -> _Planes:
 
 
 def scores_with_kept(parts: Iterable[tuple[Job, Tensor]]) -> Array:
-    """f of each job's image, where a (n, H, W) mask keeps x and the rest is b. Fills batches across the parts."""
+    """f of each job's image, where a (n, H, W) mask keeps x and the rest is the fill. Parts share batches."""
     scores: list[Tensor] = []
     inputs: list[Tensor] = []
     targets: list[int] = []
@@ -73,7 +84,7 @@ def scores_with_kept(parts: Iterable[tuple[Job, Tensor]]) -> Array:
         batch = job.prepared.classifier.batch
         while len(kept):
             now, kept = kept[: batch - len(targets)], kept[batch - len(targets) :]
-            inputs.append(torch.where(now[:, None], job.prepared.x, job.baseline.on_device))
+            inputs.append(torch.where(now[:, None], job.prepared.x, job.fill.on_device))
             targets += [job.target] * len(now)
             if len(targets) == batch:
                 run(job)
@@ -90,20 +101,25 @@ class Removal(Scorer):
     )
     columns = (
         Column("removal_gain", title, _HELP, "higher", across_models=False, has_interval=True, place=0, chance=_CHANCE),
+        Column("class_similarity", "Class similarity", _SIMILARITY_HELP, None, place=None),
     )
-    ranking = Ranking(
+    ranking: Ranking = Ranking(
         column="removal_gain",
         question="Regions that matter",
         mark="★",
         claim="best finds the regions that the model needs",
-        leads_on="which regions the model needs",
+        purpose="to see which regions the model needs",
         controls=_CONTROLS,
         prefix="removal_",
         near_tie=NEAR_TIE,
+        blind="removal_blind",
+        favours="removal_favours",
+        class_similarity="class_similarity",
     )
     cost = Cost.PASSES_FOR_EACH_MAP
-    depends_on = ("seed", "baseline")
+    depends_on = ("seed", "fill")
     counted_by = ("removal_samples",)
+    facts = Frozen({"removal_blind": str, "removal_favours": str})
 
     def is_default(self, settings: Settings) -> bool:
         return True
@@ -134,7 +150,11 @@ class Removal(Scorer):
             wanted = job.settings.removal_samples
             return range(min((len(one.gains) for one in self._running(job)), default=wanted), wanted)
 
-        return in_batches(jobs, missing, self._work, PASSES * (len(jobs[0].methods) + len(_CONTROLS)))
+        yield from in_batches(jobs, missing, self._work, PASSES * (len(jobs[0].methods) + len(_CONTROLS)))
+        yield from in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+        for job in jobs:
+            for method in self._unchecked(job):
+                yield from self._compare_classes(job, method)
 
     def _work(self, pieces: list[Piece]) -> None:
         todo = []
@@ -160,42 +180,122 @@ class Removal(Scorer):
             if is_out_of_memory(error) or len(pieces) > 1:
                 raise
             found = np.full(len(turns), np.nan)
-            reason = f"the model fails with parts of the image removed ({describe(error)}). Try another baseline"
+            reason = f"the model fails with parts of the image removed ({describe(error)}). Try another fill"
         for (index, series), gain in zip(turns, found, strict=True):
             if not np.isfinite(gain):
                 series.failure = reason
             elif not series.failure:
                 series.extend(index, np.array([gain]))
 
+    def _fill_score(self, job: Job) -> Series:
+        """One row: f of the fill alone."""
+        return self.memory(job, Series, "fill alone")
+
+    def _awaits_fill(self, job: Job) -> bool:
+        return bool(self._running(job)) and not len(self._fill_score(job))
+
+    def _score_fills(self, pieces: list[Piece]) -> None:
+        try:
+            scores = scores_with_kept(
+                (job, torch.zeros_like(job.prepared.x[:1], dtype=torch.bool)) for job, *_ in pieces
+            )
+        except Exception as error:
+            if is_out_of_memory(error) or len(pieces) > 1:
+                raise
+            scores = np.array([np.nan])  # a model may refuse a flat picture, and still take every draw
+        for piece, score in zip(pieces, scores, strict=True):
+            self._fill_score(piece.job).extend(0, np.array([score]))
+
+    def _is_blind(self, job: Job) -> bool:
+        if not len(self._fill_score(job)):
+            return False
+        logits, fill_score = job.prepared.logits.double(), self._fill_score(job).head(1)[0]
+        score = float(logits[job.target])
+        if job.settings.output == "value":  # evidence may lower a value as well as raise it
+            return bool(abs(score - fill_score) <= _SEEN * abs(score))
+        # A softmax ignores any offset that all logits share.
+        origin = float(logits.mean()) if job.prepared.classifier.head.probabilities == SOFTMAX else 0.0
+        return bool(score - fill_score <= _SEEN * abs(score - origin))
+
+    def _similarity(self, job: Job, method: MethodState) -> Series:
+        """One row: the correlation with its map for another class, or NaN if there is none."""
+        return self.memory(job, Series, "class similarity", method.key)
+
+    def _named(self, job: Job) -> list[MethodState]:
+        """The methods that the gains speak for."""
+        verdict = self._by_gains(job)
+        return [method for method in job.mapped if verdict and method.name in (verdict.best, *verdict.advised)]
+
+    def _unchecked(self, job: Job) -> list[MethodState]:
+        return [method for method in self._named(job) if not len(self._similarity(job, method))]
+
+    def _compare_classes(self, job: Job, method: MethodState) -> Iterator[None]:
+        similarity = np.nan
+        if method.algorithm.is_computed and (other_class := job.prepared.other_class(job.target)) != job.target:
+            other, place = job.varied(target=other_class, mask=None), job.methods.index(method)
+            yield from clean_maps([other], [place], method.algorithm.passes(job.settings.ig_steps))
+            if other.methods[place].map.ready:
+                draw = RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
+                similarity = draw.similarity(method.importance, other.methods[place].importance)
+        self._similarity(job, method).extend(0, np.array([similarity]))
+        yield
+
     def progress(self, job: Job) -> tuple[int, int]:
         wanted, running = job.settings.removal_samples, self._running(job)
         # A forward pass is about half of a pass with gradients.
-        return PASSES // 2 * sum(min(wanted, len(one.gains)) for one in running), PASSES // 2 * wanted * len(running)
+        done = PASSES // 2 * sum(min(wanted, len(one.gains)) for one in running)
+        total = PASSES // 2 * wanted * len(running)
+        return done + (done == total and not self._awaits_fill(job) and not self._unchecked(job)), total + 1
+
+    def _by_gains(self, job: Job) -> Verdict | None:
+        """None until the draws are in."""
+        wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
+        if not methods or self._awaits_fill(job) or any(len(one.gains) < wanted for one in self._running(job)):
+            return None
+        if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
+            return removal_verdict.failed(failure)
+        if self._is_blind(job):
+            return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._fill_score(job).head(1)[0])
+        own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
+        return removal_verdict.decide(own, blind, _titles(job))
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
-        methods, controls = self.methods(job), self.controls(job)
-        done, total = self.progress(job)
-        return Outcome(
-            {name: self._cells(job, one) for name, one in methods.items()},
-            {name: self._cells(job, one) for name, one in controls.items()},
-            _verdict(job, methods, controls) if done == total and methods else None,
-        )
+        cells = {name: self._cells(job, one) for name, one in self.methods(job).items()}
+        verdict, shares_baseline = None if self._unchecked(job) else self._by_gains(job), _fill_is_baseline(job)
+        if verdict:
+            found = {method.name: self._similarity(job, method).head(1)[0] for method in self._named(job)}
+            for name in (name for name in found if np.isfinite(found[name])):
+                cells[name]["class_similarity"] = Cell(float(found[name]), draws=1, wanted=1)
+            favoured = [m.name for m in job.mapped if shares_baseline and "baseline" in m.algorithm.depends_on]
+            class_blind = [name for name, similarity in found.items() if similarity >= ALIKE]
+            verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured, class_blind)
+        facts = {
+            "removal_blind": BLIND if self._is_blind(job) else None,
+            "removal_favours": "baseline" if shares_baseline else None,
+        }
+        controls = {name: self._cells(job, one) for name, one in self.controls(job).items()}
+        return Outcome(cells, controls, verdict, job.fill.notes, facts)
 
     def _cells(self, job: Job, contestant: Contestant) -> dict[str, Cell]:
         wanted = job.settings.removal_samples
         gains = contestant.gains.head(wanted)
         if failure := _failure(job, contestant):
-            return self.empty_cells(failure=failure)
+            return {"removal_gain": Cell(failure=failure)}
         value = float(gains.mean()) if len(gains) else None
         return {"removal_gain": Cell(value, mean_interval(gains), len(gains), wanted)}
 
+    def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
+        info, fill, baseline = super().info(settings, facts), settings.fill, settings.baseline
+        is_same = fill == baseline if isinstance(fill, str) or isinstance(baseline, str) else fill.equal(baseline)
+        return replace(info, ranking=replace(self.ranking, caveat=_FILL_IS_BASELINE)) if is_same is True else info
+
     def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
-        return f"removal: {draws_in_words(settings.removal_samples)}"
+        return f"removal: {settings.fill_in_words}, {draws_in_words(settings.removal_samples)}"
 
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         return (
-            "Removal gain (after Blücher et al., 2024) is the logit with only a map's top cells kept, less the logit "
-            f"with only those removed ({settings.baseline_in_words}). It is the mean over "
+            "Removal gain (after Blücher et al., 2024) is the logit without a map's bottom cells, less the logit "
+            f"without the same area of its top cells ({settings.fill_in_words}). It is the mean over "
             f"{draws_in_words(settings.removal_samples)}, each of {removal.SHARES} shares of the area on a randomly "
             f"shifted grid of {removal.CELLS_A_SIDE} cells to the shorter side. Its controls are an edge detector, a "
             "centre blob and a random map."
@@ -209,11 +309,11 @@ def _failure(job: Job, contestant: Contestant) -> str | None:
     return contestant.gains.failure if len(contestant.gains) < job.settings.removal_samples else None
 
 
-def _verdict(job: Job, methods: dict[str, Contestant], controls: dict[str, Contestant]) -> Verdict:
-    if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
-        return Verdict(None, f"No winner: {failure}.")
-    own, blind = (
-        {name: one.gains.head(job.settings.removal_samples) for name, one in group.items()}
-        for group in (methods, controls)
-    )
-    return decide(own, blind, {method.name: method.algorithm.title for method in job.mapped})
+def _titles(job: Job) -> dict[str, str]:
+    return {method.name: method.algorithm.title for method in job.mapped}
+
+
+def _fill_is_baseline(job: Job) -> bool:
+    """By their values: on a black ground, the median is the zero baseline."""
+    fill = job.fill.on_cpu
+    return bool((job.baseline.on_cpu - fill).norm() <= _SAME_FILL * (job.prepared.source.x - fill).norm())
