@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Self
 
+from xai_widgets.paths import without_folders
+
 
 class InputError(ValueError):
     """Something given to xai-widgets cannot be used. The message says why, and what to do."""
@@ -45,8 +47,8 @@ class Caution(Note):
 
 
 def describe(error: BaseException) -> str:
-    """One line for the screen or a table cell."""
-    text = " ".join(str(error).split())
+    """One line for the screen or a table cell. Those get saved and sent, so it names files without their folders."""
+    text = " ".join(without_folders(str(error)).split())
     if isinstance(error, InputError | Unavailable):
         return text
     return f"{type(error).__name__}: {text}"[:600]

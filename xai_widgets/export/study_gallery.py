@@ -110,9 +110,13 @@ def _case(
         for column in columns
     ]
     reasons = [value for row in case.rows for key, value in row.items() if key == "error" or key.endswith("_error")]
-    reasons = [*reasons, case.record] if isinstance(case.record, str) else reasons
-    if isinstance(case.record, Record) and case.record._mask is None and first.get("mask_area") is not None:
-        reasons.append("The mask behind these scores is not drawn: it has moved, has changed or was no file")
+    if isinstance(record := case.record, str):
+        reasons.append(record)
+    else:
+        lost = (row["method"] for row in case.rows if not row["error"] and row["method"] not in record.attributions)
+        reasons += [f"The map of {titles[name]} is not drawn: {record.scores[name].unavailable}" for name in lost]
+        if record._mask is None and first.get("mask_area") is not None:
+            reasons.append("The mask behind these scores is not drawn: it has moved, has changed or was no file")
     notes = "".join(
         f'<p class="muted">{escape(text[0].upper() + text[1:].rstrip("."))}.</p>'
         for text in dict.fromkeys(reasons)

@@ -26,6 +26,7 @@ from xai_widgets.export import markup
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display, DisplayKeywords
 from xai_widgets.export.study_gallery import Case, gallery_page
+from xai_widgets.paths import file_name, without_folders
 from xai_widgets.records import Record
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.dropping import stored_name
@@ -53,6 +54,17 @@ def _bounds(values: pd.Series, wanted: Any) -> list[tuple[str, float]]:
     if not pd.api.types.is_numeric_dtype(values) or not all(found):
         return []
     return [(bound[1], float(bound[2])) for bound in found if bound]
+
+
+def _unless_all_are_lost(cases: Iterator[Case]) -> Iterator[Case]:
+    """A page says so of a picture that is lost, but is refused if none is left."""
+    reason, has_picture = "", False
+    for case in cases:
+        has_picture |= isinstance(case.record, Record)
+        reason = reason or (case.record if isinstance(case.record, str) else "")
+        yield case
+    if reason and not has_picture:
+        raise InputError(f"The page would have no picture. {reason}")
 
 
 class Selection:
@@ -131,7 +143,13 @@ class Selection:
         """Write the rows as .csv, or one .html page with each image's maps (computed again), mask and scores."""
         path, shown = checked_destination(path, SUFFIXES), Display.of(display)
         refuse_to_overwrite(path, self._view.inputs(path))
-        return save_file(path, markup.csv(self._rows) if path.suffix.lower() == ".csv" else self._html(shown))
+        return save_file(path, markup.csv(self._to_send()) if path.suffix.lower() == ".csv" else self._html(shown))
+
+    def _to_send(self) -> pd.DataFrame:
+        """The rows, with files by their names alone: ours, and those in the columns of the user's table."""
+        details = [name for name, kind in self._view.manifest["details"].items() if kind == "text"]
+        shorteners = dict.fromkeys(("path", "mask_path"), without_folders) | dict.fromkeys(details, file_name)
+        return self._rows.assign(**{n: self._rows[n].map(one, na_action="ignore") for n, one in shorteners.items()})
 
     def _html(self, display: Display | None = None) -> bytes:
         view, pairs = self._view, list(self._rows[_PAIR].drop_duplicates().itertuples(index=False, name=None))
@@ -139,7 +157,7 @@ class Selection:
         titles = {name: method["title"] for name, method in view.manifest["methods"].items()}
         columns = shown_columns(view.metrics)
         words = [self._in_words(len(pairs), titles, {column.key: column.label for column in columns})]
-        cases = tqdm(self._cases(pairs), total=len(pairs), unit="image", delay=2, leave=False)
+        cases = tqdm(_unless_all_are_lost(self._cases(pairs)), total=len(pairs), unit="image", delay=2, leave=False)
         paragraphs = words, [view.methods_paragraph()]
         title = f"Images from the study {view.store.folder.name}"
         return gallery_page(title, paragraphs, cases, titles, columns, self._sort, display or Display())
@@ -155,9 +173,11 @@ class Selection:
                 listed = [title for name, title in titles.items() if name in set(self._rows["method"])] or listed
             elif column in _CLASS_COLUMNS and len(listed) == 1:  # by name, also if it was chosen by index
                 listed = list(self._rows[f"{column}_label"].dropna().unique()) or listed
+            elif column == "model":
+                listed = list(self._rows.model.unique()) or listed
             noun = "the output" if self._view.score == "value" else "the class"
             subject = {"target": noun, "truth": "the true class"}.get(column, column)
-            return f"{subject} is {' or '.join(map(str, listed))}"
+            return f"{subject} is {' or '.join(file_name(str(one)) for one in listed)}"
 
         count = f"The first {shown:,} of {self._matching:,}" if shown < self._matching else f"{shown:,}"
         where = " where " + " and ".join(map(condition, self._equal, self._equal.values())) if self._equal else ""
@@ -195,7 +215,7 @@ class Selection:
     def _shown(self) -> pd.DataFrame:
         values = [column.key for column in shown_columns(self._view.metrics)]
         names = [*_PAIR, "method", *filter(None, [self._sort]), "target_label", "correct", *values]
-        return self._rows[list(dict.fromkeys(names))]
+        return self._to_send()[list(dict.fromkeys(names))]
 
     def __repr__(self) -> str:
         if not len(self):

@@ -15,6 +15,7 @@ from torch import nn
 
 from xai_widgets.images.box import Box
 from xai_widgets.models.network import Network
+from xai_widgets.paths import from_here
 from xai_widgets.study.fingerprints import tensor_hash
 
 T = TypeVar("T")
@@ -64,7 +65,8 @@ class Given:
 
     def __init__(self, value: Any) -> None:
         self._id, self._content = id(value), _content(value)
-        self._path = os.path.abspath(value) if isinstance(value, str | os.PathLike) and os.path.isfile(value) else None
+        is_file = isinstance(value, str | os.PathLike) and os.path.isfile(value)
+        self._path, self._as_typed = (os.path.abspath(value), os.fspath(value)) if is_file else (None, "")
         boxes = value if isinstance(value, list | tuple) else [value]
         are_boxes = all(isinstance(box, Box) for box in boxes)
         self._literal = repr(value).replace("Box(", "xai_widgets.Box(") if are_boxes else None
@@ -74,25 +76,39 @@ class Given:
     def code(self) -> str | None:
         """An expression that gives the value as it was, or None."""
         if self._path is not None:
-            return repr(self._path) if _content(self._path) == self._content else None
+            path = self._as_typed if os.path.abspath(self._as_typed) == self._path else from_here(self._path)
+            return repr(path) if _content(self._path) == self._content else None
         if self._literal or self._content is None:
             return self._literal
         variable = variable_holding(lambda value: id(value) == self._id and _content(value) == self._content)
         return variable or _examples.get(self._content)
 
 
+def _structure(model: nn.Module) -> list[Any]:
+    """All but its weights: each layer's type, hooks and attributes, such as a stride or a temperature."""
+    texts: dict[int, str] = {}  # many layers may hold one large config
+    found: list[Any] = []
+    for name, part in model.named_modules():
+        found += [name, type(part), *part._forward_hooks, *part._forward_pre_hooks]
+        for key, value in vars(part).items():
+            if not key.startswith("_") and key != "training":
+                found += [key, texts.get(id(value)) or texts.setdefault(id(value), repr(value))]
+    return found
+
+
 class GivenModel:
-    """The same for a model, which is compared with our copy of it only when its code is wanted."""
+    """The same for a model, whose weights are compared with our copy's only when its code is wanted."""
 
     def __init__(self, model: Any) -> None:
         self._spec = Given(model) if isinstance(model, str | os.PathLike) else None
         self._model = weakref.ref(model) if isinstance(model, nn.Module) else None
+        self._structure = _structure(model) if isinstance(model, nn.Module) else None
 
     def code(self, network: Network) -> str | None:
         if self._spec is not None:
             return self._spec.code()
         model = self._model and self._model()
-        variable = None if model is None else variable_holding(lambda value: value is model)
-        if variable and not network.is_outdated():
+        is_as_it_was = model is not None and _structure(model) == self._structure and not network.is_outdated()
+        if is_as_it_was and (variable := variable_holding(lambda value: value is model)):
             return variable
         return _examples.get(_content(network.module)) if repr(network.module) in _example_structures else None
