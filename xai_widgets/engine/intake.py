@@ -57,14 +57,15 @@ def _too_many_channels(channels: int | None) -> InputError:
 class Intake:
     def __init__(self, network: Network, preprocess: Any) -> None:
         self._network = network
-        self._given = None if preprocess is None else Transform(preprocess, network.channels)
+        self.name = preprocess if isinstance(preprocess, str) else None
+        self._given = Transform(preprocess, network.channels) if callable(preprocess) else None
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
         self._own_white = functools.lru_cache(maxsize=64)(network.own_white)
 
     @functools.cached_property
     def _known(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
         """The user's preprocessing or the model's own, and a note if it is a guess."""
-        if self._given is not None:
+        if self._given is not None or self.name:
             return self._given, ""
         network = self._network
         carried, carried_note = carried_transform(network.module, network.channels, network.accepts)
@@ -140,7 +141,11 @@ class Intake:
         channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
         if isinstance(step, Recipe) and channels not in (1, 3):
             raise _too_many_channels(channels)
-        if step is None:
+        if step is None and self.name:
+            sized = self._guess(picture, channels)
+            step = replace(Recipe.named(self.name, len(sized.mean)), size=sized.size, resize=sized.resize)
+            colours = Colours.of(replace(step, size=None), side=1)
+        elif step is None:
             step = self._guess(picture, channels)
             colours = _assumed_colours(len(step.mean))
             if white := self._own_white((len(step.mean), *(step.size or picture.pixels.shape[:2]))):

@@ -16,6 +16,13 @@ from xai_widgets.images.picture import Picture, check_input_size, to_pil
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 _MAX_ASPECT = 16
+# The names that `preprocess` takes, each with its mean and std.
+SCALINGS = {
+    "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+    "0..1": ((0.0,), (1.0,)),
+    "centred": ((0.5,), (0.5,)),
+    "0..255": ((0.0,), (1 / 255,)),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,11 @@ class Recipe:
     squash: bool = False
     # The library's own transform, which these fields describe. It cannot take a deep picture.
     library_call: Callable[[Image.Image], torch.Tensor] | None = field(default=None, compare=False)
+
+    @classmethod
+    def named(cls, name: str, channels: int) -> Recipe:
+        mean, std = SCALINGS[name]
+        return cls(per_channel(mean, channels), per_channel(std, channels))
 
     def __call__(self, picture: Picture) -> torch.Tensor:
         check_input_size(*(self.size or picture.pixels.shape[:2]))
@@ -77,6 +89,12 @@ class Recipe:
             return f"{geometry}, values in 0..{1 / self.std[0]:g}"
         mean, std = (" ".join(f"{value:.3g}" for value in values) for values in (self.mean, self.std))
         return f"{geometry}, mean {mean}, std {std}"
+
+
+def per_channel(values: Any, channels: int) -> tuple[float, ...]:
+    """Averaged, if they are for another number of channels."""
+    values = tuple(float(value) for value in values)
+    return values if len(values) == channels else (sum(values) / len(values),) * channels
 
 
 def _centre(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
