@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -13,6 +14,7 @@ from xai_widgets.checks import check_filled_in, choice, real_number, short, whol
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.images.mask import Mask, mask_from_text, read_mask
 from xai_widgets.images.picture import check_value_count
+from xai_widgets.images.recipe import SCALINGS
 
 MAX_SAMPLES = 100_000
 MAX_STEPS = 10_000
@@ -22,6 +24,7 @@ DEFAULT_METHODS = ("guided_backprop", "integrated_gradients", "grad_cam")
 BASELINES = ("zero", "black", "blur")
 FILLS = ("median", *BASELINES)
 BACKGROUNDS = ("baseline", "fill")  # the settings that stand for "nothing": a word, or a tensor shaped as the input
+SCALES = ("noise_std", "radius")  # the settings that are in the input's units
 OUTPUTS = ("auto", "logits", "multi_label", "probabilities", "value")
 
 Check = Callable[[str, Any], Any]
@@ -56,6 +59,10 @@ class Setting:
     slider: Slider | None = None
 
 
+class DefaultScale(float):
+    """A σ or r that the user did not give, and which therefore follows the input's units."""
+
+
 def _declared(default: Any, help: str, check: Check, **more: Any) -> Any:
     return field(default=default, metadata={"setting": Setting(help, check, **more)})
 
@@ -70,7 +77,8 @@ def _count(default: int | None, low: int, high: int, help: str, **more: Any) -> 
 
 def _scale(default: float, label: str, box_label: str, help: str) -> Any:
     slider = Slider(label, box_label, 0.001, 1, 0.05, log=True)
-    return _declared(default, help, partial(real_number, high=MAX_SCALE), from_text=float, live=True, slider=slider)
+    check = partial(real_number, high=MAX_SCALE)
+    return _declared(DefaultScale(default), help, check, from_text=float, live=True, slider=slider)
 
 
 def _listed(name: str, value: Any, example: str) -> tuple[Any, ...]:
@@ -99,9 +107,26 @@ def _square_size(name: str, value: Any) -> float:
 
 
 def _preprocess(name: str, value: Any) -> Any:
+    if isinstance(value, str) and (word := value.lower().replace("centered", "centred")) in SCALINGS:
+        return word
     if not callable(value):
-        raise InputError(f"{name} is {short(value)}. Give a function or transform from a picture to a tensor.")
+        raise InputError(
+            f"{name} is {short(value)}. Give a function or transform from a picture to a tensor, or one of "
+            f"{', '.join(map(repr, SCALINGS))}."
+        )
     return value
+
+
+def _window(name: str, value: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, value.split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        low = high = math.nan
+    if not -MAX_SCALE <= low < high <= MAX_SCALE:
+        raise InputError(
+            f"{name} is {short(value)}. Give (low, high): the values that are black and white, such as (0, 4095)."
+        )
+    return low, high
 
 
 def _layer(name: str, value: Any) -> Any:
@@ -210,6 +235,9 @@ class Settings(Mapping[str, Any]):
         from_text=mask_from_text,
     )
     preprocess: Any = _declared(None, "From a picture to the model's input", _preprocess, scope="model")
+    window: tuple[float, float] | None = _declared(
+        None, "The values of a deep picture that are black and white", _window, scope="model"
+    )
     labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
     layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)
     output: str = _one_of(OUTPUTS, "What the model's outputs are; 'value' is a regression or similarity", scope="model")
@@ -224,6 +252,11 @@ class Settings(Mapping[str, Any]):
     def changed(self, **keywords: Any) -> Settings:
         """A copy with these keywords checked and put in."""
         return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
+
+    def in_units(self, unit: int) -> Settings:
+        """With the default σ and r fixed for an input whose pixels run from 0 to `unit`. Given ones stay."""
+        scales = {name: round(self[name] * unit, 9) for name in SCALES if isinstance(self[name], DefaultScale)}
+        return self.changed(**scales) if scales else self
 
     def key(self, names: Iterable[str]) -> tuple[Any, ...]:
         """These settings as part of a cache key. A tensor counts by identity: `checked` made it a private copy."""

@@ -18,6 +18,7 @@ from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import MODES, DisplayKeywords
 from xai_widgets.images.picture import check_value_count
+from xai_widgets.images.recipe import SCALINGS
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import import_object
 from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
@@ -28,7 +29,8 @@ _SPELLINGS = {
     "methods": "as file.py:name of a Method",
     "metrics": "as file.py:name of a Metric",
     **dict.fromkeys(BACKGROUNDS, "or a .npy or .pt file"),
-    "preprocess": "module:name or file.py:name of a transform",
+    "preprocess": f"{', '.join(SCALINGS)}, or module:name or file.py:name of a transform",
+    "window": "as --window=LOW,HIGH",
     "labels": "a file with one on each line, a JSON file, or names joined by commas",
 }
 
@@ -63,7 +65,7 @@ def _value(name: str, text: Any) -> Any:
     try:
         if name == "labels":
             return _labels(text)
-        if name == "preprocess":
+        if name == "preprocess" and ":" in text:
             return import_object(text)
         if own := _OWN.get(name):
             found = [import_object(part) if ":" in part else part for item in text for part in item.split(",")]
