@@ -6,7 +6,8 @@ import types
 
 import pytest
 from PIL import Image
-from torchvision.transforms import ToTensor
+from torch import nn
+from torchvision.transforms import Compose, Normalize, ToTensor
 
 from tests.explorers import exported, upload
 from tests.support import NASTY, assert_same, cnn, image, own_gradient, pixels
@@ -151,6 +152,28 @@ def test_what_has_changed_since_is_asked_for(make, notebook, change):
         InputError, match=f"^{'model' if change == 'train' else 'img'} is `...`, which is a placeholder"
     ):
         pasted(notebook, call)
+
+
+EDITS = {
+    "a step is added": (lambda net, step: step.transforms.append(Normalize(0, 2)), "your preprocess"),
+    "a step's mean": (lambda net, step: setattr(step.transforms[1], "mean", 0.4), "your preprocess"),
+    "a step that fails": (lambda net, step: step.transforms.reverse(), "your preprocess"),
+    "another layer": (lambda net, step: net.features.__setitem__(2, nn.GELU()), "the model"),
+    "a layer's stride": (lambda net, step: setattr(net.features[0], "stride", (2, 2)), "the model"),
+    "a hook": (lambda net, step: net.head.register_forward_hook(lambda *given: 2 * given[2]), "the model"),
+}
+
+
+@pytest.mark.parametrize(("edit", "wanted"), EDITS.values(), ids=EDITS)
+def test_a_transform_or_layer_that_was_edited_in_place_is_asked_for(make, notebook, edit, wanted):
+    notebook.update(net=(net := cnn()), x=pixels(), step=(step := Compose([ToTensor(), Normalize(0.5, 0.5)])))
+    explorer = make(net, notebook["x"], preprocess=step, methods="gradient", metrics="sparseness")
+    explorer.wait()
+    net(image()[None]), net.train()  # neither changes what is explained
+    assert "..." not in call_of(explorer)
+    edit(net, step)
+    (line,) = (line for line in call_of(explorer).splitlines() if "..." in line)
+    assert f"Replace ... with {wanted}" in line
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 
 from tests.study_support import album, tiny
+from tests.support import cnn, image
 from tests.test_paper_output import cells_of
 from xai_widgets import Method, Metric
 from xai_widgets.columns import Column
 from xai_widgets.export.paper_cells import Entry, Notation
 from xai_widgets.study.shared_images import shared_means, standings
+from xai_widgets.study.summary import Summary
 
 GAP = np.nan
 
@@ -47,7 +49,7 @@ def test_the_table_bolds_and_stars_the_method_that_wins_on_the_shared_images(tmp
     easy = {name: values - 0.25 for name, values in list(whole.items())[3:]}
     methods = [Method.from_maps(easy, "easy"), Method.from_maps(whole, "whole")]
     level = Metric(lambda attribution: attribution.mean(), name="level", better="higher")
-    study = tiny(album(tmp_path / "images", 8), tmp_path / "s", methods=methods, metrics=[level])
+    study = tiny(album(tmp_path / "images", 8), tmp_path / "s", methods=methods, metrics=[level], preprocess="0..1")
     with pytest.warns(UserWarning, match="has no map of 3 images"):
         text = study.save(tmp_path / "t.tex", style="paper").read_text()
     (easy_cell,), (whole_cell,) = cells_of(text).values()
@@ -55,3 +57,17 @@ def test_the_table_bolds_and_stars_the_method_that_wins_on_the_shared_images(tmp
     assert whole_cell.startswith(r"\textbf{4.50}")
     assert ("*" in easy_cell, "*" in whole_cell) == (False, True)
     assert "on the images that both have" in text
+
+
+def test_a_summarys_winner_and_agreement_go_by_the_shared_images(tmp_path):
+    """The second method loses to the first on every image. On the model a it has only the easiest."""
+    images, methods = {str(at): image(at) for at in range(8)}, ["gradient", "input_x_gradient", "guided_backprop"]
+    view = tiny(images, tmp_path, {"a": cnn(), "b": cnn(1)}, methods=methods, metrics="infidelity")._view()
+    frame = view.frame.assign(controls=0.0)
+    frame["explained"] = 0.3 + 0.08 * frame.image.astype(int) - 0.05 * frame["method"].map(methods.index)
+    frame.loc[(frame.model == "a") & (frame["method"] == methods[1]) & (frame.image < "3"), "explained"] = GAP
+    summary = Summary(frame, view.manifest)
+    table = summary.table.query("model == 'a'")
+    assert table.explained.idxmax() == 1
+    assert (table.best.tolist(), table.mean_rank.tolist()) == ([True, False, False], [1, 2, 3])
+    assert (summary.verdict.best, summary.agreement) == ("gradient", pytest.approx(1))

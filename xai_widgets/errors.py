@@ -34,8 +34,10 @@ class Note(str):
     methods: tuple[str, ...]
     metric: str | None
 
-    def __new__(cls, text: str, code: str | None = None, methods: Iterable[str] = (), metric: str | None = None) -> Self:
-        note = super().__new__(cls, text)
+    def __new__(
+        cls, text: str, code: str | None = None, methods: Iterable[str] = (), metric: str | None = None
+    ) -> Self:
+        note = super().__new__(cls, without_folders(text))
         note.code, note.methods, note.metric = code, tuple(methods), metric
         return note
 

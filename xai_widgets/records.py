@@ -9,6 +9,8 @@ from typing import Any, Literal, NoReturn, TypeVar
 import torch
 
 from xai_widgets.columns import MethodInfo, MetricInfo, Ranking, rankings_of
+from xai_widgets.errors import Note
+from xai_widgets.paths import without_folders
 from xai_widgets.settings import Settings
 
 V = TypeVar("V")
@@ -40,6 +42,9 @@ class Cell:
     detail: str = ""  # a few words to print beside it, where it has no interval
     failure: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "failure", self.failure and without_folders(self.failure))
+
 
 _CELL_PARTS = {"_interval": "interval", "_draws": "draws", "": "value"}
 
@@ -70,7 +75,8 @@ class Score:
             for suffix, part in _CELL_PARTS.items()
             if key + suffix in _SCORE_FIELDS
         }
-        return cls(**released, unavailable=unavailable, cells=Frozen(cells), _built_in=built_in)
+        reason = unavailable and without_folders(unavailable)
+        return cls(**released, unavailable=reason, cells=Frozen(cells), _built_in=built_in)
 
     def cell(self, key: str) -> Cell:
         """An empty one, if the column has none yet."""
@@ -177,6 +183,13 @@ class Record:
     _image_name: str
     _mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
     _versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
+
+    def __post_init__(self) -> None:
+        """A result gets saved and sent, so it names no folders, also if an earlier release wrote it."""
+        object.__setattr__(self, "_model_name", without_folders(self._model_name))
+        for name in ("notes", "_cautions"):
+            notes = (note if isinstance(note, Note) else without_folders(note) for note in getattr(self, name))
+            object.__setattr__(self, name, tuple(notes))
 
     @property
     def verdict(self) -> Verdict:

@@ -16,6 +16,7 @@ from xai_widgets.export.wording import value_text
 from xai_widgets.metrics.infidelity import t_point
 from xai_widgets.metrics.removal_verdict import OTHER_FILL, OTHER_MAPS, advice_on_class_blind
 from xai_widgets.records import Frozen, Verdict
+from xai_widgets.study.shared_images import standings
 
 _FEWEST_IMAGES = 5
 _ROUNDING = 1e-6
@@ -113,8 +114,10 @@ class Contest:
         return replace(finding, remarks=(*finding.remarks, left_out))
 
     def _among(self, scored: pd.DataFrame) -> Finding:
-        leader, *others = scored.mean().sort_values(ascending=False, kind="stable").index
+        leader, *others = standings(scored).sort_values(ascending=False, kind="stable").index
         own, title, controls = scored[leader], self._titles[leader], self._ranking.controls
+        if own.count() < _FEWEST_IMAGES:
+            return Finding(reason=f"as {title} is in front, but has too few images to be judged")
         levels = self._levels.loc[scored.index]
         remarks, reason = [], ""
         for control in (control for control in controls if control.rule == "mean"):
@@ -165,8 +168,8 @@ class Contest:
 
 def agreement_of(contests: Mapping[str, Contest]) -> float | None:
     """The mean Kendall's τ between two models' rankings."""
-    means = pd.DataFrame({model: contest.values.mean() for model, contest in contests.items()})
-    pairs = (means[list(pair)].dropna() for pair in itertools.combinations(means.columns, 2))
+    orders = pd.DataFrame({model: standings(contest.values) for model, contest in contests.items()})
+    pairs = (orders[list(pair)].dropna() for pair in itertools.combinations(orders.columns, 2))
     taus = [kendalltau(*pair.to_numpy(float).T).statistic for pair in pairs if (pair.nunique() > 1).all()]
     return float(np.mean(taus)) if taus else None
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.methods.names import Catalogue, folded
+from xai_widgets.paths import short_names
 from xai_widgets.settings import Settings
 from xai_widgets.study.growth import without_methods, without_metrics
 from xai_widgets.study.layout import metrics_of
@@ -27,8 +28,11 @@ def _listed(names: Any) -> list[str]:
 
 def stored_name(manifest: Manifest, kind: str, name: str) -> str | None:
     """Also by another spelling, such as "ig"."""
-    if name in manifest[kind] or kind == "models":
-        return name if name in manifest[kind] else None
+    if name in manifest[kind]:
+        return name
+    if kind == "models":  # a SPEC with its folders, or without them as reports show it
+        pairs = short_names(manifest[kind]).items()
+        return next((key for key, short in pairs if name in (short, manifest[kind][key].get("given_as"))), None)
     try:
         ours = Catalogue([]).chosen([name])[0] if kind == "methods" else scorers_for(Settings(metrics=(name,)))[0]
         spellings = {folded(name), ours.name}

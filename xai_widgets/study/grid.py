@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import os
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 from xai_widgets.checks import short, whole_number
@@ -16,7 +15,6 @@ from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.paper_grid import GridRow, Look, Mathtext, grid_figure
 from xai_widgets.records import target_of
 from xai_widgets.study.chosen import Chosen, listed
-from xai_widgets.study.saved_maps import map_digest, sources_in
 from xai_widgets.study.selection import Selection
 
 _MOST_ROWS = 60
@@ -62,8 +60,6 @@ def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> Repo
     for (model, name), case in zip(pairs, selection._cases(pairs), strict=True):
         if isinstance(record := case.record, str):
             raise InputError(f"{name} has no maps on {model}: {record or case.rows[0]['error']}")
-        for row in case.rows:
-            _refuse_a_changed_map(chosen, row)
         for method in (one for one in chosen.methods if one not in record.attributions):
             reason = record.scores[method].unavailable if method in record.scores else "it is not yet scored"
             warnings.warn(f"{method} has no map of {name} on {model}: {reason}", stacklevel=3)
@@ -87,13 +83,3 @@ def _heading(method: MethodInfo, title: str) -> str:
             stacklevel=4,
         )
     return title if mathtext is None else Mathtext(mathtext)
-
-
-def _refuse_a_changed_map(chosen: Chosen, row: Mapping[str, Any]) -> None:
-    given = chosen.view.origin.keywords.get("methods", ())
-    source = sources_in(given if isinstance(given, list | tuple) else [given]).get(row["method"])
-    if source and map_digest(source, row["model"], row["image"]) not in (row["map_digest"], None):
-        raise InputError(
-            f"The map of {row['image']} in {row['method']} is not the one that was scored. Restore it, or run "
-            f"compare with recompute=[{row['method']!r}]."
-        )

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from xai_widgets.engine.scorers.metric import Metric
-from xai_widgets.errors import InputError
+from xai_widgets.errors import Caution, InputError
 from xai_widgets.methods.method import Method
 from xai_widgets.models.spec import LIBRARIES, split_spec
 from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 from xai_widgets.study.checks import stored_probe
-from xai_widgets.study.entries import Entry, named_models, settings_by_model
+from xai_widgets.study.entries import PER_MODEL, Entry, named_models, settings_by_model
 from xai_widgets.study.fingerprints import differences
 from xai_widgets.study.images import find_images
 from xai_widgets.study.items import Collection, Item
 from xai_widgets.study.manifest import Manifest, method_names, stored_background
 from xai_widgets.study.masks import NOT_AT_HAND, Masks, load_mask
 from xai_widgets.study.probe import same_model, same_output, take_probe
+from xai_widgets.study.saved_maps import map_digest, sources_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,17 @@ class Origin:
             given = given.matched(found)
         sources = {**self.models, **({} if models is None else named_models(models))}
         return Origin(sources, found, {**self.keywords, **settings}, given)
+
+    def renamed(self, names: Mapping[str, str]) -> Origin:
+        """With other names for the study's models."""
+
+        def by_new_name(given: Any) -> Any:
+            return {names.get(key, key): one for key, one in given.items()} if isinstance(given, Mapping) else given
+
+        if all(old == new for old, new in names.items()):
+            return self
+        own = {key: by_new_name(value) for key, value in self.keywords.items() if key in PER_MODEL}
+        return replace(self, models=by_new_name(self.models), keywords={**self.keywords, **own})
 
     @functools.cached_property
     def items(self) -> dict[str, Item]:
@@ -74,6 +86,23 @@ def row_keywords(row: Any, origin: Origin) -> dict[str, Any]:
     return keywords
 
 
+def refuse_changed_maps(rows: Iterable[Mapping[str, Any]], origin: Origin) -> None:
+    """A saved map can change while its method does not."""
+    given = origin.keywords.get("methods", ())
+    sources = sources_in(given if isinstance(given, list | tuple) else [given])
+    for row in (row for row in rows if row["method"] in sources and isinstance(row["map_digest"], str)):
+        if map_digest(sources[row["method"]], row["model"], row["image"]) not in (row["map_digest"], None):
+            raise InputError(
+                f"The map of {row['image']} in {row['method']} is not the one that was scored. Restore it, or run "
+                f"compare with recompute=[{row['method']!r}]."
+            )
+
+
+def _changed(own: Method | Metric) -> InputError:
+    kind = "method" if isinstance(own, Method) else "metric"
+    return InputError(f"Your {kind} {own.name} has changed since the study. Pass the one that was used.")
+
+
 def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]) -> dict[str, Any]:
     stored = manifest["models"][name]
     keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
@@ -87,8 +116,13 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     own = {method.name: method for method in given.methods if isinstance(method, Method)}
     if missing := [key for key in methods if manifest["methods"][key]["code"] and key not in own]:
         raise InputError(f"Your method {missing[0]} is not stored. Pass it: Study.open(out, methods=[...]).")
+    for key in (key for key in methods if key in own and manifest["methods"][key].get("kind") != own[key].kind):
+        raise _changed(own[key])
     keywords["methods"] = [own.get(key, key) for key in method_names(manifest).values() if key in methods or key in own]
     own_metrics = {metric.name: metric for metric in given.metrics or () if isinstance(metric, Metric)}
+    for key in (key for key, metric in manifest["metrics"].items() if metric["code"] and key in own_metrics):
+        if manifest["metrics"][key]["info"]["columns"][0]["better"] != own_metrics[key].better:
+            raise _changed(own_metrics[key])
     metrics = [own_metrics.get(key) if metric["code"] else key for key, metric in manifest["metrics"].items()]
     return keywords | {"metrics": list(filter(None, metrics)) or None}
 
@@ -117,15 +151,26 @@ def entry_of(
     if not changed and (before := stored_probe(manifest, name)):
         now = take_probe(entry.bench, before)
         changed = [] if same_model(before, now) else ["outputs"]
-        for method in () if changed or now is None else (one for one in keywords["methods"] if isinstance(one, Method)):
-            if now and same_output(before, now, "methods", method.name) is False:
-                raise InputError(f"Your method {method.name} has changed since the study. Pass the one that was used.")
+        for kind in ("methods", "metrics") if now and not changed else ():
+            for own in (one for one in keywords[kind] or () if isinstance(one, Method | Metric)):
+                if now and same_output(before, now, kind, own.name) is False:
+                    raise _changed(own)
     if changed:
         raise InputError(
             f"The model {name} has other {' and '.join(changed)} than in the study. Pass what was used: "
             f"Study.open(out, models={{{name!r}: model}}, preprocess=...)."
         )
     return entry, keywords
+
+
+def missing_metrics(manifest: Manifest, keywords: Mapping[str, Any]) -> tuple[Caution, ...]:
+    """A caution for each of the user's metrics that the study has, and a row's `keywords` lack."""
+    passed = {one.name for one in keywords["metrics"] or () if isinstance(one, Metric)}
+    return tuple(
+        Caution(f"Your metric {name} is not stored, so it is missing here. Pass it: Study.open(out, metrics=[...]).")
+        for name, metric in manifest["metrics"].items()
+        if metric["code"] and name not in passed
+    )
 
 
 def model_of(name: str, manifest: Manifest, origin: Origin) -> tuple[Any, dict[str, Any]]:

@@ -32,7 +32,7 @@ from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.dropping import stored_name
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.overwriting import refuse_to_overwrite
-from xai_widgets.study.reopen import entry_of, image_of, row_keywords
+from xai_widgets.study.reopen import entry_of, image_of, refuse_changed_maps, row_keywords
 from xai_widgets.study.view import View
 
 SUFFIXES = (".html", ".csv")
@@ -196,6 +196,7 @@ class Selection:
         entry = functools.cache(lambda model: entry_of(model, view.manifest, view.origin, methods)[0])
         for pair in pairs:
             own = [by_key[(*pair, method)] for method in methods if (*pair, method) in by_key]
+            refuse_changed_maps(own, view.origin)
             own.sort(key=lambda row: row["predicted"] is None)
             yield Case(own, "" if own[0]["predicted"] is None else self._maps(entry(pair[0]), own))
 

@@ -20,6 +20,7 @@ from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.paper_grid import Look
 from xai_widgets.export.study_report import study_figure
+from xai_widgets.paths import from_here
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.grid import study_grid
@@ -175,7 +176,9 @@ class Study:
         return save_file(path, content)
 
     def __repr__(self) -> str:
-        return f"Study.open({str(self._store.folder)!r})"
+        folder = from_here(self._store.folder)  # a saved notebook keeps this
+        is_elsewhere = os.path.isabs(folder) or Path(folder).parts[:1] == (os.pardir,)
+        return f"Study.open({f'…/{self._store.folder.name}' if is_elsewhere else folder!r})"
 
 
 def _figure(view: View, summary: Summary, width: float | str) -> ReportFigure:

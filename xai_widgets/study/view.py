@@ -16,6 +16,7 @@ from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.errors import InputError
 from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
+from xai_widgets.paths import short_names, without_folders
 from xai_widgets.records import in_words
 from xai_widgets.study.folders import is_foreign_png
 from xai_widgets.study.items import file_digest
@@ -44,10 +45,23 @@ class View:
     def __init__(self, store: Store, origin: Origin) -> None:
         if (contents := store.read()) is None:
             raise _no_study(store)
-        self.store, self.origin, self.manifest = store, origin, contents.manifest
         if contents.damaged:
             raise damage_error(contents.damaged)
-        self.frame: pd.DataFrame = contents.frame()
+        # A model that was given no name goes by its SPEC, which may hold the user's folders.
+        self._names = short_names(models := contents.manifest["models"])
+        self.store, self.origin = store, origin.renamed(self._names)
+        shown = {self._names[name]: model | {"given_as": name} for name, model in models.items()}
+        self.manifest = contents.manifest | {"models": shown}
+        self.frame = self._without_folders(contents.frame())
+
+    def _without_folders(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Earlier releases stored whole paths in errors and notes."""
+        texts = ["error", "notes", *(metric.error for metric in metrics_of(self.manifest).values())]
+        changes = {name: {text: without_folders(text) for text in frame[name].dropna().unique()} for name in texts}
+        for name, shorter in (changes | {"model": self._names}).items():
+            if any(text != short for text, short in shorter.items()):
+                frame[name] = frame[name].map(shorter, na_action="ignore")
+        return frame
 
     def summary(self) -> Summary:
         return Summary(self.frame, self.manifest, self._planned())
@@ -56,7 +70,9 @@ class View:
         return status_of(self.frame, self.manifest, self._planned(), duplicates=0)
 
     def _planned(self) -> Mapping[Pair, Intent] | None:
-        return read_planned(self.store) if self.manifest["id"] else None
+        if not self.manifest["id"] or (planned := read_planned(self.store)) is None:
+            return None
+        return {(self._names.get(model, model), image): intent for (model, image), intent in planned.items()}
 
     @property
     def score(self) -> str:

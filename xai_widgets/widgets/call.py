@@ -45,7 +45,7 @@ def _keywords(settings: Settings, known: Mapping[str, str | None]) -> Iterator[s
         elif is_plain:
             yield f"{name}={(isinstance(value, tuple) and known.get(name)) or repr(value)},"
         else:
-            yield _argument(f"{name}=", _variable(value) if callable(value) else known.get(name), f"your {name}")
+            yield _argument(f"{name}=", known.get(name), f"your {name}")
     if known.get("device"):
         yield f"device={known['device']},"
 

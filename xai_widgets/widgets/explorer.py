@@ -27,7 +27,7 @@ from xai_widgets.widgets.base import Checked
 from xai_widgets.widgets.call import python_call
 from xai_widgets.widgets.choices import Choices
 from xai_widgets.widgets.computing import Computing
-from xai_widgets.widgets.origins import Given, GivenModel, Named
+from xai_widgets.widgets.origins import Given, GivenModel, Named, variable_holding
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.request import Request, Upload
 from xai_widgets.widgets.session import Session
@@ -56,6 +56,7 @@ class MetricExplorer(_WithSettings):
         checked_settings, image = Settings.of(settings), read_image(img.value)
         bench = Workbench(model.value, checked_settings, threaded=True)
         bench.network.name = model.name or bench.network.name
+        bench.network.notes += model.notes
         image = image.detach().clone() if isinstance(image, torch.Tensor) else image
         mask = bench.settings.mask
         if isinstance(image, torch.Tensor) or mask is not None:  # so that a misfit fails here, not on the worker
@@ -217,4 +218,18 @@ class MetricExplorer(_WithSettings):
         known = {"img": None} | {name: given.code() for name, given in self._given.items()}
         if session.main.request is None or session.main.request.upload is not self._first_upload:
             known["img"] = None
-        return known | {"model": self._given_model.code(session.bench.network)}
+        model, transform = self._given_model.code(session.bench.network), session.bench.settings.preprocess
+        if not _gives_the_same_input(session):  # without a transform of the user's, it is the model's own that changed
+            return known | {"model": model if callable(transform) else None}
+        return known | {"model": model, "preprocess": variable_holding(lambda value: value is transform)}
+
+
+def _gives_the_same_input(session: Session) -> bool:
+    """A transform is not copied, so the user may have edited it since it made the input on screen."""
+    if session.main.request is None or session.result is None:
+        return False
+    try:
+        now = session.bench.intake.prepare(session.main.request.upload.image, "").x
+    except InputError:
+        return False
+    return torch.equal(now.cpu(), session.result.input.cpu())

@@ -30,6 +30,7 @@ class Named:
     value: Any
     name: str
     source: Any
+    notes: tuple[str, ...] = ()  # what the study has to say about a model
 
 
 def _content(value: Any) -> Hashable | None:

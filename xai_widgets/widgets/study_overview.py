@@ -22,8 +22,10 @@ from xai_widgets.export.view import Blobs, verdicts_view
 from xai_widgets.export.wording import interval_text, value_text
 from xai_widgets.images.colours import to_screen
 from xai_widgets.images.picture import to_pil
+from xai_widgets.paths import file_name, from_here
+from xai_widgets.study.dropping import stored_name
 from xai_widgets.study.items import file_digest
-from xai_widgets.study.reopen import image_of, model_of, row_keywords
+from xai_widgets.study.reopen import image_of, missing_metrics, model_of, refuse_changed_maps, row_keywords
 from xai_widgets.study.saved_maps import with_row_maps
 from xai_widgets.study.selection import Selection
 from xai_widgets.study.study import Study
@@ -52,7 +54,8 @@ class Choice:
 
 class Overview(ViewWidget):
     def __init__(self, study: Study, show: Callable[[MetricExplorer], None]) -> None:
-        self._origin, self._show, self._study = study._origin, show, study._view()
+        self._show, self._study = show, study._view()
+        self._origin = self._study.origin
         self.summary, self.holds_explorer = self._study.summary(), False
         shown = shown_columns(self._study.metrics)
         has_confidence = bool(self._study.frame.confidence.notna().any())  # a regression has none
@@ -181,22 +184,24 @@ class Overview(ViewWidget):
         context.run(self.open_row, self._choice.model, str(message["image"]))
 
     def open_row(self, name: str, image: str) -> MetricExplorer:
-        frame = self._study.frame
+        frame, manifest = self._study.frame, self._study.manifest
+        name = stored_name(manifest, "models", name) or name
         rows = frame[(frame.model == name) & (frame.image == image) & frame.predicted.notna()]
         if rows.empty:
             raise InputError(
                 f"The study has no scores for the model {name!r} on the image {image!r}. See study.to_frame()."
             )
         row = rows.iloc[0]
+        refuse_changed_maps(rows.to_dict("records"), self._origin)
         model, keywords = self._model(name)
         keywords = keywords | {"methods": with_row_maps(keywords["methods"], name, image)}
-        source = self._origin.models.get(name, self._study.manifest["models"][name]["spec"])
+        source = self._origin.models.get(name, manifest["models"][name]["spec"])
         picture = Named(image_of(row, self._origin), image, _unchanged_file(row.path, row.digest))
         keywords |= row_keywords(row, self._origin)
         if (mask := keywords.get("mask")) is not None:
             boxes = list(mask.region) if isinstance(mask.region, tuple) else None
             keywords["mask"] = Named(mask, image, boxes or _unchanged_file(row.mask_path, row.mask_digest))
-        explorer = MetricExplorer(Named(model, name, source), picture, **keywords)
+        explorer = MetricExplorer(Named(model, name, source, missing_metrics(manifest, keywords)), picture, **keywords)
         self._opened = {"model": name, "image": image, "id": explorer.model_id, **explorer._snapshot.view()}
         self._show(explorer)
         self._publish()
@@ -205,7 +210,7 @@ class Overview(ViewWidget):
 
 def _unchanged_file(path: Any, digest: Any) -> str | None:
     """The path in a row, if the file there is still the one that was scored."""
-    return path if isinstance(path, str) and file_digest(Path(path)) == digest else None
+    return from_here(path) if isinstance(path, str) and file_digest(Path(path)) == digest else None
 
 
 def _classes(rows: pd.DataFrame, column: str) -> list[dict[str, str]]:
@@ -222,7 +227,7 @@ def _mistake(row: pd.Series) -> str:
 
 def _as_written(cell: Any) -> str:
     """Unrounded, as it may be a year or an identifier."""
-    return "–" if pd.isna(cell) else str(cell).removesuffix(".0" if isinstance(cell, float) else "")
+    return "–" if pd.isna(cell) else file_name(str(cell)).removesuffix(".0" if isinstance(cell, float) else "")
 
 
 def _as_jpeg(image: Any) -> str:
