@@ -58,12 +58,12 @@ def resnet18():
 @pytest.fixture
 def make():
     """Makes small explorers, and closes them."""
-    from tests.support import cnn, image  # only now, as it reads --device
+    from tests.support import cnn, image, scaling  # only now, as it reads --device
 
     made = []
 
     def build(model=None, img=None, **settings):
-        settings = {"n_samples": 4, "ig_steps": 6} | settings
+        settings = {"n_samples": 4, "ig_steps": 6} | scaling(model, img) | settings
         made.append(MetricExplorer(cnn() if model is None else model, image() if img is None else img, **settings))
         return made[-1]
 

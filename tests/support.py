@@ -58,8 +58,14 @@ def pixels(seed=0, shape=(20, 24, 3)):
     return (F.interpolate(coarse, shape[:2], mode="bilinear")[0].permute(1, 2, 0) * 255).byte().contiguous().numpy()
 
 
+def scaling(model, img):
+    """The default model is taken to be trained on ImageNet's mean and std. For any other, a test says so itself."""
+    is_input = img is None or (isinstance(img, torch.Tensor) and img.is_floating_point())
+    return {} if model is not None or is_input else {"preprocess": "imagenet"}
+
+
 def run(model=None, img=None, **settings):
-    settings = {"n_samples": 4, "ig_steps": 6, "progress": False, "device": DEVICE, **settings}
+    settings = {"n_samples": 4, "ig_steps": 6, "progress": False, "device": DEVICE} | scaling(model, img) | settings
     return evaluate(cnn() if model is None else model, image() if img is None else img, **settings)
 
 

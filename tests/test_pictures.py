@@ -70,7 +70,7 @@ def test_a_path_in_any_script_reaches_the_model_normalised_and_is_shown_as_it_wa
     result = look(str(path))
     torch.testing.assert_close(result.input, (torch.from_numpy(RGB).permute(2, 0, 1) / 255 - MEAN) / STD)
     np.testing.assert_array_equal(result._picture, RGB)
-    assert has_note(result, "this was assumed")
+    assert has_note(result, "preprocessed as imagenet")
 
 
 STORED_AS = {2: np.fliplr, 3: lambda a: np.rot90(a, 2), 4: np.flipud, 5: lambda a: a.swapaxes(0, 1), 6: np.rot90}
@@ -93,10 +93,10 @@ def test_sixteen_bit_grey_keeps_its_depth(kind):
     deep = np.linspace(0, 65535, 12 * 14).astype(np.uint16).reshape(12, 14)
     if kind == "PPM":
         deep = deep.astype(np.int32)  # the only 16-bit PGM that Pillow 10 writes
-    result = look(encoded(deep, kind), cnn(channels=1))
+    result = look(encoded(deep, kind), cnn(channels=1), preprocess="0..1")
     torch.testing.assert_close(result.input[0], torch.from_numpy(deep / 65535).float())
-    assert not has_note(result, "12-bit")
-    assert has_note(look(encoded(deep // 16, kind)), "12-bit")
+    with pytest.raises(InputError, match="12-bit"):
+        look(encoded(deep // 16, kind))
 
 
 def test_transparency_is_laid_over_white():
@@ -119,13 +119,14 @@ def test_an_embedded_profile_is_applied():
 
 def test_the_first_declared_convolution_is_only_a_hint():
     net = torch.nn.ModuleList([torch.nn.Conv2d(8, 4, 1), cnn().features])
-    assert look(RGB, Wired(lambda net, x: net[0](net[1](x)).mean((2, 3)), net)).input.shape == (3, 20, 24)
+    model = Wired(lambda net, x: net[0](net[1](x)).mean((2, 3)), net)
+    assert look(RGB, model, preprocess="0..1").input.shape == (3, 20, 24)
     with pytest.raises(InputError, match="takes 5 channels"):
         look(RGB, cnn(channels=5))
 
 
 def test_an_unknown_model_gets_a_size_that_it_runs_on():
-    assert look(pixels(shape=(300, 400, 3)), linear((1, 28, 28))).input.shape == (1, 28, 28)
+    assert look(pixels(shape=(300, 400, 3)), linear((1, 28, 28)), preprocess="0..1").input.shape == (1, 28, 28)
     assert look(pixels(shape=(300, 400, 3))).input.shape == (3, 224, 224)
     assert look(pixels(shape=(5, 40000, 3))).input.shape == (3, 224, 224)
 

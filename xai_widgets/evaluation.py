@@ -21,7 +21,7 @@ from xai_widgets.settings import DECLARED, Settings
 
 _BAR_AFTER_SECONDS = 2
 # The settings of a model that do not shape its copy.
-_FREE_TO_OVERRIDE = ("preprocess", "labels", "layer")
+_FREE_TO_OVERRIDE = ("preprocess", "window", "labels", "layer")
 _OUTDATED = Caution(
     "The model's weights have changed since the Evaluator copied them, and this result is for the earlier ones. "
     "Call refresh() to take the current weights."

@@ -1,4 +1,4 @@
-"""From whatever the user calls an image to the model's input, noting every guess."""
+"""From whatever the user calls an image to the model's input."""
 
 from __future__ import annotations
 
@@ -14,15 +14,23 @@ from torch import Tensor
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
+from xai_widgets.images.depth import windowed
 from xai_widgets.images.geometry import Step
 from xai_widgets.images.picture import OVER_WHITE_NOTE, Picture
-from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
+from xai_widgets.images.recipe import Recipe
 from xai_widgets.images.transform import Transform
 from xai_widgets.models.carried import carried_transform
 from xai_widgets.models.metadata import library_part
 from xai_widgets.models.network import Network
 
 _NORMALISES = "The model normalises its input itself, so it gets plain pixels"
+_UNKNOWN = (
+    "The model does not say how its pictures were scaled in training, and a wrong guess gives wrong classes and maps. "
+    'Pass preprocess="imagenet" (ImageNet\'s mean and std), "0..1" (ToTensor alone), "centred" (−1..1) or "0..255"; '
+    "or the evaluation transform itself. On the command line, that is --preprocess."
+)
+_NAME_OF_WHITE = {1.0: "0..1", 255.0: "0..255"}
+_LEAST_PEAK_OF_255 = 64  # of a tensor that is taken to be in 0..255 by its values alone
 _OWN_SIZE_UP_TO = 256
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
 _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
@@ -36,28 +44,34 @@ class Input:
     notes: tuple[str, ...]
     name: str
     made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
+    unit: int = 1  # 255 if the input's values are steps of an 8-bit picture
 
 
-def _assumed_recipe(channels: int) -> Recipe:
-    return Recipe(IMAGENET_MEAN, IMAGENET_STD) if channels == 3 else Recipe((0.0,), (1.0,))
+class UnknownPreprocessing(InputError):
+    """Only the user can say how this model's pictures are scaled."""
+
+    def __init__(self, message: str = _UNKNOWN) -> None:
+        super().__init__(message)
 
 
-def _plain_colours(channels: int, white: float) -> Colours:
-    order = (0, 1, 2) if channels == 3 else (0,)
-    return Colours(torch.zeros(channels, 1, 1), torch.full((channels, 1, 1), white), order)
+def _named_colours(name: str, channels: int) -> Colours:
+    return Colours.of_recipe(Recipe.named(name, channels))
 
 
-def _too_many_channels(channels: int | None) -> InputError:
-    return InputError(
-        f"The model takes {channels} channels, and a picture has 1 or 3. Pass a float ({channels}, H, W) tensor, "
-        "or a preprocess that makes one."
+def _check_bands(picture: Picture, wanted: int) -> None:
+    if wanted == picture.band_count or (wanted in (1, 3) and picture.has_colours):
+        return
+    convert = " If its fourth is alpha, convert the picture to RGBA first." if wanted == 4 else ""
+    raise InputError(
+        f"The model takes {wanted} channels, and the picture has {picture.band_count} bands. Pass a picture with the "
+        f"model's bands, or a float ({wanted}, H, W) tensor.{convert} {' '.join(picture.notes)}".strip()
     )
 
 
 class Intake:
-    def __init__(self, network: Network, preprocess: Any) -> None:
-        self._network = network
-        self.name = preprocess if isinstance(preprocess, str) else None
+    def __init__(self, network: Network, preprocess: Any, window: tuple[float, float] | None = None) -> None:
+        self._network, self._window = network, window
+        self._name = preprocess if isinstance(preprocess, str) else None
         self._given = Transform(preprocess, network.channels) if callable(preprocess) else None
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
         self._own_white = functools.lru_cache(maxsize=64)(network.own_white)
@@ -65,7 +79,7 @@ class Intake:
     @functools.cached_property
     def _known(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
         """The user's preprocessing or the model's own, and a note if it is a guess."""
-        if self._given is not None or self.name:
+        if self._given is not None or self._name:
             return self._given, ""
         network = self._network
         carried, carried_note = carried_transform(network.module, network.channels, network.accepts)
@@ -102,63 +116,48 @@ class Intake:
         return self._known[0]
 
     @property
-    def own_white(self) -> float | None:
-        """If the model's own normalisation replaces the assumed one, the value that it gets for white."""
-        channels = 1 if self._network.channels == 1 else 3
-        white = self._own_white((channels, _USUAL_SIDES[0], _USUAL_SIDES[0]))
-        return None if (channels, white) == (1, 1) else white
+    def scaling(self) -> str | None:
+        """Without a `known_step`: the name that was given, or the one for a model that normalises its input itself."""
+        shape = (1 if self._network.channels == 1 else 3, _USUAL_SIDES[0], _USUAL_SIDES[0])
+        return self._name or _NAME_OF_WHITE.get(self._own_white(shape) or 0)
 
     @functools.cached_property
     def _colours(self) -> Colours | None:
         step = self._known[0]
         if isinstance(step, Recipe):
-            return Colours.of(replace(step, size=None), side=1) if len(step.mean) in (1, 3) else None
-        return None if step is None else Colours.of(step)
+            return Colours.of_recipe(step)
+        return step.colours if isinstance(step, Transform) else None
 
     def prepare(self, image: Picture | Tensor, name: str) -> Input:
         with torch.inference_mode(False):
             if isinstance(image, Tensor):
-                (x, colours, notes), made_from = self._tensor(image), None
+                (x, colours, notes, unit), made_from = self._tensor(image), None
             else:
+                image = windowed(image, self._window)
                 x, colours, notes, step = self._picture(image)
-                made_from = image, step
+                made_from, unit = (image, step), _unit(colours, x)
             x = x.to(self._network.dtype)
             if not bool(x.isfinite().all()):
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
             if colours is None:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
-            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from)
+            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from, unit)
 
     def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
         step, note = self._fitted
-        notes = [*picture.notes, note]
-        if isinstance(step, Transform) and step.bands == 4:
-            notes = [note for note in notes if note != OVER_WHITE_NOTE]
-            if picture.four_bands is None:
-                notes.append(
-                    Caution("preprocess takes four bands, and the picture has no fourth: it got an opaque one.")
-                )
-        channels = len(step.mean) if isinstance(step, Recipe) else self._network.channels
-        if isinstance(step, Recipe) and channels not in (1, 3):
-            raise _too_many_channels(channels)
-        if step is None and self.name:
-            sized = self._guess(picture, channels)
-            step = replace(Recipe.named(self.name, len(sized.mean)), size=sized.size, resize=sized.resize)
-            colours = Colours.of(replace(step, size=None), side=1)
-        elif step is None:
-            step = self._guess(picture, channels)
-            colours = _assumed_colours(len(step.mean))
-            if white := self._own_white((len(step.mean), *(step.size or picture.pixels.shape[:2]))):
-                step, colours = step.unnormalised(white), _plain_colours(len(step.mean), white)
-                notes.append(f"{_NORMALISES}.")
-            notes.append(
-                Caution(
-                    f"The model does not say how to preprocess, so this was assumed: {step}. "
-                    "If it was trained otherwise the numbers are wrong: pass preprocess."
-                )
-            )
-        else:
-            colours = self._colours
+        if isinstance(step, Transform) and (own := step.on_own_values(picture)):
+            colours = Colours.of(own)
+            notes = [*(note for note in picture.notes if note != OVER_WHITE_NOTE), note]
+            return own.x, colours if colours is not None and colours.fits(own.x) else None, notes, own
+        if picture.doubt:
+            raise InputError(picture.doubt)
+        colours = self._colours
+        if step is None:
+            step, note = self._named(picture, note)
+            colours = Colours.of_recipe(step)
+        bands = step.bands if isinstance(step, Transform) else len(step.mean) if isinstance(step, Recipe) else 3
+        _check_bands(picture, bands)
+        notes = [*(note for note in picture.notes if bands != 4 or note != OVER_WHITE_NOTE), note]
         x = step(picture)
         if len(x) == 1 and picture.pixels.shape[2] == 3 and np.ptp(picture.pixels[::4, ::4], axis=2).any():
             notes.append("The model takes one channel, so the colour picture was converted to grey.")
@@ -166,33 +165,49 @@ class Intake:
             notes.append("The preprocessing takes 8-bit pictures, so this deeper one was rounded to 8 bits first.")
         return x, colours if colours is not None and colours.fits(x) else None, notes, step
 
-    def _guess(self, picture: Picture, declared: int | None) -> Recipe:
-        """The first usual size that the model runs on."""
-        height, width, own_channels = picture.pixels.shape
+    def _named(self, picture: Picture, note: str) -> tuple[Recipe, str]:
+        """By the name that was given, or by what the model does to its input."""
+        channels, size = self._shape(picture)
+        shape = (channels, *(size or picture.pixels.shape[:2]))
+        if (name := self._name) is None:
+            _check_bands(picture, channels)
+            if (name := _NAME_OF_WHITE.get(self._own_white(shape) or 0)) is None:
+                raise UnknownPreprocessing(f"{note} {_UNKNOWN}".strip())
+            note = f"{note} {_NORMALISES}.".strip()
+        recipe = replace(Recipe.named(name, channels), size=size, resize=(256, 256) if size == (224, 224) else None)
+        sized = f"The picture was preprocessed as {name}: {recipe}. For another size, pass a transform as preprocess."
+        return recipe, f"{note} {sized}".strip()
+
+    def _shape(self, picture: Picture) -> tuple[int, tuple[int, int] | None]:
+        """The channels, and the first usual size, that the model runs on. None is the picture's own size."""
+        (height, width, own_channels), declared = picture.pixels.shape, self._network.channels
         own: list[tuple[int, int] | None] = [None] if max(height, width) <= 4 * _OWN_SIZE_UP_TO else []
         usual: list[tuple[int, int] | None] = [(side, side) for side in _USUAL_SIDES]
         sizes = own + usual if max(height, width) <= _OWN_SIZE_UP_TO else usual[:1] + own + usual[1:]
         first = declared if declared is not None and declared in (1, 3) else own_channels
-        options = [(channels, size) for channels in (first, 4 - first) for size in sizes]
+        counts = [first, 4 - first]
+        if picture.bands is not None:
+            counts.insert(0 if picture.band_count == declared or not picture.has_colours else 2, picture.band_count)
+        options = [(channels, size) for channels in counts for size in sizes]
         fitting = (option for option in options if self._accepts((option[0], *(option[1] or (height, width)))))
-        if (found := next(fitting, None)) is None and declared not in (None, 1, 3):
-            raise _too_many_channels(declared)
-        channels, size = found or options[0]  # if none fits, the model's own error says most
-        return replace(_assumed_recipe(channels), size=size, resize=(256, 256) if size == (224, 224) else None)
+        return next(fitting, (declared or first, sizes[0]))  # if none fits, the model's own error says most
 
-    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str]]:
+    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], int]:
         x, found = input_from_tensor(tensor, self._network.channels)
         notes = list(found)
         low, high = (float(value) for value in x.aminmax())
-        known = self._colours if self._colours is not None and len(self._colours.black) == len(x) else None
-        raw = _plain_colours(len(x), 1.0 if high <= 1 else 255.0) if len(x) in (1, 3) else None
-        looks_raw = low >= 0 and (high <= 1 or 16 < high <= 255)
-        if self._given is not None:
+        known = _named_colours(self._name, len(x)) if self._name else self._colours
+        known = known if known is not None and len(known.black) == len(x) else None
+        takes_255 = known is None and low >= 0 and 1 < high <= 255 and self._own_white(tuple(x.shape)) == 255
+        looks_raw = takes_255 or (low >= 0 and (high <= 1 or 16 < high <= 255))
+        raw = _named_colours("0..1" if high <= 1 else "0..255", len(x)) if len(x) in (1, 3) else None
+        unit = 255 if takes_255 else _unit(None, x)
+        if self._given is not None or self._name:
             notes.append(
                 "img is a float tensor, so it is the model's input as it stands, and preprocess was not applied."
             )
         if known is not None:
-            if (looks_raw and float(known.black.max()) < 0) or not known.fits(x.float()):
+            if (looks_raw and float(known.black.max()) < 0 and _unit(known, x) == 1) or not known.fits(x.float()):
                 expected = f"{float(known.black.min()):.3g} to {float(known.white.max()):.3g}"
                 notes.append(
                     Caution(
@@ -201,20 +216,22 @@ class Intake:
                         f"from {expected}. It was used as it stands: pass the picture itself to have it preprocessed."
                     )
                 )
-                return x, raw if looks_raw else None, notes
-            return x, known, notes
+                return x, raw if looks_raw else None, notes, unit
+            return x, known, notes, _unit(known, x)
         if looks_raw:
-            if high > 1:
+            if high > 1 and not takes_255:
                 notes.append(
                     Caution("The tensor lies within 0..255 and may be unnormalised. It was used as it stands.")
                 )
-            return x, raw, notes
-        if len(x) == 3 and (guess := _assumed_colours(3)) is not None and guess.fits(x.float()):
+            return x, raw, notes, unit
+        if len(x) == 3 and (guess := _named_colours("imagenet", 3)).fits(x.float()):
             notes.append("The tensor's colours were restored by assuming ImageNet's mean and std.")
-            return x, guess, notes
-        return x, None, notes
+            return x, guess, notes, 1
+        return x, None, notes, unit
 
 
-@functools.cache
-def _assumed_colours(channels: int) -> Colours | None:
-    return Colours.of(_assumed_recipe(channels), side=1)
+def _unit(colours: Colours | None, x: Tensor) -> int:
+    """By the distance from black to white, so also with a mean taken off; or else by the values."""
+    if colours is not None:
+        return 255 if 200 < colours.span < 300 else 1
+    return 255 if float(x.min()) >= 0 and _LEAST_PEAK_OF_255 < float(x.max()) < 256 else 1

@@ -62,7 +62,7 @@ class Job:
     """Settings applied to an image. Making one computes nothing; jobs on one image share what they have in common."""
 
     def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
-        self.prepared, self.settings = prepared, settings
+        self.prepared, self.settings = prepared, settings.in_units(prepared.source.unit)
         self.target = prepared.target_index(settings.target)
         self.baseline = prepared.background("baseline", settings.baseline)
         self.fill = prepared.background("fill", settings.fill)

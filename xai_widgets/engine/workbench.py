@@ -26,7 +26,7 @@ class Workbench:
         check_filled_in("model", model)
         Catalogue(settings.methods)  # a wrong name fails before a model is loaded
         self.network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
-        self.intake = Intake(self.network, settings.preprocess)
+        self.intake = Intake(self.network, settings.preprocess, settings.window)
         self.catalogue = Catalogue(settings.methods, self.network.module_name)
         self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
         self.guests: dict[object, tuple[Classifier, GuestModel]] = {}  # by the user's metric that runs it
@@ -47,12 +47,17 @@ class Workbench:
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
+    def preprocess_as(self, name: str) -> None:
+        """Settles the preprocessing of a model that says nothing of it."""
+        self.intake = Intake(self.network, name, self.settings.window)
+        self.settings = self.settings.changed(preprocess=name)
+
     def afresh(self, settings: Settings) -> Workbench:
         """Other settings on the same copy of the model, with nothing left of what earlier runs met."""
         other = copy.copy(self)
         self.network.start_afresh(settings.batch_size)
-        if settings.preprocess is not self.settings.preprocess:
-            other.intake = Intake(self.network, settings.preprocess)
+        if settings.preprocess is not self.settings.preprocess or settings.window != self.settings.window:
+            other.intake = Intake(self.network, settings.preprocess, settings.window)
         other.catalogue, other.guests = Catalogue(settings.methods, self.network.module_name), {}
         other.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
         return other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from xai_widgets.errors import InputError
-from xai_widgets.images.picture import (
-    OVER_WHITE_NOTE,
-    TWELVE_BIT_NOTE,
-    Picture,
-    check_input_size,
-    check_picture_size,
-    check_value_count,
-    to_8_bit,
-)
-
-_BAD_PIXELS = "The image has NaN or infinite pixels. Replace them first, for example with nan_to_num."
+from xai_widgets.images.depth import BAD_PIXELS, picture_of
+from xai_widgets.images.picture import Picture, check_input_size, check_picture_size, check_value_count
 
 
 def _one_image(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -42,12 +34,10 @@ def picture_from_array(array: NDArray[Any], *, channels_first: bool | None = Non
     array = array.reshape(_one_image(array.shape))
     array = array[..., None] if array.ndim == 2 else _channels_last(array, channels_first)
     check_picture_size(*array.shape[:2])
-    pixels, notes = _unit_range(array)
-    four_bands = pixels.copy() if pixels.shape[2] == 4 else None
-    if pixels.shape[2] in (2, 4):
-        pixels, alpha_notes = _over_white(pixels)
-        notes += alpha_notes
-    return Picture(np.ascontiguousarray(pixels), tuple(notes), four_bands)
+    picture = picture_of(array)
+    if picture.stored and not picture.is_deep and not picture.doubt and array.dtype.itemsize > 2:
+        return replace(picture, stored=None)  # an 8-bit picture after arithmetic, such as a division by 255
+    return picture
 
 
 def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[Any]:
@@ -64,47 +54,6 @@ def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[
             "many-band image. Pass one 2-D slice, or the model's own input as a float (C, H, W) torch tensor."
         )
     return np.moveaxis(array, 0, 2) if first and (channels_first or not last) else array
-
-
-def _unit_range(array: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
-    if array.dtype == np.uint8:
-        return array, []
-    if array.dtype.kind == "b":
-        return array.astype(np.uint8) * 255, []
-    if array.dtype.kind not in "uif":
-        raise InputError(f"The array holds {array.dtype}. Give uint8, uint16, or floats from 0 to 1.")
-    low, high = float(array.min()), float(array.max())
-    if not np.isfinite([low, high]).all():
-        raise InputError(_BAD_PIXELS)
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        colour = array[..., : 1 if array.shape[2] < 3 else 3]
-        return _least_depth(array.astype(np.float32) / 65535), [TWELVE_BIT_NOTE] if 0 < colour.max() < 4096 else []
-    if array.dtype.kind == "f" and low >= -1e-4 and high <= 1 + 1e-4:
-        return _least_depth(array.astype(np.float32).clip(0, 1)), []
-    if array.dtype.kind != "f" and low >= 0 and 1 < high <= 255:
-        return array.astype(np.uint8), [f"The {array.dtype} picture lies within 0..255, and was read as 8-bit."]
-    raise InputError(
-        f"The {array.dtype} picture runs from {low:g} to {high:g}, so its range is ambiguous. Give uint8, uint16, or "
-        "floats from 0 to 1 (divide 0..255 by 255). If it is already the model's input, pass a float torch tensor."
-    )
-
-
-def _least_depth(pixels: NDArray[Any]) -> NDArray[Any]:
-    """8-bit data in a deeper type take the 8-bit route, and so give the very same tensor."""
-    rounded = to_8_bit(pixels)
-    return rounded if np.abs(pixels * 255 - rounded).max() < 1e-3 else pixels
-
-
-def _over_white(pixels: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
-    colour, alpha = pixels[..., :-1], pixels[..., -1:]
-    full = 255 if pixels.dtype == np.uint8 else 1
-    if alpha.min() == full:
-        return colour, []
-    if pixels.dtype == np.uint8:
-        laid = (255 - ((255 - colour).astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
-    else:
-        laid = 1 - (1 - colour) * alpha
-    return laid, [OVER_WHITE_NOTE]
 
 
 def check_tensor_size(tensor: torch.Tensor) -> None:
@@ -129,5 +78,5 @@ def input_from_tensor(tensor: torch.Tensor, channels: int | None) -> tuple[torch
     check_input_size(*tensor.shape[1:])
     tensor = tensor.cpu().clone(memory_format=torch.contiguous_format)
     if not bool(tensor.isfinite().all()):
-        raise InputError(_BAD_PIXELS)
+        raise InputError(BAD_PIXELS)
     return tensor, notes

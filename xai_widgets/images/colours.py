@@ -10,6 +10,7 @@ import torch
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.picture import Picture
+from xai_widgets.images.recipe import Recipe
 
 _PROBE = (200, 120, 40)
 
@@ -41,6 +42,22 @@ class Colours:
                 return cls(black, white, tuple(order.tolist()))
         is_grey = bool(((seen - 130).abs() < 12).all())  # the probe's luminance, under any usual weights
         return cls(black, white, (0,)) if is_grey else None
+
+    @classmethod
+    def of_recipe(cls, recipe: Recipe) -> Colours:
+        mean, std = (torch.tensor(values)[:, None, None] for values in (recipe.mean, recipe.std))
+        return cls((0 - mean) / std, (1 - mean) / std, (0, 1, 2) if len(mean) >= 3 else (0,))
+
+    @property
+    def span(self) -> float:
+        """From black to white."""
+        return float((self.white - self.black).abs().mean())
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether this is 0..1, or a normalisation of that."""
+        zero = -self.black / (self.white - self.black)
+        return 0.9 < self.span < 8 and bool(((zero > -0.01) & (zero < 0.7)).all())
 
     def undo(self, x: torch.Tensor) -> torch.Tensor:
         return ((x - self.black) / (self.white - self.black))[list(self.order)]

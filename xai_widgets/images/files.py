@@ -8,17 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError, describe
-from xai_widgets.images.arrays import picture_from_array
-from xai_widgets.images.picture import TWELVE_BIT_NOTE, Picture, check_picture_size
+from xai_widgets.images import tiff
+from xai_widgets.images.depth import picture_of
+from xai_widgets.images.picture import SEVERAL_FRAMES_NOTE, Picture, check_picture_size, to_pil
 
-_PHOTOMETRIC = 262  # a TIFF tag
+_BITS, _PHOTOMETRIC, _SAMPLES, _MAX_SAMPLE, _SAMPLE_FORMAT = 258, 262, 277, 281, 339  # TIFF tags
+_PNG_HEAD = 4096  # bytes, within which its sBIT chunk is looked for
 _DICOM = "a DICOM file. Read it with pydicom.dcmread(path).pixel_array, apply your window, and pass the array"
 _HEIC = "a HEIC file. Export it as JPEG or PNG, or install pillow-heif and call pillow_heif.register_heif_opener()"
 _VOLUME = "a {} volume. Read it with nibabel or SimpleITK, and pass one 2-D slice scaled to 0..1"
@@ -82,13 +85,36 @@ def picture_from_path(path: Path) -> Picture:
         return picture_from_file(file, path.name)
 
 
-def picture_from_file(file: IO[bytes], name: str) -> Picture:
-    with image_in(file, name) as image:
-        return _decode(image)
+def picture_from_file(file: IO[bytes], name: str, frame: int = 0) -> Picture:
+    file = rewound(file, name)
+    head, lacking = file.read(_PNG_HEAD), None
+    if head.startswith(tiff.SIGNATURES):
+        try:
+            with strict_decoding(name):
+                if (picture := tiff.picture_from_tiff(file, name, frame)) is not None:
+                    return _through_profile(picture, file)
+        except tiff.NeedsCodecs as error:
+            lacking = error
+    try:
+        with image_in(file, name) as image:
+            check_picture_size(image.height, image.width)
+            if frame:
+                image.seek(frame)
+            elif image.format == "PNG" and head[24] == 16:
+                return _through_profile(_deep_png(image, file, head), file)
+            return _decode(image) if lacking is None else _decode_in_part(image, lacking)
+    except InputError:
+        if lacking is None:
+            raise
+        raise lacking from None
 
 
 def picture_from_pil(image: Image.Image) -> Picture:
     with strict_decoding("The PIL image"):
+        file = getattr(image, "fp", None)
+        # Until Pillow has decoded it, the file can still give the bits and bands that Pillow would drop.
+        if image.format in ("PNG", "TIFF") and file and getattr(image, "tile", None):
+            return picture_from_file(file, "The PIL image", image.tell())
         return _decode(image)
 
 
@@ -126,27 +152,81 @@ def strict_decoding(name: str) -> Iterator[None]:
 def _decode(image: Image.Image) -> Picture:
     check_picture_size(image.height, image.width)
     notes = []
-    # Pillow keeps only the high byte of 16-bit colour, and says so nowhere but in the tile.
-    was_16_bit = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
     if getattr(image, "is_animated", False) and image.format != "MPO":  # n_frames would read every page's header
-        notes.append(f"The file has several frames or pages; number {image.tell() + 1} was used.")
-    zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0  # which Pillow applies only up to 8 bits
+        notes.append(SEVERAL_FRAMES_NOTE.format(image.tell() + 1))
+    tags = getattr(image, "tag_v2", {})
+    is_signed = 2 in tags.get(_SAMPLE_FORMAT, ())
     image.load()
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        array = np.asarray(image)
-        if image.mode == "I" and array.min() >= 0 and (was_16_bit or array.max() > 255) and array.max() < 65536:
-            array = array.astype(np.uint16)
-        if zero_is_white:
-            array = (1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max) - array
-        if array.dtype.itemsize == 2 and "transparency" in image.info:
-            array = np.dstack([array, np.where(array == image.info["transparency"], 0, 65535)]).astype(np.uint16)
+        values = np.asarray(image)[..., None]
+        if image.mode == "I" and not is_signed and values.min() >= 0 and 255 < values.max() < 65536:
+            values = values.astype(np.uint16)  # Pillow holds some 16-bit files in this mode
+        white = tiff.stated_white(tags.get(_BITS, (16,))[0], tags.get(_MAX_SAMPLE), values)
+        picture = picture_of(values, white=white, inverted=tags.get(_PHOTOMETRIC) == 0)  # Pillow inverts up to 8 bits
     else:
-        array = np.asarray(_to_srgb(image, notes))
-        if was_16_bit and 0 < np.atleast_3d(array)[..., :3].max() < 16:
-            notes.append(TWELVE_BIT_NOTE)
-    picture = picture_from_array(array, channels_first=False)
+        picture = picture_of(np.atleast_3d(np.asarray(_to_srgb(image, notes))))
     return replace(picture, notes=(*notes, *picture.notes))
+
+
+def _decode_in_part(image: Any, lacking: InputError) -> Picture:
+    """Pillow undoes more compressions than tifffile alone, but keeps only 8 bits of colour, and no further band."""
+    bits, samples = image.tag_v2.get(_BITS, (1,))[0], image.tag_v2.get(_SAMPLES, 1)
+    picture = _decode(image)
+    if samples == 1 or (bits == 8 and samples == picture.band_count):
+        return picture
+    if image.tag_v2.get(_PHOTOMETRIC) != 2 or (bits > 8 and picture.pixels.max() < 64):
+        raise lacking
+    stored = picture_of(picture.pixels.astype(np.uint16) * 257).stored if bits > 8 else None
+    note = f"Only the picture's 8-bit colours were read. {lacking}"
+    return replace(picture, notes=(*picture.notes, note), stored=stored)
+
+
+def _deep_png(image: Any, file: IO[bytes], head: bytes) -> Picture:
+    codec, extent, offset, packing = image.tile[0]
+
+    def unpacked(packing: str) -> NDArray[np.uint16]:
+        again: Any = Image.open(rewound(file, ""))
+        parts = (codec, extent, offset, packing)
+        again.tile = [getattr(again.tile[0], "_make", tuple)(parts)]
+        return np.atleast_3d(np.asarray(ImageOps.exif_transpose(again))).astype(np.uint16)
+
+    # Of 16-bit colour Pillow keeps the high bytes. Read in the other byte order, it keeps the low ones.
+    if packing == "LA;16B":
+        values = (both := unpacked("RGBA"))[..., ::2] << 8 | both[..., 1::2]
+    elif packing.startswith("RGB"):
+        values = unpacked(packing) << 8 | unpacked(packing.replace("16B", "16L"))
+    else:
+        values = unpacked(packing)
+    white = _significant_white(head, values)
+    if (clear := image.info.get("transparency")) is not None:
+        opaque = (values != clear).any(2, keepdims=True)
+        values = np.concatenate([values, opaque * np.uint16(white or 65535)], axis=2)
+    return picture_of(values, white=white)
+
+
+def _significant_white(head: bytes, values: NDArray[np.uint16]) -> int | None:
+    """From a PNG's sBIT. The standard has such values widened to 16 bits, but cameras also store them as they are."""
+    chunk = head.partition(b"IDAT")[0].partition(b"sBIT")[2]
+    if not chunk or not 8 <= (bits := chunk[0]) < 16:
+        return None
+    is_widened = values.max() >= 2**bits or (values % 2 ** (16 - bits) <= values >> bits).all()
+    return 65535 if is_widened else 2**bits - 1
+
+
+def _through_profile(picture: Picture, file: IO[bytes]) -> Picture:
+    """For colours that were read around Pillow. It applies a profile at 8 bits only."""
+    if picture.pixels.shape[2] != 3 or not picture.has_colours or picture.doubt:
+        return picture
+    try:
+        profile = Image.open(rewound(file, "")).info.get("icc_profile")
+    except UnidentifiedImageError:
+        return picture
+    if not profile:
+        return picture
+    image, notes = to_pil(picture.pixels), list(picture.notes)
+    image.info["icc_profile"] = profile
+    return replace(picture, pixels=np.asarray(_to_srgb(image, notes)), notes=tuple(notes))
 
 
 def _to_srgb(image: Image.Image, notes: list[str]) -> Image.Image:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,23 +17,46 @@ MAX_PIXELS = 150_000_000
 MAX_INPUT_SIDE = 4096
 MAX_INPUT_VALUES = 4 * MAX_INPUT_SIDE**2
 OVER_WHITE_NOTE = "The picture's transparent parts were laid over white."
-TWELVE_BIT_NOTE = (
-    "The 16-bit picture uses only the lowest sixteenth of its range, as 12-bit data do, so the model sees it almost "
-    "black. If it is 12-bit, multiply it by 16 first."
-)
+SEVERAL_FRAMES_NOTE = "The file has several frames or pages; number {} was used."
+# A "picture" is grey or RGB, and any further band is alpha. Other bands are measurements, such as infrared.
+Layout = Literal["picture", "rgb and bands", "bands"]
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A picture's own values, (H, W, C), where they are not 8-bit."""
+
+    values: NDArray[Any]
+    layout: Layout = "picture"
+    inverted: bool = False  # whether 0 is white
+    white: float | None = None
+    doubt: str | None = None  # why they cannot be scaled without the user's word
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """Upright, opaque sRGB or grey pixels: (H, W, 1 or 3), uint8, or float32 in 0..1 when 8 bits would lose depth."""
+    """Upright, opaque sRGB or grey pixels: (H, W, 1 or 3), uint8, or float32 in 0..1 when 8 bits would lose depth.
+
+    While `doubt` is set, only their shape counts.
+    """
 
     pixels: NDArray[Any]
     notes: tuple[str, ...] = ()
-    four_bands: NDArray[Any] | None = None  # as they came, if there were four: the last may be depth or infrared
+    bands: NDArray[Any] | None = None  # all of them, scaled alike, if there are more: alpha, depth or infrared
+    has_colours: bool = True  # or else `pixels` are merely its first bands
+    stored: Stored | None = None
 
     @property
     def is_deep(self) -> bool:
         return bool(self.pixels.dtype != np.uint8)
+
+    @property
+    def doubt(self) -> str | None:
+        return self.stored.doubt if self.stored else None
+
+    @property
+    def band_count(self) -> int:
+        return int((self.pixels if self.bands is None else self.bands).shape[2])
 
     def painted(self, where: NDArray[np.bool_]) -> Picture:
         """With its mean colour there."""
@@ -41,18 +64,20 @@ class Picture:
         def paint(pixels: NDArray[Any]) -> NDArray[Any]:
             return np.where(where[..., None], pixels[::4, ::4].mean((0, 1)).astype(pixels.dtype), pixels)
 
-        return Picture(paint(self.pixels), (), None if self.four_bands is None else paint(self.four_bands))
+        stored = self.stored and replace(self.stored, values=paint(self.stored.values))
+        return Picture(paint(self.pixels), (), None if self.bands is None else paint(self.bands), stored=stored)
 
     def with_channels(self, channels: int) -> NDArray[Any]:
+        """Bands that it lacks are made up, which serves only the pictures by which a preprocessing is measured."""
         if self.pixels.shape[2] == channels:
             return self.pixels
+        if self.bands is not None and self.band_count == channels:
+            return self.bands
         if channels == 4:
-            if self.four_bands is not None:
-                return self.four_bands
             opaque = np.full_like(self.pixels[..., :1], 1 if self.is_deep else 255)
             return np.concatenate([self.with_channels(3), opaque], axis=2)
-        if channels == 3:
-            return np.repeat(self.pixels, 3, axis=2)
+        if channels > 1:
+            return np.repeat(self.with_channels(1), channels, axis=2)
         if self.is_deep:
             return self.pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow's "L"
         return np.asarray(Image.fromarray(self.pixels).convert("L"))[..., None]

@@ -44,9 +44,9 @@ class Recipe:
     def __call__(self, picture: Picture) -> torch.Tensor:
         check_input_size(*(self.size or picture.pixels.shape[:2]))
         channels = len(self.mean)
-        if self.library_call and self.size and not picture.is_deep:
+        if self.library_call and self.size and not picture.is_deep and channels in (1, 3):
             return self.library_call(to_pil(self._not_too_thin(picture.with_channels(channels))))
-        pixels = picture.with_channels(min(channels, picture.pixels.shape[2]))
+        pixels = picture.with_channels(channels if picture.band_count > 1 else 1)
         if self.size is not None:
             pixels = _centre(self._resized(pixels, self.resize or self.size), *self.size)
         unit = pixels.astype(np.float32) / np.float32(1 if picture.is_deep else 255)
@@ -73,10 +73,11 @@ class Recipe:
             else:
                 height = box[1] * rows // columns
         resample = Image.Resampling[self.interpolation.upper()]
-        if pixels.dtype == np.uint8:
+        if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):  # Pillow would weigh by a fourth band, as alpha
             return np.atleast_3d(np.asarray(to_pil(pixels).resize((width, height), resample)))
         planes = [Image.fromarray(plane).resize((width, height), resample) for plane in np.moveaxis(pixels, 2, 0)]
-        return np.dstack([np.asarray(plane) for plane in planes]).clip(0, 1)
+        resized = np.dstack([np.asarray(plane) for plane in planes])
+        return resized if pixels.dtype == np.uint8 else resized.clip(0, 1)
 
     def __str__(self) -> str:
         if self.size is None:

@@ -11,7 +11,7 @@ from torch import nn
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.picture import Picture
-from xai_widgets.images.transform import PICTURE_FORMS, Transform
+from xai_widgets.images.transform import PICTURE_FORMS, RandomTransform, Transform
 from xai_widgets.models.libraries.common import attribute_of
 from xai_widgets.models.metadata import outer_parts
 
@@ -32,9 +32,10 @@ def carried_transform(
         try:
             step = Transform(function, channels, forms=PICTURE_FORMS)
             shape = tuple(step(Picture(np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8))).shape)
-        except InputError as error:
-            if "is random" in str(error):
-                note = f"The model's {attribute} is random, as for training, so it was not used."
+        except RandomTransform:
+            note = f"The model's {attribute} is random, as for training, so it was not used."
+            continue
+        except InputError:
             continue
         if not _is_called(part, attribute, functools.partial(accepts, shape)):
             return step, f"Preprocessing is the model's own {attribute}. Pass preprocess to replace it."

@@ -10,10 +10,10 @@ from torch import nn
 
 from xai_widgets.images.recipe import Recipe
 from xai_widgets.models.libraries import hugging_face, timm_models, torchvision_models
+from xai_widgets.models.libraries.common import SPEC as SPEC
 from xai_widgets.models.libraries.common import Metadata, Names, attribute_of, names_in
 
 # Set by the SPEC loader.
-SPEC = "_xai_spec"
 OWN_WEIGHTS = "_xai_own_weights"
 LOAD_NOTES = "_xai_load_notes"
 

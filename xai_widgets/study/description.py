@@ -12,7 +12,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.export.stored import library_versions
 from xai_widgets.methods.method import Method
 from xai_widgets.methods.names import Catalogue, as_setting
-from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
+from xai_widgets.settings import BACKGROUNDS, DECLARED, SCALES, Settings
 from xai_widgets.study.entries import Entry
 from xai_widgets.study.fingerprints import code_mark, differences
 from xai_widgets.study.items import Item
@@ -28,6 +28,7 @@ from xai_widgets.study.manifest import (
     repeated_column,
     stored_background,
 )
+from xai_widgets.study.scales import changed_scales, joined_scales, kept_scales, with_scales
 
 _INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
 _NEVER_FREE = {"seed", "baseline"}  # any method may depend on these
@@ -68,6 +69,8 @@ def completed(settings: Settings, named: Collection[str], stored: Manifest | Non
         methods=list((method_names(stored) | methods).values()),
         metrics=metrics,
         labels=settings.labels or stored["models"].get(model, {}).get("labels"),
+        window=settings.window or stored["models"].get(model, {}).get("window"),
+        **kept_scales(settings, stored, model),
         **inherited,
     )
 
@@ -84,7 +87,7 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
         return code_mark(own.fn) if isinstance(own, Method | Metric) else None
 
     shared = given.changed(layer=None)
-    return {
+    run = {
         "format": FORMAT,
         "format_version": VERSION,
         "id": new_id(),
@@ -111,6 +114,12 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
         "inputs": [],
         "inherited": [],
     }
+    return with_scales_of(run, entries)
+
+
+def with_scales_of(run: Manifest, entries: Sequence[Entry]) -> Manifest:
+    """With σ and r as they stand. A new model's defaults are fixed only once it has seen an image."""
+    return with_scales(run, {entry.name: {name: float(entry.settings[name]) for name in SCALES} for entry in entries})
 
 
 def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry], images: Sequence[Item]) -> None:
@@ -123,10 +132,12 @@ def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry], i
     if not any(method["code"] for method in stored["methods"].values()):  # version 1 did not say what those use
         free.add("ig_steps")
     free -= used
+    pairs = {name: (stored["settings"].get(name, now), now) for name, now in run["settings"].items()}
+    pairs = {name: pair for name, pair in pairs.items() if name not in SCALES} | changed_scales(stored, run)
     found = [
-        f"{name} was {stored['settings'][name]!r} and is now {value!r}"
-        for name, value in run["settings"].items()
-        if name not in free and stored["settings"].get(name, value) != value
+        f"{name} was {before!r} and is now {now!r}"
+        for name, (before, now) in pairs.items()
+        if name not in free and before != now
     ]
     of_models = [
         f"the model {entry.name} has changed {what}"
@@ -147,6 +158,8 @@ def merged(stored: Manifest | None, run: Manifest) -> Manifest:
             before = models.get(name, model)
             models[name] = before | {
                 "labels": before["labels"] or model["labels"],
+                "preprocess": before["preprocess"] or model["preprocess"],
+                "window": before.get("window") or model["window"],
                 "images": max(model["images"], before["images"]),
                 "targets": model["targets"],
                 "probe": _merged_probe(before["probe"], model["probe"]),
@@ -161,6 +174,7 @@ def merged(stored: Manifest | None, run: Manifest) -> Manifest:
             "image_root": run["image_root"] or stored["image_root"],
             "inputs": list(dict.fromkeys([*stored["inputs"], *run["inputs"]])),
         }
+        manifest = with_scales(manifest, joined_scales(stored, run))
     if name := repeated_column(manifest):
         raise InputError(f"The study has a column called {name!r} already. Give your metric another name.")
     return manifest

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from xai_widgets.engine.classes import ClassNames
+from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.scorers.names import scorers_for
@@ -106,6 +107,12 @@ class Entry:
     def metrics(self) -> list[str]:
         return [scorer.name for scorer in scorers_for(self.settings)]
 
+    def go_on_with(self, scaling: Any) -> None:
+        """Takes the name of the study's preprocessing, if neither the run nor the model gives one."""
+        if isinstance(scaling, str) and self.marks["preprocess"] is None:
+            self.bench.preprocess_as(scaling)
+            self.settings, self.marks["preprocess"] = self.settings.changed(preprocess=scaling), scaling
+
     def try_out(self, items: Iterable[Item], attempts: int) -> Tensor | None:
         """The first input that the model takes. Its own faults stop the run here; one image's must not."""
         failures: list[InputError] = []
@@ -115,11 +122,15 @@ class Entry:
             try:
                 prepared = PreparedImage(self.bench, self.bench.intake.prepare(decoded, item.name), passes=0)
                 Job(prepared, self.bench.settings)
+            except UnknownPreprocessing as error:
+                raise UnknownPreprocessing(f"Model {self.name}: {error}") from None
             except InputError as error:
                 failures.append(error)
                 if len(failures) < attempts:
                     continue
                 break
+            self.settings = self.settings.in_units(prepared.source.unit)  # once, so that all its rows share them
+            self.bench.settings = self.bench.settings.in_units(prepared.source.unit)
             self.at_once = images_at_once(self.bench, prepared.classifier)
             self.classes = ClassNames(prepared.labels, prepared.classifier.classes)
             return prepared.source.x

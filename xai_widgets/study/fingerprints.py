@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from xai_widgets.engine.workbench import Workbench
+from xai_widgets.images.depth import FULL_16_BITS
 from xai_widgets.images.picture import Picture
 from xai_widgets.methods.captum_adapter import CaptumCall
 from xai_widgets.study.items import Item
@@ -39,16 +40,16 @@ def model_marks(bench: Workbench) -> dict[str, Any]:
         "weights": tensor_hash(*weights, *loose),
         "architecture": hashlib.sha256(kinds.encode()).hexdigest()[:24],
         "preprocess": _preprocess_mark(bench),
+        "window": bench.settings.window and list(bench.settings.window),
         "layer": bench.settings.layer,
         "output": bench.settings.output,
     }
 
 
-def _preprocess_mark(bench: Workbench) -> list[float] | None:
-    """What it does to a fixed picture, since a function has no name that lasts."""
+def _preprocess_mark(bench: Workbench) -> list[float] | str | None:
+    """Its name, or what it does to a fixed picture. None if there is none, as for a study of tensors."""
     if (step := bench.intake.known_step) is None:
-        white = bench.intake.own_white  # the one thing about an assumed preprocessing that the model decides
-        return None if white is None else [white]
+        return bench.intake.scaling
     x = (
         step(Picture(np.random.default_rng(0).integers(0, 256, (256, 320, 3), dtype=np.uint8)))
         .double()
@@ -62,7 +63,11 @@ def differences(stored: Mapping[str, Any], marks: Mapping[str, Any], images: Col
     """The marks that have changed. Preprocessing does not count if all the `images` are tensors, which skip it."""
 
     def same(key: str) -> bool:
-        if key == "preprocess" and stored[key] is not None and marks[key] is not None:
+        if key == "window":
+            return (stored.get(key) or [0, FULL_16_BITS]) == (marks[key] or [0, FULL_16_BITS])
+        if key == "preprocess" and stored[key] is None:  # no picture has been scored
+            return True
+        if key == "preprocess" and isinstance(stored[key], list) and isinstance(marks[key], list):
             return stored[key][0] == marks[key][0] and bool(np.allclose(stored[key], marks[key], rtol=1e-4, atol=1e-4))
         return bool(stored.get(key, "auto") == marks[key])  # the first release had no output
 

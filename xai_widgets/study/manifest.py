@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from xai_widgets.columns import MethodInfo
@@ -26,6 +28,7 @@ FORMAT, VERSION = "xai-widgets-study", 3
 Manifest = dict[str, Any]
 Sketch = tuple[float, ...]
 _LARGEST = 64 * 2**20  # bytes; fifty models with 21,000 labels each take half of that
+_GUESSED = "The model does not say how to preprocess, so this was assumed"
 _NEEDED_SETTINGS = (
     "target", "noise_std", "radius", "n_samples", "sensitivity_samples", "perturbation", "square_size", "baseline",
     "ig_steps", "estimator", "seed", "precision", "fill",
@@ -59,7 +62,7 @@ class Probe:
 class StoredModel:
     weights: str
     architecture: str
-    preprocess: tuple[float, ...] | None
+    preprocess: tuple[float, ...] | str | None
     layer: str | None
     spec: str | None
     labels: tuple[str, ...] | None
@@ -67,6 +70,8 @@ class StoredModel:
     targets: bool | None  # whether classes were given; None where only the rows can tell
     probe: Probe | None
     output: str = "auto"
+    window: tuple[float, float] | None = None
+    scales: Mapping[str, float] | None = None  # its σ and r, where its units make them differ from the study's
 
 
 _PARTS: dict[str, Any] = {
@@ -149,7 +154,24 @@ def _from_version_2(manifest: Manifest) -> Manifest:
         name: metric | {"info": with_current_ranking(metric["info"], settings)}
         for name, metric in manifest["metrics"].items()
     }
-    return manifest | {"settings": settings, "metrics": metrics}
+    plain_pixels = {(1,): "0..1", (255,): "0..255"}  # the marks of a model that normalises its input itself
+    models = {
+        name: model | {"preprocess": plain_pixels.get(tuple(model["preprocess"] or ()), model["preprocess"])}
+        for name, model in manifest["models"].items()
+    }
+    return manifest | {"settings": settings, "metrics": metrics, "models": models}
+
+
+def with_guesses_named(manifest: Manifest, rows: pa.Table) -> Manifest:
+    """Versions 1 and 2 guessed at a preprocessing that no one gave, and said so only in the rows' notes."""
+    models = dict(manifest["models"])
+    for name in [name for name, model in models.items() if model["preprocess"] is None]:
+        notes = rows["notes"].filter(pc.equal(rows["model"], name))
+        if len(guessed := notes.filter(pc.match_substring(notes, _GUESSED))):
+            guess = guessed[0].as_py().partition(_GUESSED)[2].partition("\n")[0]
+            scaling = "imagenet" if "mean 0.485" in guess else "0..255" if "0..255" in guess else "0..1"
+            models[name] = models[name] | {"preprocess": scaling}
+    return manifest | {"models": models}
 
 
 def _checked(manifest: Manifest) -> Manifest:

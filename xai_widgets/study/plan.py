@@ -14,7 +14,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.checks import Checks, stored_probe
-from xai_widgets.study.description import completed, describe_run, merged, refusal, refuse_declared
+from xai_widgets.study.description import completed, describe_run, merged, refusal, refuse_declared, with_scales_of
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
 from xai_widgets.study.images import find_images
@@ -93,11 +93,14 @@ class Plan:
             name: Entry.load(name, source, settings[name], device="cpu" if remote else first.device)
             for name, source in sources.items()
         }
+        for name in self.entries.keys() & (stored["models"] if stored else ()):
+            self.entries[name].go_on_with(stored and stored["models"][name]["preprocess"])
         self.description = describe_run(list(self.entries.values()), len(self.sample), targets=self.targets.given)
         before = None if stored is None else self.recomputed.from_manifest(stored)
         self._refuse_declared(before)
         for entry in self.entries.values():
             self._try_out(entry, before)
+        self.description = with_scales_of(self.description, list(self.entries.values()))
         self._describe_inputs(before, root)
         self.manifest = merged(before, self.description)
         schema = schema_of(self.manifest)

@@ -14,6 +14,7 @@ from xai_widgets.images.recipe import Recipe
 from xai_widgets.settings import checked
 
 Names = tuple[tuple[str, ...] | None, str]  # and a note
+SPEC = "_xai_spec"  # set by the SPEC loader
 HEADS = ("fc", "classifier", "head", "heads")
 
 
@@ -41,11 +42,6 @@ def input_channels(model: nn.Module) -> int | None:
         if getattr(weight, "ndim", 0) == 4 and weight is not None:
             return int(weight.shape[1] * getattr(parameter_owner, "groups", 1))
     return None
-
-
-def per_channel(values: Any, channels: int) -> tuple[float, ...]:
-    values = tuple(float(value) for value in values)
-    return values if len(values) == channels else (sum(values) / len(values),) * channels
 
 
 def names_in(value: Any, count: int) -> tuple[str, ...] | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import nn
 
-from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe
-from xai_widgets.models.libraries.common import Metadata, Names, names_in, per_channel
+from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe, per_channel
+from xai_widgets.models.libraries.common import Metadata, Names, names_in
 
 
 def declared(model: nn.Module) -> Metadata | None:

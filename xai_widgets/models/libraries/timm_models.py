@@ -11,8 +11,8 @@ from typing import Any
 from torch import nn
 
 from xai_widgets.errors import require
-from xai_widgets.images.recipe import Recipe
-from xai_widgets.models.libraries.common import Metadata, Names, input_channels, names_in, per_channel
+from xai_widgets.images.recipe import Recipe, per_channel
+from xai_widgets.models.libraries.common import SPEC, Metadata, Names, input_channels, names_in
 
 
 def declared(model: nn.Module) -> Metadata | None:
@@ -24,6 +24,8 @@ def declared(model: nn.Module) -> Metadata | None:
         step = _step(model, _built_size(model, config) or tuple(config["input_size"][1:]))
         if isinstance(step, Recipe) and len(config.get("mean", step.mean)) != len(step.mean):
             return step, f"The model's normalisation is for other channels, so it was averaged: {step}."
+        if _may_be_built_for_another_size(model, config):
+            return step, f"The model does not record its img_size, so it got the size that timm declares: {step}."
         return step, ""
 
     may_differ = config.get("fixed_input_size") and not _built_size(model, config)
@@ -40,6 +42,13 @@ def _built_size(model: nn.Module, config: dict[str, Any]) -> tuple[int, int] | N
     # timm passes the configuration's size only to models that need it. The others keep their class's default.
     default = getattr(inspect.signature(type(model)).parameters.get("img_size"), "default", None)
     return (height, width) if config.get("fixed_input_size") or default not in (height, (height, width)) else None
+
+
+def _may_be_built_for_another_size(model: nn.Module, config: dict[str, Any]) -> bool:
+    """Whether it takes img_size, keeps no trace of it, and runs at any size."""
+    takes_one = "img_size" in inspect.signature(type(model)).parameters
+    keeps_it = any(vars(part).get("img_size") for part in model.modules())
+    return takes_one and not keeps_it and not config.get("fixed_input_size") and not hasattr(model, SPEC)
 
 
 def _step(model: nn.Module, size: tuple[int, ...]) -> Any:

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from xai_widgets.images.recipe import Recipe
-from xai_widgets.models.libraries.common import HEADS, Metadata, Names, input_channels, per_channel
+from xai_widgets.images.recipe import Recipe, per_channel
+from xai_widgets.models.libraries.common import HEADS, Metadata, Names, input_channels
 from xai_widgets.random_state import borrowed_random_state
 
 ARCHITECTURE = "_xai_torchvision_weights"  # set by the SPEC loader
