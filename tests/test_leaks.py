@@ -147,6 +147,12 @@ def test_the_errors_and_notes_that_a_study_has_stored_lose_their_folders(tmp_pat
     assert texts["md"].count("there is no file 0.npy") == 2
 
 
+def test_a_selection_shortens_an_image_that_is_named_by_its_path(tmp_path):
+    texts = saved(cheap({f"/{SECRET}/scan.png": image()}, tmp_path / "out").select(), tmp_path, ("csv", "html"))
+    assert_no_leak(texts)
+    assert "1. scan.png" in texts["html"]
+
+
 def test_a_csv_header_is_no_formula(tmp_path):
     metric = Metric(lambda attribution: attribution.max(), name="=1+1", better="higher")
     table = pd.DataFrame({"file": [str(album(tmp_path / "photos", 1) / "0.png")], "@site": ["north"]})

@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from scipy import stats
 
 from tests.study_support import album, tiny
-from tests.support import NASTY, cnn, own_gradient
+from tests.support import NASTY, cnn, image, own_gradient
 from tests.test_exports import FIXTURES, assert_nothing_overlaps, compiled
 from tests.test_maps_from_elsewhere import of_another_model, scaled
 from xai_widgets import InputError, Method, Metric, Study
@@ -320,6 +320,12 @@ def test_the_grid_wraps_between_formulas_and_names_latex_that_it_cannot_draw(tmp
     assert "m1" in lines
     assert {line.count("$") % 2 for line in lines} == {0}
     assert any("$a - b$" in line for line in lines)
+
+
+def test_the_grid_keeps_what_follows_a_comma_in_the_users_class_name(tmp_path):
+    labels = [f"grade, {number}" for number in "abcd"]
+    study = tiny([image()], tmp_path, methods="gradient", metrics="sparseness", labels=labels, target=2)
+    assert "grade, c" in [text.get_text() for text in study.grid(1).texts]
 
 
 def test_the_grid_refuses_a_map_that_was_not_scored(study):

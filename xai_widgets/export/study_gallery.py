@@ -17,6 +17,7 @@ from xai_widgets.columns import Column
 from xai_widgets.export import html, markup
 from xai_widgets.export.display import Display, outline_of, paint, pixels_of, plane_of
 from xai_widgets.export.wording import interval_text, value_text
+from xai_widgets.paths import file_name
 from xai_widgets.records import Record, percent
 
 _SIDE = 336  # pixels: twice what a tile takes on screen
@@ -69,7 +70,7 @@ def _tiles(case: Case, titles: Mapping[str, str], display: Display) -> list[str]
     if isinstance(record := case.record, str):
         return [""] * (1 + len(case.rows))
     picture, outline = pixels_of(record._picture), _outline(record)
-    tiles = [_tile(picture, outline, case.rows[0]["image"])]
+    tiles = [_tile(picture, outline, file_name(case.rows[0]["image"]))]
     for name in (row["method"] for row in case.rows):
         found = record.attributions.get(name)
         tiles.append(
@@ -124,7 +125,7 @@ def _case(
     )
     return (
         f'<section class="case" style="--tiles:{1 + len(case.rows)}">'
-        f"<h2>{number}. {escape(first['image'])}</h2><p>{_subtitle(first)}</p>"
+        f"<h2>{number}. {escape(file_name(first['image']))}</h2><p>{_subtitle(first)}</p>"
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{''.join(lines)}</tbody></table></div>{notes}</section>"
     )

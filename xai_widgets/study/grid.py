@@ -63,13 +63,21 @@ def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> Repo
         for method in (one for one in chosen.methods if one not in record.attributions):
             reason = record.scores[method].unavailable if method in record.scores else "it is not yet scored"
             warnings.warn(f"{method} has no map of {name} on {model}: {reason}", stacklevel=3)
-        class_name = target_of(record).label.split(",")[0]  # ImageNet's go on with synonyms
+        class_name = _class_name(chosen, model, target_of(record).label)
         label = class_name * row_labels if isinstance(row_labels, bool) else row_labels[names.index(name)]
         rows.append(GridRow(chosen.title(model, model) * (len(chosen.models) > 1), str(label), record))
     titles = {}
     for name, info in chosen.methods.items():
         titles[name] = _heading(info, chosen.title(name, info.title))
     return grid_figure(rows, titles, look)
+
+
+def _class_name(chosen: Chosen, model: str, label: str) -> str:
+    """ImageNet's labels go on with synonyms after a comma. The user's own stay whole, as do two that start alike."""
+    rows, first = chosen.of_model(model), label.split(",")[0]
+    others = {one for name in ("target", "predicted", "truth") for one in rows[f"{name}_label"].dropna()} - {label}
+    is_needed = chosen.view.manifest["models"][model]["labels"] or any(one.split(",")[0] == first for one in others)
+    return label if is_needed else first
 
 
 def _heading(method: MethodInfo, title: str) -> str:

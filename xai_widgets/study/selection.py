@@ -6,7 +6,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Unpack
@@ -148,7 +148,8 @@ class Selection:
     def _to_send(self) -> pd.DataFrame:
         """The rows, with files by their names alone: ours, and those in the columns of the user's table."""
         details = [name for name, kind in self._view.manifest["details"].items() if kind == "text"]
-        shorteners = dict.fromkeys(("path", "mask_path"), without_folders) | dict.fromkeys(details, file_name)
+        shorteners: dict[str, Callable[[str], str]] = dict.fromkeys(("path", "mask_path"), without_folders)
+        shorteners |= dict.fromkeys(("image", *details), file_name)
         return self._rows.assign(**{n: self._rows[n].map(one, na_action="ignore") for n, one in shorteners.items()})
 
     def _html(self, display: Display | None = None) -> bytes:
