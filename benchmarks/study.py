@@ -29,6 +29,7 @@ SETTINGS: dict[str, Any] = {
     "n_samples": 4,
     "ig_steps": 4,
     "noise_std": 0.1,
+    "preprocess": "0..1",
     "device": "cpu",
     "progress": False,
 }

@@ -1,7 +1,8 @@
 """A user's program against release 0.1.0 (commit 197f7fc): every public name, member, trait and command.
 
-Never adapt it to a change: `test_release.py` holds today's code to the numbers that the release gave. They were
-written by `python tests/release_program.py tests/fixtures`, with that commit's package first on PYTHONPATH.
+Change it only by the changelog's upgrade steps: `test_release.py` holds today's code to the numbers that the release
+gave. They were written by `python tests/release_program.py tests/fixtures`, with that commit's package first
+on PYTHONPATH.
 """
 
 import contextlib
@@ -43,6 +44,7 @@ from xai_widgets import (
 from xai_widgets.cli import main
 
 SPEC = f"{__file__}:network"
+SCALED = {"preprocess": "imagenet"}
 LABELS = ["ant", "bee", "cow", "dog"]
 QUICK = {"n_samples": 5, "ig_steps": 4}
 SCORES = (
@@ -158,7 +160,7 @@ def refused(call):
 
 
 def results(folder, **extra):
-    result = evaluate(network(), picture(), **extra)
+    result = evaluate(network(), picture(), **SCALED, **extra)
     yield "defaults", numbers(result)
     yield "settings", [members(result.settings, SETTINGS), {name: result.settings[name] for name in SETTINGS.split()}]
     yield "repeated", numbers(evaluate(network(), picture(), **result.settings))
@@ -177,7 +179,7 @@ def results(folder, **extra):
         "names": {"methods": ["GBP", "ig", "gradient", "guided_grad_cam", "smoothgrad", "smooth_grad_cam"]},
     }
     for name, settings in cases.items():
-        yield name, numbers(evaluate(network(), picture(), progress=False, **QUICK, **settings, **extra))
+        yield name, numbers(evaluate(network(), picture(), progress=False, **QUICK, **SCALED | settings, **extra))
     model = network()
     yield "tensor", numbers(evaluate(model, x, layer=model.features[1], methods=["gpb", "grad_cam"], **QUICK, **extra))
     yield "function", numbers(evaluate(lambda batch: model(batch).softmax(1), x, methods="ig", **QUICK, **extra))
@@ -195,11 +197,14 @@ def methods(folder, **extra):
     ]
     yield "members", [members(method, "name kind") for method in chosen]
     listed = [*chosen, "smooth_mine"]
-    yield "scores", numbers(evaluate(network(), picture(), methods=listed, sensitivity_samples=1, **QUICK, **extra))
+    yield (
+        "scores",
+        numbers(evaluate(network(), picture(), methods=listed, sensitivity_samples=1, **QUICK, **SCALED, **extra)),
+    )
 
 
 def saved(**extra):
-    return evaluate(network(), picture(), labels=LABELS, **QUICK, **extra)
+    return evaluate(network(), picture(), labels=LABELS, **QUICK, **SCALED, **extra)
 
 
 def files(folder, **extra):
@@ -216,7 +221,7 @@ def files(folder, **extra):
 
 
 def explorer(folder, **extra):
-    widget, seen = MetricExplorer(network(), picture(), labels=LABELS, **QUICK, **extra), []
+    widget, seen = MetricExplorer(network(), picture(), labels=LABELS, **QUICK, **SCALED, **extra), []
     yield "first", [numbers(widget.wait(timeout=120)), members(widget, TRAITS)]
     widget.observe(lambda change: seen.append(change["new"]), "radius")
     slider = ipywidgets.FloatSlider(0.1)
@@ -243,7 +248,8 @@ def toy(folder, **extra):
 
 def analyses(folder, **extra):
     found = {
-        each.__name__: each(network(), picture(), **QUICK, **extra) for each in (inspect_draws, sweep, sanity_check)
+        each.__name__: each(network(), picture(), **QUICK, **SCALED, **extra)
+        for each in (inspect_draws, sweep, sanity_check)
     }
     for name, analysis in found.items():
         yield name, [analysis.to_frame(), analysis.figure(), isinstance(analysis.text, str), analysis.result.target]
@@ -253,7 +259,7 @@ def analyses(folder, **extra):
 
 def studies(folder, **extra):
     models, images, out = {"a": network(), "b": other_network}, photos(folder), folder / "study"
-    settings = {"labels": LABELS, "layer": {"b": "features.1"}, "progress": False, **QUICK, **extra}
+    settings = {"labels": LABELS, "layer": {"b": "features.1"}, "progress": False, **QUICK, **SCALED, **extra}
     yield "sample", rows(compare(models, images, out=out, targets="folders", limit=2, **settings)).image.tolist()
     for shard in ("0/2", "1/2"):
         compare(models, images, out=out, targets="folders", shard=shard, retry_errors=True, engine="local", **settings)

@@ -38,6 +38,7 @@ class Sweep(Analysis):
 def _grid(job: Job, setting: str) -> list[float]:
     # σ and r are in the input's units, so the grid follows inputs that are far from unit scale.
     scale = 10 ** (len(str(int(job.prepared.spread * 2))) - 1) if setting != "square_size" else 1
+    scale = job.prepared.source.unit if setting != "square_size" and job.prepared.source.unit > 1 else scale
     return sorted({round(value * scale, 9) for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
 
 

@@ -22,6 +22,7 @@ from xai_widgets.study.manifest import Manifest, method_names, stored_background
 from xai_widgets.study.masks import NOT_AT_HAND, Masks, load_mask
 from xai_widgets.study.probe import same_model, same_output, take_probe
 from xai_widgets.study.saved_maps import map_digest, sources_in
+from xai_widgets.study.scales import scales_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,9 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     stored = manifest["models"][name]
     keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
     keywords |= {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
+    keywords |= scales_of(manifest, name) | {"window": given.window or stored.get("window")}
+    if given.preprocess is None and isinstance(stored["preprocess"], str):
+        keywords["preprocess"] = stored["preprocess"]
     keywords["output"] = stored.get("output", "auto")
     for key in (key for key in BACKGROUNDS if keywords[key].startswith("tensor")):
         passed = {stored_background(given[one]): given[one] for one in BACKGROUNDS}  # one tensor may serve as both
