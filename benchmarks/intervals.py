@@ -79,7 +79,7 @@ def blind_winners(runs: int, estimate: str) -> float:
         methods = [fixed("noise", normal(1000 + case)), fixed("cam", smooth[0].relu(), "relevance")]
         methods.append(fixed("signed", smooth[1], "relevance"))
         results = reseeded(small_cnn(case), normal(50 + case), runs // 20, methods=methods, **ESTIMATES[estimate])
-        winners += [result.verdict.best is not None for result in results]
+        winners += [result.verdicts["infidelity"].best is not None for result in results]
     return float(np.mean(winners))
 
 
@@ -100,7 +100,11 @@ def paired_winners(runs: int, estimate: str, *, tie: bool) -> float:
         low, high = (middle, high) if explained(g + middle * error) > explained(first) else (low, middle)
     methods = [fixed("first", first), fixed("second", g + high * error)]
     results = reseeded(model, x, runs, methods=methods, target=0, noise_std=SIGMA, **ESTIMATES[estimate])
-    return float(np.mean([result.verdict.best in (("first", "second") if tie else ("first",)) for result in results]))
+    return float(
+        np.mean(
+            [result.verdicts["infidelity"].best in (("first", "second") if tie else ("first",)) for result in results]
+        )
+    )
 
 
 def main() -> None:

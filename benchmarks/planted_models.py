@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -118,9 +119,7 @@ class Marked:
 
     def train(self, model: nn.Module) -> None:
         """A linear probe, unless the whole network is `fine_tuned`."""
-        samples = self.samples(400 if self.fine_tuned else 240, seed=0)
-        pairs = torch.stack([torch.stack([sample.without, sample.x]) for sample in samples])
-        inputs, labels = pairs.flatten(0, 1), torch.arange(2 * len(pairs)) % 2
+        inputs, labels = _pairs(self.samples(400 if self.fine_tuned else 240, seed=0))
         if self.fine_tuned:
             _descend(model, inputs, labels, torch.arange(len(inputs)).split(16), 2e-3)
             return
@@ -150,8 +149,17 @@ class _Dino(nn.Module):
         return self.fc(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
 
 
+@dataclass(frozen=True)
 class Digits:
     """MNIST (LeCun, Cortes and Burges), where the truth is the strokes. A shuffled fifth is held out."""
+
+    on_paper: bool = False  # dark ink on grainy white, and not white on black
+
+    def _drawn(self, strokes: Tensor, seed: int) -> Tensor:
+        if not self.on_paper:
+            return strokes
+        grain = torch.randn(strokes.shape, generator=torch.Generator().manual_seed(seed))
+        return ((0.92 + 0.02 * grain) * (1 - strokes)).clamp(0, 1)
 
     @functools.cached_property
     def _all(self) -> tuple[Tensor, Tensor]:
@@ -163,14 +171,54 @@ class Digits:
 
     def samples(self, count: int, seed: int) -> list[Sample]:
         inputs, digits = (part[:1000].roll(-200 * seed, 0)[:count] for part in self._all)
-        return [Sample(x, int(digit), x[0] > 0.1, x * (x <= 0.1)) for x, digit in zip(inputs, digits, strict=True)]
+        drawn, erased = self._drawn(inputs, seed), self._drawn(inputs * (inputs <= 0.1), seed)
+        return list(map(Sample, drawn, digits.tolist(), inputs[:, 0] > 0.1, erased))
 
     def untrained(self) -> nn.Module:
         blocks = nn.Conv2d(1, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 32, 5), nn.ReLU(), nn.MaxPool2d(2)
         return nn.Sequential(*blocks, nn.Flatten(), nn.Linear(512, 10))
 
     def train(self, model: nn.Module) -> None:
-        _descend(model, *self._all, torch.arange(1000, 5000).repeat(5).split(64), 5e-3)
+        strokes, digits = self._all
+        _descend(model, self._drawn(strokes, 0), digits, torch.arange(1000, 5000).repeat(5).split(64), 5e-3)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Grey, grainy photo crops in 0..1. One class has a round spot of this `level`, or without one is brighter."""
+
+    level: float | None
+    side: int = 48
+
+    def samples(self, count: int, seed: int) -> list[Sample]:
+        found = []
+        for index in range(count):
+            rng = np.random.default_rng([seed, index])
+            picture = _background(PHOTOS[index % len(PHOTOS)], self.side, rng).convert("L")
+            grey = np.asarray(picture) / 255
+            plain = 0.5 + 0.4 * (grey - grey.mean()) + rng.normal(0, 0.03, grey.shape)
+            plain = torch.tensor(plain[None]).float().clamp(0, 1)
+            truth = torch.tensor(np.asarray(_mask(picture, _place(picture, rng, 0.2, 0.2), "ellipse")) != 0)
+            if self.level is None:
+                found.append(Sample((plain + 0.15).clamp(0, 1), 1, torch.ones_like(truth), plain))
+            else:
+                found.append(Sample(plain.where(~truth, self.level), 1, truth, plain))
+        return found
+
+    def untrained(self) -> nn.Module:
+        sizes = ((1, 8, 1), (8, 16, 2), (16, 16, 2))
+        blocks = [(nn.Conv2d(a, b, 3, stride, 1), nn.BatchNorm2d(b), nn.ReLU()) for a, b, stride in sizes]
+        return nn.Sequential(*itertools.chain(*blocks), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2))
+
+    def train(self, model: nn.Module) -> None:
+        inputs, labels = _pairs(self.samples(400, seed=0))
+        _descend(model, inputs, labels, torch.arange(len(inputs)).repeat(8).split(32), 2e-2)
+
+
+def _pairs(samples: list[Sample]) -> tuple[Tensor, Tensor]:
+    """Each picture without its mark and with it, and their classes."""
+    inputs = torch.stack([x for sample in samples for x in (sample.without, sample.x)])
+    return inputs, torch.arange(len(inputs)) % 2
 
 
 def _descend(model: nn.Module, inputs: Tensor, labels: Tensor, batches: tuple[Tensor, ...], rate: float) -> None:
@@ -185,14 +233,18 @@ def _descend(model: nn.Module, inputs: Tensor, labels: Tensor, batches: tuple[Te
     model.eval()
 
 
-KINDS: dict[str, Marked | Digits] = {
+KINDS: dict[str, Marked | Digits | Scan] = {
+    "dark": Scan(0.0),
+    "bright": Scan(1.0),
+    "ink": Digits(on_paper=True),
+    "digits": Digits(),
     "resnet-sticker": Marked("resnet18", 160, sticker),
     "resnet-caption": Marked("resnet18", 160, caption),
     "vit-sticker": Marked("dinov2", 112, sticker),
     "vit-caption": Marked("dinov2", 112, caption),
-    "digits": Digits(),
     "decoy": Marked("resnet18", 128, cross, decoy=sticker, fine_tuned=True),
     "ripple": Marked("resnet18", 128, ripple, fine_tuned=True),
+    "overall-colour": Scan(None),  # no place holds the evidence, so nobody should be named
 }
 
 

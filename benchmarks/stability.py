@@ -27,7 +27,7 @@ def main() -> None:
         for estimator in ("auto", "sampling"):
             results = list(reseeded(model, examples.photo(photo), runs, estimator=estimator, device=device))
             name, count = Counter(map(leader, results)).most_common(1)[0]
-            named = sum(result.verdict.best is not None for result in results)
+            named = sum(result.verdicts["infidelity"].best is not None for result in results)
             print(
                 f"{photo}, {estimator}: {name} leads in {count} of {runs} runs; a winner is named in {named}",
                 flush=True,

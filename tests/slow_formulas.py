@@ -46,7 +46,8 @@ def sensitivity(model, result, name):
 
 def removal_gains(model, result, plane_of):
     """The gain of each draw, for the importance that `plane_of(draw)` gives."""
-    x, b, gains = result.input, result._baseline, []
+    x, gains = result.input, []
+    b = x.flatten(1).sort().values[:, (x[0].numel() - 1) // 2, None, None].expand_as(x)
     for index in range(result.settings.removal_samples):
         draw = RemovalDraw(result.settings.seed, index, *x.shape[1:])
         plane = torch.as_tensor(plane_of(draw))
@@ -57,20 +58,27 @@ def removal_gains(model, result, plane_of):
             (-round(float(plane[cell].mean() / plane.abs().max()), 9), tie)
             for cell, tie in zip(cells, draw._tie_order, strict=True)
         ]
-        values = []
-        for share in draw.shares:
-            top = torch.zeros(x.shape[1:], dtype=torch.bool)
+
+        def top(share, cells=cells, keys=keys):
+            found = torch.zeros(x.shape[1:], dtype=torch.bool)
             for place in sorted(range(len(cells)), key=keys.__getitem__):
-                if (top.sum() + cells[place].sum() / 2) / top.numel() > share:
+                if (found.sum() + cells[place].sum() / 2) / found.numel() > share:
                     break
-                top |= cells[place]
-            values.append(f(model, x.where(top, b), result.target) - f(model, b.where(top, x), result.target))
+                found |= cells[place]
+            return found
+
+        values = [
+            f(model, x.where(top(1 - share), b), result.target) - f(model, b.where(top(share), x), result.target)
+            for share in draw.shares
+        ]
         gains.append(np.mean(values))
     return np.array(gains)
 
 
 def removal(model, result, name):
-    return {"removal_gain": removal_gains(model, result, lambda _: importance(result, name)).mean()}
+    """Two draws name no method, so none is compared with another class."""
+    gains = removal_gains(model, result, lambda _: importance(result, name))
+    return {"removal_gain": gains.mean(), "class_similarity": None}
 
 
 def sparseness(model, result, name):

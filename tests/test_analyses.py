@@ -43,8 +43,9 @@ def test_each_point_of_a_sweep_is_a_run(perturbation, setting):
     for row in frame[frame.method == "gradient"].itertuples():
         score = run(**{row.setting: row.at_value}, **settings).scores["gradient"]
         assert row.value == pytest.approx(getattr(score, row.metric), rel=1e-4)  # batches differ, and so rounding
-    winners = {run(**settings | {"perturbation": name}).verdict.best for name in ("gaussian", "square")}
-    assert ("disagree" in found.text) == (len(winners) == 2)
+    winners = {run(**settings | {"perturbation": name}).verdicts["infidelity"].best for name in ("gaussian", "square")}
+    assert ("disagree" in found.text) == (len(winners - {None}) == 2)
+    assert ("leave" in found.text) == (None in winners)
     assert_nothing_overlaps(found.figure())
 
 

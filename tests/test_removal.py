@@ -14,22 +14,41 @@ from xai_widgets import Method
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.run import advance, drain, prepare_image
 from xai_widgets.metrics.removal import RemovalDraw
-from xai_widgets.metrics.removal_verdict import decide
+from xai_widgets.metrics.removal_verdict import chance_draws, decide, mean_interval
 from xai_widgets.result import result_of
 
 
 def test_a_linear_model_gives_the_closed_form():
     model, x = linear((3, 14, 14)), image(shape=(3, 14, 14))
-    result = run(model, x, methods="ig", metrics="removal", target=1, seed=3)
+    result = run(model, x, methods="ig", metrics="removal", target=1, seed=3, fill="zero")
     best_first = (model[1].weight[1].detach().view_as(x) * x).sum(0).flatten().sort(descending=True).values.double()
     gains = [
-        np.mean([float(2 * best_first[: round(196 * p)].sum() - best_first.sum()) for p in draw.shares])
+        np.mean(
+            [float(best_first[: round(196 * p)].sum() - best_first[round(196 * (1 - p)) :].sum()) for p in draw.shares]
+        )
         for draw in (RemovalDraw(3, index, 14, 14) for index in range(10))
     ]
     score = result.scores["integrated_gradients"]
     assert score.removal_gain == pytest.approx(np.mean(gains), rel=1e-4)
-    assert score.removal_gain_interval == pytest.approx(stats.ttest_1samp(gains, 0).confidence_interval(), rel=1e-4)
-    assert result.verdicts["removal"].best == "integrated_gradients"
+    assert result.verdict.best == "integrated_gradients"
+    assert "The fill is also the baseline of Integrated Gradients" in result.verdict.text
+    assert "baseline" not in run(model, x + 1, methods="ig", metrics="removal", target=1).verdict.text
+
+
+def test_the_interval_is_students_unless_the_draws_are_too_alike():
+    varied = np.random.default_rng(0).normal(3, 1, 10)
+    assert mean_interval(varied) == pytest.approx(stats.ttest_1samp(varied, 0).confidence_interval())
+    assert mean_interval(np.full(10, 4.0)) == pytest.approx(stats.t.interval(0.95, 9, 4, 0.2 / 10**0.5))
+
+
+def test_the_fill_is_each_channels_median_whatever_the_baseline():
+    x = image(shape=(3, 15, 15)) + torch.tensor([0.0, 2, -3])[:, None, None]
+    median = torch.tensor(np.median(x.numpy(), (1, 2)))[:, None, None]
+    gains = [
+        run(img=x, methods="gradient", metrics="removal", **settings).scores["gradient"].removal_gain
+        for settings in ({}, {"baseline": "blur"}, {"fill": median}, {"fill": "zero"})
+    ]
+    assert gains[0] == gains[1] == gains[2] != gains[3]
 
 
 def test_the_controls_equal_their_plain_formulas():
@@ -54,10 +73,10 @@ def test_a_draw_removes_its_share_and_breaks_ties_alike(seed, height, width, lev
     assert max(np.bincount(draw.rows).max(), np.bincount(draw.columns).max()) == side
     assert np.diff(draw.shares) == pytest.approx(0.25)
     kept = draw.to_pixels(draw.kept_cells(draw.chance))
-    assert kept[:4].double().mean((1, 2)).numpy() == pytest.approx(
-        draw.shares, abs=side**2 / (2 * height * width) + 1e-9
+    assert kept.double().mean((1, 2)).numpy() == pytest.approx(
+        np.tile(1 - draw.shares, 2), abs=side**2 / (2 * height * width) + 1e-9
     )
-    assert torch.equal(kept[4:], ~kept[:4])
+    assert torch.equal(draw.to_pixels(draw.kept_cells(-draw.chance)), kept.roll(4, 0))  # so it gains the opposite
     np.testing.assert_array_equal(
         draw.middles(np.full((height, width), level)), draw.middles(np.zeros((height, width)))
     )
@@ -97,8 +116,8 @@ def test_only_its_own_settings_recompute_it():
     passes_and_result()
     assert passes_and_result(noise_std=0.5, radius=0.5, n_samples=99)[0] == 0
     assert passes_and_result(removal_samples=3)[0] == 8 * (3 + 3)
-    fresh = run(metrics="removal", ig_steps=4, removal_samples=2, baseline="blur")
-    for name, score in passes_and_result(baseline="blur")[1].scores.items():
+    fresh = run(metrics="removal", ig_steps=4, removal_samples=2, fill="blur")
+    for name, score in passes_and_result(fill="blur")[1].scores.items():
         assert score.removal_gain == pytest.approx(fresh.scores[name].removal_gain, rel=1e-3)
 
 
@@ -111,13 +130,13 @@ def refuses_zeros(net, x):
 @pytest.mark.parametrize(
     ("forward", "words"), [(lambda net, x: net(x.abs().log()), "NaN or infinite"), (refuses_zeros, "no dead pixels")]
 )
-def test_a_model_that_cannot_take_the_baseline_loses_only_removal(forward, words):
-    result = run(Wired(forward), image().abs() + 1, methods="gradient")
+def test_a_model_that_cannot_take_the_fill_loses_only_removal(forward, words):
+    result = run(Wired(forward), image().abs() + 1, methods="gradient", fill="zero")
     score = result.scores["gradient"]
     assert (score.removal_gain, score.unavailable, result.finished) == (None, None, True)
     assert score.explained > 0.5
     assert words in result.verdicts["removal"].text
-    assert has_note(result, "Try another baseline")
+    assert has_note(result, "Try another fill")
 
 
 WOBBLE = np.array([1, -1] * 5) / 100
@@ -129,32 +148,99 @@ WOBBLE = np.array([1, -1] * 5) / 100
         ({}, "a", "a", "A best finds the regions that the model needs, ahead of an edge detector and of chance."),
         ({"b": 3.7}, "a", "a", "near tie with B (4 against 3.7)"),
         ({"b": 3.99 + 20 * WOBBLE}, None, "a", "A and B are in a near tie (4 against 3.99)"),
-        ({"b": 3 + 300 * WOBBLE}, None, "a", "cannot tell it from B"),
+        ({"b": 3 + 300 * WOBBLE}, None, "a", "cannot tell A from B"),
         (
             {"b": 3.99 + 20 * WOBBLE, "c": 3 + 300 * WOBBLE},
             None,
             "a",
-            "near tie (4 against 3.99), and C may be as good.",
+            "cannot tell A from B or C (4 against 3.99)",
         ),
-        ({"b": 3 + 300 * WOBBLE, "c": 2.9 + 300 * WOBBLE}, None, "a", "from B (4 against 3) or C; try more."),
+        ({"b": 3 + 300 * WOBBLE, "c": 2.9 + 300 * WOBBLE}, None, "a", "from B or C (4 against 3)."),
         ({"edges": 3.8}, "a", "a", "an edge detector does about as well (4 against 3.8)"),
-        ({"edges": 4.5}, None, None, "an edge detector does as well"),
-        ({"centre": 4.5}, None, None, "a blob in the centre does as well"),
-        ({"chance": np.array([5.0] + [0] * 9)}, "a", "a", "ahead of"),
-        ({"chance": np.array([5.0] * 2 + [0] * 8)}, None, None, "only 8 of 10 draws"),
+        ({"edges": 4.5}, None, None, "none is better than an edge detector (at best 4 against 4.5)"),
+        ({"centre": 4.5}, None, None, "none is better than a blob in the centre"),
+        ({"edges": 1.5 + 600 * WOBBLE}, "a", "a", "cannot tell A from an edge detector (4 against 1.5)"),
+        ({"chance": np.array([3.9] + [0] * 9)}, "a", "a", "ahead of"),
+        ({"chance": np.array([-5.0] + [0] * 9)}, None, None, "lucky random map (at best 4 against 5)"),
     ],
 )
 def test_the_sentence_says_which_case_holds(changes, best, leader, words):
     gains = {"a": 4 + WOBBLE, "b": 1, "c": 0.9, "edges": 1, "centre": 0.5, "chance": 0} | changes
     gains = {name: np.broadcast_to(gain, 10).astype(float) for name, gain in gains.items()}
     verdict = decide({name: gains.pop(name) for name in "bac"}, gains, {"a": "A", "b": "B", "c": "C"})
-    assert (verdict.best, verdict.leader, verdict.near_tie) == (best, leader, "near tie" in words)
+    assert (verdict.best, verdict.leader, verdict.near_tie) == (best, leader, bool(np.mean(changes.get("b", 0)) > 3.4))
     assert words in verdict.text
+    assert "leads" not in verdict.text
+    assert ("about as well" in verdict.text) == ("about as well" in words)
 
 
-def test_four_draws_or_an_image_equal_to_its_baseline_name_no_winner():
-    assert "too few" in run(removal_samples=4).verdicts["removal"].text
-    assert "did not change" in run(baseline=image()).verdicts["removal"].text
+def test_a_close_case_meets_more_random_maps():
+    chance = np.array([1.0, -1] * 5)
+    assert [chance_draws(np.full(10, gain), chance) for gain in (2, 5)] == [30, 10]
+
+
+def spot(level):
+    """A model that counts pixels near `level`, a grey picture with a 4×4 spot of it, and a map of that spot."""
+
+    def forward(net, x):
+        found = (1 - 4 * (x - level).abs()).relu().sum((1, 2, 3)) - 8
+        return torch.stack([-found, found], 1)
+
+    x, truth = 0.5 + 0.02 * image(shape=(1, 28, 28)), torch.zeros(1, 28, 28)
+    truth[:, 3:7, 18:22] = 1
+    return Wired(forward), x.where(truth == 0, level + (0.5 - level) / 20), truth
+
+
+@pytest.mark.parametrize("level", [0.0, 1.0])
+def test_a_dark_or_a_bright_spot_is_found(level):
+    model, x, truth = spot(level)
+    methods = [fixed("spot", truth, "relevance"), fixed("brightness", x.sqrt() * (1 - truth), "relevance")]
+    result = run(model, x, methods=methods, metrics="removal")
+    assert (result.target, result.verdict.best) == (1, "spot")
+
+
+def test_blind_maps_seldom_win_by_hitting_a_small_spot():
+    model, x, _ = spot(0.0)
+    x = x + 0.05 * (torch.arange(28) % 4 < 2)  # stripes, so that an edge detector does not stand in their way
+
+    def winner(seed):
+        fields = [F.interpolate(image(100 * seed + k, (1, 1, 7, 7)), 28, mode="bilinear")[0] for k in range(3)]
+        methods = [fixed(f"blind {k}", field, "relevance") for k, field in enumerate(fields)]
+        return run(model, x, methods=methods, metrics="removal", seed=seed).verdict.best
+
+    assert sum(winner(seed) is not None for seed in range(20)) <= 2
+
+
+def test_evidence_in_the_overall_colour_names_nobody_until_the_fill_is_another():
+    def forward(net, x):
+        redness = (x[:, 0] - x[:, 1]).mean((1, 2))
+        return torch.stack([redness, -redness], 1)
+
+    x = 0.3 * image() + torch.tensor([2.0, 0, 0])[:, None, None]
+    result = run(Wired(forward), x, methods=["ig", "gradient"], metrics="removal")
+    assert (result.verdict.best, result.verdict.leader) == (None, None)
+    assert "the fill alone scores about as high as the picture" in result.verdict.text
+    assert result.advice.startswith("No map can be recommended")
+    assert "try another fill" in result.advice
+    assert run(Wired(forward), x, **result.settings.changed(fill="zero")).verdict.best == "integrated_gradients"
+
+
+def test_a_winner_that_ignores_the_class_is_told_from_one_that_does_not():
+    model, x, truth = spot(1.0)
+    same = fixed("same", truth, "relevance")
+    own = Method(lambda _, x, targets: truth.to(x) * (2 * targets - 1).view(-1, 1, 1, 1), name="own", kind="relevance")
+    alone, other, both = (run(model, x, methods=one, metrics="removal") for one in ([same], [own], [same, own]))
+    assert (alone.scores["same"].class_similarity, other.scores["own"].class_similarity) == pytest.approx((1, -1))
+    assert "nearly the same for another class" in alone.verdict.text
+    assert "though its map hardly depends on the class" in alone.advice
+    assert "class" not in other.verdict.text + other.advice
+    assert both.verdict.best is None
+    assert both.advice.startswith("Use own to see which regions the model needs, as same hardly depends on the class")
+
+
+def test_four_draws_or_an_image_equal_to_its_fill_name_no_winner():
+    assert "too few" in run(*spot(1.0)[:2], removal_samples=4).verdict.text
+    assert "cannot see the evidence" in run(fill=image()).verdict.text
 
 
 def test_the_two_verdicts_part_on_a_saturated_mark():
@@ -169,7 +255,14 @@ def test_the_two_verdicts_part_on_a_saturated_mark():
         ("removal", "integrated_gradients"),
         ("infidelity", "gradient"),
     ]
-    assert result.verdict.best == "gradient"
-    assert "favours gradient maps" in result.verdict.text
-    assert "Integrated Gradients leads on which regions the model needs, and Gradient" in result.disagreement
+    assert result.verdict is result.verdicts["removal"]
+    assert "favours gradient maps" in result.verdicts["infidelity"].text
+    assert (
+        result.disagreement
+        == result.advice
+        == (
+            "Use Integrated Gradients to see which regions the model needs; use Gradient to predict the model's response "
+            "to noise. Next, check that on more images with compare()."
+        )
+    )
     assert run(Wired(forward), x, methods="gradient", target=0).disagreement is None

@@ -1,5 +1,7 @@
 """Seeded, smaller runs of benchmarks/intervals.py."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ from benchmarks import intervals
 from benchmarks.closed_form import Quadratic, fixed, normal
 from tests.support import own_gradient, run
 from xai_widgets import Method
+from xai_widgets.engine.scorers.removal import REMOVAL
+from xai_widgets.records import Verdict, advice
 
 
 @pytest.mark.parametrize("estimate", intervals.ESTIMATES)
@@ -46,11 +50,44 @@ GOOD = MODEL.gradient(X)
     ],
 )
 def test_the_sentence_says_which_case_holds(methods, settings, best, words):
-    verdict = run(MODEL, X, methods=methods, target=0, **{"n_samples": 10, **settings}).verdict
+    verdict = run(MODEL, X, methods=methods, target=0, **{"n_samples": 10, **settings}).verdicts["infidelity"]
     assert verdict.best == best
     assert any(option in verdict.text for option in words.split("|")), verdict.text
 
 
 def test_two_routes_to_one_map_never_differ():
     twin = Method(own_gradient, kind="gradient")
-    assert {run(methods=["gradient", twin], n_samples=10, seed=seed).verdict.best for seed in range(8)} == {None}
+    assert {
+        run(methods=["gradient", twin], n_samples=10, seed=seed, metrics="infidelity").verdict.best for seed in range(8)
+    } == {None}
+
+
+def test_a_response_lost_in_rounding_is_told_to_be_larger():
+    verdict = run(noise_std=1e-9, n_samples=10, metrics="infidelity").verdict
+    assert (verdict.best, verdict.next_step) == (None, "try a larger noise std")
+
+
+def test_the_heading_follows_the_perturbation():
+    assert "◆ Response to squares" in repr(run(perturbation="square", metrics="infidelity"))
+
+
+@pytest.mark.parametrize(
+    ("removal", "noise", "words"),
+    [
+        (Verdict("a", "", next_step="go on"), "a", "Use A to see; use it also to predict. Next, go on."),
+        (Verdict("a", ""), None, "Use A to see."),
+        (
+            Verdict(None, "", "a", advised=("a", "b"), reason="as they tie"),
+            "b",
+            "Use A or B to see, as they tie; use B to predict.",
+        ),
+        (Verdict(None, "", "a"), "b", "No map can be recommended to see; use B only to predict."),
+        (Verdict(None, "", pending=True), "b", None),
+    ],
+)
+def test_the_advice(removal, noise, words):
+    rankings = {
+        "removal": replace(REMOVAL.ranking, purpose="to see"),
+        "noise": replace(REMOVAL.ranking, purpose="to predict"),
+    }
+    assert advice({"removal": removal, "noise": Verdict(noise, "")}, rankings, {"a": "A", "b": "B"}) == words

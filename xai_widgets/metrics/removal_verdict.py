@@ -17,7 +17,10 @@ OTHER_MAPS = "try other methods, or another layer"
 MORE_IMAGES = "check that on more images with compare()"
 FEWEST_DRAWS = 5
 NEAR_TIE = 0.15  # a lead under this share of the leader's gain
-_BEATS_CHANCE = 0.9  # of the draws. A rank, and no test of the mean: one of several blind maps is always truly lucky.
+_BEATS_CHANCE = 0.99  # of the random maps. A rank, and no test of the mean: one of several blind maps is truly lucky.
+_CHANCE_DRAWS = 30  # in a close case: enough for the luckiest of three blind maps to pass under 5% of the time
+_CLEAR_OF_CHANCE = 4  # times the random maps' RMS gain
+_LEAST_SPREAD = 0.05  # of the mean: a few draws can miss the rare share that cuts through a small piece of evidence
 _ROUNDING = 1e-4  # two routes to the same map differ by less than this share of the gain
 
 
@@ -25,8 +28,16 @@ def mean_interval(per_draw: Array) -> Interval | None:
     """The 95% t interval of the mean."""
     if len(per_draw) < 2:
         return None
-    margin = t_point(len(per_draw)) * float(per_draw.std(ddof=1)) / len(per_draw) ** 0.5
-    return float(per_draw.mean()) - margin, float(per_draw.mean()) + margin
+    mean = float(per_draw.mean())
+    spread = max(float(per_draw.std(ddof=1)), _LEAST_SPREAD * abs(mean))
+    margin = t_point(len(per_draw)) * spread / len(per_draw) ** 0.5
+    return mean - margin, mean + margin
+
+
+def chance_draws(leader: Array, chance: Array) -> int:
+    """How many random maps it takes to tell the leader from luck. A blind map that hits a small spot gains much."""
+    is_close = leader.mean() < _CLEAR_OF_CHANCE * np.sqrt(np.mean(chance**2))
+    return max(len(chance), _CHANCE_DRAWS) if is_close else len(chance)
 
 
 def _leads(own: Array, other: Array) -> bool:
@@ -63,7 +74,7 @@ def cannot_see(score: float, fill_score: float) -> Verdict:
 
 
 def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: Mapping[str, str]) -> Verdict:
-    """From each method's and each control's gain in every draw."""
+    """From each method's and each control's gain in every draw. `chance` may have more draws than the rest."""
     name, *others = sorted(methods, key=lambda name: -methods[name].mean())
     own, title, chance, edges = methods[name], titles[name], controls["chance"], controls["edges"]
     if not any(gain.any() for gain in (*methods.values(), *controls.values())):
@@ -73,9 +84,10 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
     for rival, words in ((edges, "an edge detector"), (controls["centre"], "a blob in the centre")):
         if own.mean() - rival.mean() <= _ROUNDING * abs(own.mean()):
             return _nobody(f"none is better than {words}", OTHER_MAPS, f"at best {_against(own, rival)}")
-    if (wins := int((own > chance).sum())) < _BEATS_CHANCE * len(own):
-        figures = f"the best is in {wins} of {len(own)} draws"
-        return _nobody("none is reliably better than a random map", OTHER_MAPS, figures)
+    # The negative of a map gains the opposite, so each random map counts twice.
+    if np.mean(own.mean() > np.concatenate([chance, -chance])) < _BEATS_CHANCE:
+        luck = np.quantile(np.abs(chance), 2 * _BEATS_CHANCE - 1, method="inverted_cdf")
+        return _nobody("none is better than a lucky random map", OTHER_MAPS, f"at best {_against(own, luck)}")
 
     aside = ""
     if _is_near(own, edges):

@@ -42,7 +42,6 @@ _CONTROLS = (
     Control("chance", "random map", "chance"),
 )
 _NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another fill"
-
 _SEEN = 0.15  # the share of the class's margin that the fill must take away
 _SAME_FILL = 0.1  # a baseline this near to the fill, as a share of the picture's distance from it, counts as the fill
 
@@ -150,16 +149,21 @@ class Removal(Scorer):
             wanted = job.settings.removal_samples
             return range(min((len(one.gains) for one in self._running(job)), default=wanted), wanted)
 
-        yield from in_batches(jobs, missing, self._work, PASSES * (len(jobs[0].methods) + len(_CONTROLS)))
+        def chance(job: Job) -> list[Contestant]:
+            return [self.controls(job)["chance"]]
+
+        everyone = PASSES * (len(jobs[0].methods) + len(_CONTROLS))
+        yield from in_batches(jobs, missing, functools.partial(self._work, self._running), everyone)
         yield from in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+        yield from in_batches(jobs, self._missing_chance, functools.partial(self._work, chance), PASSES)
         for job in jobs:
             for method in self._unchecked(job):
                 yield from self._compare_classes(job, method)
 
-    def _work(self, pieces: list[Piece]) -> None:
+    def _work(self, contestants: Callable[[Job], list[Contestant]], pieces: list[Piece]) -> None:
         todo = []
         for job, indices, _ in pieces:
-            running = self._running(job)
+            running = contestants(job)
             for index in indices:
                 draw = RemovalDraw(job.settings.seed, index, *job.prepared.x.shape[1:])
                 todo.append((job, index, draw, [one for one in running if len(one.gains) <= index]))
@@ -223,7 +227,7 @@ class Removal(Scorer):
 
     def _named(self, job: Job) -> list[MethodState]:
         """The methods that the gains speak for."""
-        verdict = self._by_gains(job)
+        verdict = self._decided(job)
         return [method for method in job.mapped if verdict and method.name in (verdict.best, *verdict.advised)]
 
     def _unchecked(self, job: Job) -> list[MethodState]:
@@ -245,9 +249,25 @@ class Removal(Scorer):
         # A forward pass is about half of a pass with gradients.
         done = PASSES // 2 * sum(min(wanted, len(one.gains)) for one in running)
         total = PASSES // 2 * wanted * len(running)
-        return done + (done == total and not self._awaits_fill(job) and not self._unchecked(job)), total + 1
+        awaits_check = self._awaits_fill(job) or self._missing_chance(job) or self._unchecked(job)
+        return done + (done == total and not awaits_check), total + 1
 
-    def _by_gains(self, job: Job) -> Verdict | None:
+    def _chance_draws(self, job: Job) -> int:
+        """More than the others have, if there is a leader that luck could explain."""
+        wanted = job.settings.removal_samples
+        if (verdict := self._by_gains(job, wanted)) is None or verdict.leader is None:
+            return wanted
+        leader, chance = self.methods(job)[verdict.leader], self.controls(job)["chance"]
+        return removal_verdict.chance_draws(leader.gains.head(wanted), chance.gains.head(wanted))
+
+    def _missing_chance(self, job: Job) -> range:
+        gains = self.controls(job)["chance"].gains
+        return range(0) if gains.failure or not self._running(job) else range(len(gains), self._chance_draws(job))
+
+    def _decided(self, job: Job) -> Verdict | None:
+        return None if self._missing_chance(job) else self._by_gains(job, self._chance_draws(job))
+
+    def _by_gains(self, job: Job, chance_draws: int) -> Verdict | None:
         """None until the draws are in."""
         wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
         if not methods or self._awaits_fill(job) or any(len(one.gains) < wanted for one in self._running(job)):
@@ -257,11 +277,13 @@ class Removal(Scorer):
         if self._is_blind(job):
             return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._fill_score(job).head(1)[0])
         own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
-        return removal_verdict.decide(own, blind, _titles(job))
+        return removal_verdict.decide(
+            own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job)
+        )
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
         cells = {name: self._cells(job, one) for name, one in self.methods(job).items()}
-        verdict, shares_baseline = None if self._unchecked(job) else self._by_gains(job), _fill_is_baseline(job)
+        verdict, shares_baseline = None if self._unchecked(job) else self._decided(job), _fill_is_baseline(job)
         if verdict:
             found = {method.name: self._similarity(job, method).head(1)[0] for method in self._named(job)}
             for name in (name for name in found if np.isfinite(found[name])):
