@@ -1,20 +1,30 @@
 """Tiny studies, and ways to watch what they compute and write."""
 
 import contextlib
+import itertools
+import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from tests.support import cnn, pixels
-from xai_widgets import InputError, compare
+from tests.support import cnn, own_gradient, pixels
+from xai_widgets import InputError, Method, compare
 from xai_widgets.study import run as run_module
 from xai_widgets.study.store import Store
 
 KEY = ["model", "image", "method"]
 # A small batch keeps each image on its own, and so spares the padding.
-TINY = {"n_samples": 2, "ig_steps": 2, "removal_samples": 2, "batch_size": 7, "progress": False}
+TINY = {
+    "n_samples": 2,
+    "ig_steps": 2,
+    "removal_samples": 2,
+    "batch_size": 7,
+    "progress": False,
+    "preprocess": "imagenet",
+}
 CHEAP = {"methods": ["gradient"], "metrics": ["sparseness"]}
 
 
@@ -28,6 +38,23 @@ def paint(folder, seeds):
 
 def album(folder, count=3, first=0):
     return paint(folder, {f"{index}.png": first + index for index in range(count)})
+
+
+def square_mask(path, side):
+    Image.fromarray(np.pad(np.full((side, side), 255, np.uint8), (0, 16 - side))).save(path)
+    return path
+
+
+def powered(power, sound_calls=None):
+    """A user's method in several editions. With `sound_calls`, it raises after that many."""
+    calls = itertools.count()
+
+    def mine(model, inputs, targets):
+        if sound_calls is not None and next(calls) >= sound_calls:
+            raise RuntimeError("a bug")
+        return own_gradient(model, inputs, targets) ** power
+
+    return Method(mine, kind="gradient")
 
 
 def tiny(images, out, model=None, **settings):
@@ -54,6 +81,8 @@ def refused(out, words):
 
 def assert_pandas_reads_whole_rows(study, out):
     ours, theirs = study.to_frame(), pd.read_parquet(out / "rows").sort_values(KEY, ignore_index=True)
+    for name in {"path", "mask_path"}.intersection(theirs):
+        theirs[name] = theirs[name].map(lambda path: os.path.normpath(out / path), na_action="ignore")
     assert list(theirs) == list(ours)
     assert _plain(theirs) == _plain(ours)
 

@@ -48,6 +48,21 @@ class Caution(Note):
     severity = "caution"
 
 
+def note_about(note: str, method: str | None = None, metric: str | None = None) -> Note:
+    """The note, or the plain sentence, as one about these too."""
+    own = note if isinstance(note, Note) else Note(note)
+    return type(own)(own, own.code, own.methods if method is None else [method], metric or own.metric)
+
+
+def merged_notes(notes: Iterable[str]) -> tuple[Note, ...]:
+    """Each text once, about all the methods that it was said of."""
+    found: dict[str, Note] = {}
+    for note in map(note_about, notes):
+        first = found.get(note, note)
+        found[note] = type(first)(first, first.code, dict.fromkeys(first.methods + note.methods), first.metric)
+    return tuple(found.values())
+
+
 def describe(error: BaseException) -> str:
     """One line for the screen or a table cell. Those get saved and sent, so it names files without their folders."""
     text = " ".join(without_folders(str(error)).split())

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 import torch
 
 from xai_widgets.columns import MethodInfo, MetricInfo, Ranking, rankings_of
-from xai_widgets.errors import Note
+from xai_widgets.errors import Caution, Note
 from xai_widgets.paths import without_folders
 from xai_widgets.settings import Settings
 
@@ -168,14 +168,13 @@ class Record:
     attributions: Mapping[str, torch.Tensor]
     scores: Mapping[str, Score]
     verdicts: Mapping[str, Verdict]  # by metric, in the order in which they are shown
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     predictions: tuple[Prediction, ...]  # the top classes, then the target if it is not among them
     finished: bool
     _methods: Mapping[str, MethodInfo]
     _metrics: tuple[MetricInfo, ...]
     _controls: Mapping[str, Mapping[str, Score]]  # by metric, then by control
     _facts: Mapping[str, Fact]  # what the metrics found about the whole run
-    _cautions: tuple[str, ...]  # those of the notes that put the numbers in doubt
     _picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
     _baseline: torch.Tensor
     _fill: torch.Tensor
@@ -183,13 +182,16 @@ class Record:
     _image_name: str
     _mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
     _versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
+    _inputs: tuple[str, ...] = ()  # the files that it was made from, which are never stored
 
     def __post_init__(self) -> None:
         """A result gets saved and sent, so it names no folders, also if an earlier release wrote it."""
         object.__setattr__(self, "_model_name", without_folders(self._model_name))
-        for name in ("notes", "_cautions"):
-            notes = (note if isinstance(note, Note) else without_folders(note) for note in getattr(self, name))
-            object.__setattr__(self, name, tuple(notes))
+
+    @property
+    def _cautions(self) -> tuple[Note, ...]:
+        """The notes that put the numbers in doubt."""
+        return tuple(note for note in self.notes if isinstance(note, Caution))
 
     @property
     def verdict(self) -> Verdict:

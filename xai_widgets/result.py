@@ -21,6 +21,7 @@ from xai_widgets.export import formats, html, tables, wording
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display, DisplayKeywords
 from xai_widgets.export.figure import grid_figure, result_figure
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
 from xai_widgets.records import Record
 from xai_widgets.result_files import read_record
@@ -50,8 +51,9 @@ class Result(Record):
         return result_figure(self, Display.of(display), width)
 
     def save(self, path: str | os.PathLike[str], *, width: float = 7.0, **display: Unpack[DisplayKeywords]) -> Path:
-        """Write .png, .svg, .pdf, .html, .csv, .json, .tex, .md or .npz, as the suffix says."""
+        """Write .png, .svg, .pdf, .html, .csv, .json, .tex, .md or .npz, as the suffix says; never over an input."""
         path = checked_destination(path, formats.SUFFIXES)
+        refuse_to_overwrite(path, self._inputs)
         return save_file(path, formats.encode(self, path.suffix.lower(), Display.of(display), width))
 
     def __repr__(self) -> str:

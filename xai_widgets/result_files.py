@@ -15,6 +15,7 @@ from xai_widgets.engine.scorers.infidelity import INFIDELITY
 from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export import stored
+from xai_widgets.export.stored_notes import tags_by_words
 from xai_widgets.methods.names import StoredName, method_info
 from xai_widgets.records import Record
 from xai_widgets.settings import Settings
@@ -93,9 +94,14 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Version 2's removal test filled with the baseline."""
+    """Version 2's removal test filled with the baseline, and its notes were only text."""
     settings = old["settings"] | {"fill": old["settings"]["baseline"]}
+    methods, metrics = ({one["name"]: one["title"] for one in old[kind]} for kind in ("methods", "metrics"))
     return old | {
+        "note_tags": [
+            tags_by_words(note, methods, metrics) | {"severity": "caution" if note in old["cautions"] else "note"}
+            for note in old["notes"]
+        ],
         "settings": settings,
         "metrics": [with_current_ranking(metric, settings) for metric in old["metrics"]],
         "arrays": old["arrays"] | {"fill": old["arrays"]["baseline"]},

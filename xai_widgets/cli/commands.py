@@ -21,10 +21,10 @@ from xai_widgets.export import formats
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display
 from xai_widgets.export.figure import checked_width
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.models.spec import FORMS
 from xai_widgets.study.compare import compare
 from xai_widgets.study.estimate import estimate
-from xai_widgets.study.overwriting import refuse_to_overwrite
 from xai_widgets.study.plan import Options, Plan
 from xai_widgets.study.store import Store
 from xai_widgets.study.study import SUFFIXES, Study

@@ -14,7 +14,7 @@ import pandas as pd
 from xai_widgets.cli.flags import add_display, add_settings, display_in, files_named, models_in, settings_in
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export.atomic import checked_destination
-from xai_widgets.study.overwriting import refuse_to_overwrite
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.study.selection import SUFFIXES
 from xai_widgets.study.study import Study
 

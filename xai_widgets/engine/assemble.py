@@ -11,11 +11,12 @@ from xai_widgets.engine.run import progress_of
 from xai_widgets.engine.scorers.base import Outcome, Scorer
 from xai_widgets.engine.scorers.built_in import BUILT_IN_COLUMNS
 from xai_widgets.engine.scorers.names import scorers_for
-from xai_widgets.errors import Caution
+from xai_widgets.errors import Note, merged_notes, note_about
 from xai_widgets.methods.names import as_setting
+from xai_widgets.methods.saved import Saved
 from xai_widgets.records import Cell, Frozen, Record, Score, Verdict
 
-IS_BLANK = "'s map is all zero, so it has no relative sensitivity."
+IS_BLANK = "blank"  # the code of a note
 
 
 def record_of(job: Job) -> Record:
@@ -38,7 +39,8 @@ def record_of(job: Job) -> Record:
     facts = {key: fact for scorer in scorers for key, fact in outcomes[scorer].facts.items()}
     metrics = tuple(scorer.info(settings, facts) for scorer in scorers)
     ranked = {scorer.name: (scorer, outcomes[scorer]) for scorer in scorers if scorer.ranking}
-    notes = list(dict.fromkeys([*_notes(job), *(n for s in scorers for n in _metric_notes(job, s, outcomes[s]))]))
+    by_metric = (note_about(note, metric=s.name) for s in scorers for note in _metric_notes(job, s, outcomes[s]))
+    notes = merged_notes([*_notes(job, scorers), *by_metric])
     done, total = progress_of(job)
     return Record(
         input=prepared.source.x.clone(),
@@ -47,21 +49,28 @@ def record_of(job: Job) -> Record:
         attributions=Frozen({method.name: method.map.on_cpu.clone() for method in job.mapped}),
         scores=Frozen({method.name: _score(method, cells[method.name], scorers) for method in job.methods}),
         verdicts=Frozen({name: _verdict(job, *ranked[name]) for name in rankings_of(metrics)}),
-        notes=tuple(map(str, notes)),
+        notes=notes,
         predictions=prepared.predictions(job.target),
         finished=done == total,
         _methods=Frozen({method.name: method.algorithm.info(settings) for method in job.methods}),
         _metrics=metrics,
         _controls=Frozen({name: _control_scores(outcome) for name, (_, outcome) in ranked.items()}),
         _facts=Frozen(facts),
-        _cautions=tuple(str(note) for note in notes if isinstance(note, Caution)),
         _picture=prepared.source.picture,
         _baseline=job.baseline.on_cpu,
         _fill=job.fill.on_cpu,
         _model_name=prepared.bench.network.name,
         _image_name=prepared.source.name,
         _mask=job.mask,
+        _inputs=tuple(_input_files(job)),
     )
+
+
+def _input_files(job: Job) -> Iterator[str]:
+    yield from filter(None, [job.prepared.source.file])
+    for method in job.methods:
+        if isinstance(method.algorithm, Saved):
+            yield from method.algorithm.source.files
 
 
 def _score(method: MethodState, cells: Mapping[str, Cell], scorers: list[Scorer]) -> Score:
@@ -84,31 +93,43 @@ def _verdict(job: Job, scorer: Scorer, outcome: Outcome) -> Verdict:
     return replace(verdict, controls=Frozen({name: cells[column].value for name, cells in outcome.controls.items()}))
 
 
-def _notes(job: Job) -> Iterator[str]:
+def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
     prepared = job.prepared
     yield from (*prepared.bench.network.notes, *prepared.notes, *job.baseline.notes, *prepared.classifier.notes)
-    yield from job.laid_mask.notes if job.laid_mask else ()
+    masked = next((scorer.name for scorer in scorers if "mask" in scorer.depends_on), None)
+    yield from (note_about(note, metric=masked) for note in (job.laid_mask.notes if job.laid_mask else ()))
+    cams = [method.name for method in job.methods if method.algorithm.uses_layer]
+    yield from (note_about(note, name) for note in _layer_notes(job) for name in cams or [None])
+    for method in job.methods:
+        yield from (note_about(note, method.name) for note in _method_notes(job, method))
+
+
+def _layer_notes(job: Job) -> Iterator[str]:
     if job.layer is not None and job.layer_was_found:
         grid = job.layer.grid_in_words
         yield f"Grad-CAM uses {job.layer.name} ({grid}), the last feature map that reaches the output."
     yield from job.layer.notes if job.layer else ()
-    for method in job.methods:
-        if method.map.failure:
-            yield f"{method.algorithm.title} is unavailable: {method.map.failure.rstrip('.')}."
-        elif method.map.ready:
-            yield from method.algorithm.notes(prepared.classifier)
-            if method.map.norm == 0:
-                yield method.algorithm.title + IS_BLANK
+
+
+def _method_notes(job: Job, method: MethodState) -> Iterator[str]:
+    title = method.algorithm.title
+    if method.map.failure:
+        yield f"{title} is unavailable: {method.map.failure.rstrip('.')}."
+    elif method.map.ready:
+        yield from method.algorithm.notes(job.prepared.classifier)
+        if method.map.norm == 0:
+            yield Note(f"{title}'s map is all zero, so it has no relative sensitivity.", IS_BLANK)
 
 
 def _metric_notes(job: Job, scorer: Scorer, outcome: Outcome) -> Iterator[str]:
     """The scorer's own notes, and one for each reason why a cell of its is empty."""
     yield from outcome.notes
-    failed: dict[str, list[str]] = {}
+    failed: dict[str, list[MethodState]] = {}
     for method in job.mapped:
         for reason in dict.fromkeys(cell.failure for cell in outcome.cells.get(method.name, {}).values()):
             if reason:
-                failed.setdefault(reason, []).append(method.algorithm.title)
-    for reason, titles in failed.items():
-        whose = "" if len(titles) == len(job.mapped) > 1 else f" for {' and '.join(titles)}"
-        yield f"{scorer.title} is unavailable{whose}: {reason.rstrip('.')}."
+                failed.setdefault(reason, []).append(method)
+    for reason, methods in failed.items():
+        for method in methods:
+            whose = "" if len(methods) == len(job.mapped) > 1 else f" for {method.algorithm.title}"
+            yield note_about(f"{scorer.title} is unavailable{whose}: {reason.rstrip('.')}.", method.name)

@@ -45,6 +45,7 @@ class Input:
     name: str
     made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
     unit: int = 1  # 255 if the input's values are steps of an 8-bit picture
+    file: str | None = None
 
 
 class UnknownPreprocessing(InputError):
@@ -129,6 +130,7 @@ class Intake:
         return step.colours if isinstance(step, Transform) else None
 
     def prepare(self, image: Picture | Tensor, name: str) -> Input:
+        file = image.file if isinstance(image, Picture) else None
         with torch.inference_mode(False):
             if isinstance(image, Tensor):
                 (x, colours, notes, unit), made_from = self._tensor(image), None
@@ -141,7 +143,7 @@ class Intake:
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
             if colours is None:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
-            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from, unit)
+            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from, unit, file)
 
     def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
         step, note = self._fitted

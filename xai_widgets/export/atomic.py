@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError
+from xai_widgets.export.overwriting import refuse_foreign_latex
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -31,6 +32,7 @@ def checked_destination(path: str | os.PathLike[str], suffixes: Collection[str])
         raise InputError(f"Cannot save {path.name!r}: the suffix chooses the format. Use one of {' '.join(suffixes)}.")
     if path.is_dir():
         raise InputError(f"Cannot save to {str(path)!r}, which is a folder. Give a file name.")
+    refuse_foreign_latex(path)
     return path
 
 

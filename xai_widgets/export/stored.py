@@ -16,6 +16,7 @@ import numpy as np
 
 from xai_widgets.columns import MethodInfo, MetricInfo, rankings_of
 from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
+from xai_widgets.export.stored_notes import note_from, tags_of
 from xai_widgets.from_plain import from_plain
 from xai_widgets.images.mask import Mask
 from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
@@ -60,6 +61,7 @@ def to_json(record: Record) -> bytes:
         "control_scores": {name: _plain_scores(scores) for name, scores in record._controls.items()},
         "facts": record._facts,
         "notes": record.notes,
+        "note_tags": list(map(tags_of, record.notes)),
         "cautions": record._cautions,
         "arrays": pack_arrays(record),
     }
@@ -92,14 +94,13 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
         settings=Settings.of({**settings, "device": document["device"]}),
         scores=scores(document["scores"]),
         verdicts=part("verdicts", Mapping[str, Verdict]),
-        notes=part("notes", tuple[str, ...]),
+        notes=tuple(note_from(*one) for one in zip(part("notes", tuple[str, ...]), document["note_tags"], strict=True)),
         predictions=part("predictions", tuple[Prediction, ...]),
         finished=part("finished", bool),
         _methods=Frozen({method.name: method for method in part("methods", tuple[MethodInfo, ...])}),
         _metrics=part("metrics", tuple[MetricInfo, ...]),
         _controls=Frozen({name: scores(stored) for name, stored in document["control_scores"].items()}),
         _facts=part("facts", Mapping[str, Fact]),
-        _cautions=part("cautions", tuple[str, ...]),
         _model_name=part("model", str),
         _image_name=part("image", str),
         _versions=part("versions", Mapping[str, str]),

@@ -45,6 +45,7 @@ class Picture:
     bands: NDArray[Any] | None = None  # all of them, scaled alike, if there are more: alpha, depth or infrared
     has_colours: bool = True  # or else `pixels` are merely its first bands
     stored: Stored | None = None
+    file: str | None = None  # where it was read from, so that nothing is saved over it
 
     @property
     def is_deep(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ from xai_widgets.images.picture import Picture
 
 def read_image(img: Any) -> Picture | torch.Tensor:
     """A Picture, still to be preprocessed; or a float tensor, which is the model's input as it stands."""
+    image = _read(img)
+    return replace(image, file=file) if isinstance(image, Picture) and (file := file_of(img)) else image
+
+
+def _read(img: Any) -> Picture | torch.Tensor:
     check_filled_in("img", img)
     if isinstance(img, Picture):
         return img
@@ -46,12 +52,17 @@ def read_image(img: Any) -> Picture | torch.Tensor:
     raise InputError(f"img is of type {type(img).__name__}. Give a path, bytes, file, PIL image, array or tensor.")
 
 
+def file_of(source: Any) -> str | None:
+    """The absolute path behind a path, an open file or a PIL image."""
+    for candidate in (source, getattr(source, "filename", None), getattr(source, "name", None)):
+        if isinstance(candidate, str | os.PathLike) and (path := os.fsdecode(candidate)):
+            return str(Path(os.path.expanduser(path)).absolute())
+    return None
+
+
 def name_of(img: Any) -> str:
     """The file name, where `img` has one."""
-    for candidate in (img, getattr(img, "filename", None), getattr(img, "name", None)):
-        if isinstance(candidate, str | os.PathLike):
-            return printable(Path(os.fsdecode(candidate)).name)
-    return ""
+    return printable(Path(file_of(img) or "").name)
 
 
 def printable(name: str) -> str:

@@ -8,26 +8,29 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.errors import Caution
+from xai_widgets.errors import Caution, Note
 
-# Each follows the method's title. A study keeps them in its rows' notes, where the paper's table looks for them.
-IGNORES_INPUT = (
-    " gives the same map for a very different input. That earns a perfect sensitivity of 0, which says nothing: "
-    "check that its function uses its inputs."
-)
-IS_SCALED = (
-    "'s maps are scaled to a fixed range, such as 0..1. The same maps unscaled have another sensitivity, so rank it "
-    "only against methods that are scaled alike."
-)
-SHARED_BY_IMAGES = " is one map for every image. Give a folder or a mapping by image name."
-SHARED_BY_MODELS = " has the same maps for every model. With several, give each a subfolder of its name."
-IGNORES_MODEL = (
-    " never ran the model that it was given. If it uses one from outside the function, that model's maps are being "
-    "scored as this one's: use the function's first argument."
-)
+# The codes of the notes, by which a paper's table finds them.
+IGNORES_INPUT, IS_SCALED, IGNORES_MODEL = "ignores_input", "scaled", "ignores_model"
+SHARED_BY_IMAGES, SHARED_BY_MODELS = "shared_by_images", "shared_by_models"
+_WORDS = {
+    IGNORES_INPUT: "{} gives the same map for a very different input. That earns a perfect sensitivity of 0, which "
+    "says nothing: check that its function uses its inputs.",
+    IS_SCALED: "{}'s maps are scaled to a fixed range, such as 0..1. The same maps unscaled have another sensitivity, "
+    "so rank it only against methods that are scaled alike.",
+    IGNORES_MODEL: "{} never ran the model that it was given. If it uses one from outside the function, that model's "
+    "maps are being scored as this one's: use the function's first argument.",
+    SHARED_BY_IMAGES: "{} is one map for every image. Give a folder or a mapping by image name.",
+    SHARED_BY_MODELS: "{} has the same maps for every model. With several, give each a subfolder of its name.",
+}
 _LOWEST_PEAK = 0.99  # the usual guard against dividing by zero leaves a small map a little short of 1
 _LOWEST_SMOOTHED_PEAK = 0.5  # bilinear upsampling leaves at least 9/16 of a peak
 _TOPS = (1, 255)
+
+
+def doubt(code: str, title: str) -> Note:
+    """Maps that all models share are no fault while there is one model, and so get no caution."""
+    return (Note if code == SHARED_BY_MODELS else Caution)(_WORDS[code].format(title), code)
 
 
 def _peaks(maps: Tensor) -> list[float]:
@@ -86,9 +89,9 @@ class Flattery:
         return self._divides_by_its_size or self._peaks_at_a_top == {True}
 
     def notes(self, title: str) -> list[str]:
-        return [] if self._ran_model else [Caution(title + IGNORES_MODEL)]
+        return [] if self._ran_model else [doubt(IGNORES_MODEL, title)]
 
     def sensitivity_notes(self, title: str) -> list[str]:
         if self.ignores_input:
-            return [Caution(title + IGNORES_INPUT)]
-        return [Caution(title + IS_SCALED)] if self._is_scaled else []
+            return [doubt(IGNORES_INPUT, title)]
+        return [doubt(IS_SCALED, title)] if self._is_scaled else []

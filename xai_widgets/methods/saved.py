@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from xai_widgets.errors import Caution, Unavailable
+from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Batch, Maps, upsampled
-from xai_widgets.methods.flattery import SHARED_BY_IMAGES, SHARED_BY_MODELS
+from xai_widgets.methods.flattery import SHARED_BY_IMAGES, SHARED_BY_MODELS, doubt
 from xai_widgets.methods.method import Method
 from xai_widgets.methods.own import Own
 from xai_widgets.methods.saved_maps import Found, SavedMaps
@@ -22,13 +22,13 @@ class Saved(Own):
 
     def __init__(self, method: Method, source: SavedMaps) -> None:
         super().__init__(method)
-        self._source = source
+        self.source = source
         self._ignores_image = self._ignores_model = False  # in a study, when choosing a map
 
     def maps(self, batch: Batch) -> Maps:
         if not batch.scoring:
             raise Unavailable("its maps are saved ones, so there is none for a changed input")
-        found = [self._source(image, batch.model_name) for image in batch.image_names]
+        found = [self.source(image, batch.model_name) for image in batch.image_names]
         if batch.model_name is not None:
             self._ignores_image |= not all(one.by_image for one in found)
             self._ignores_model |= not all(one.by_model for one in found)
@@ -40,9 +40,9 @@ class Saved(Own):
     def notes(self, classifier: Classifier) -> list[str]:
         notes = [f"{self.title}'s maps are saved ones. Nothing checks that they are of this model, class and crop."]
         if self._ignores_image:
-            notes.append(Caution(self.title + SHARED_BY_IMAGES))
+            notes.append(doubt(SHARED_BY_IMAGES, self.title))
         if self._ignores_model:
-            notes.append(self.title + SHARED_BY_MODELS)
+            notes.append(doubt(SHARED_BY_MODELS, self.title))
         return notes
 
     def sensitivity_notes(self, settings: Settings) -> list[str]:

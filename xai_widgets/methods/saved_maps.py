@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import glob
+import io
 import os
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -44,13 +47,54 @@ def _checked(source: Any) -> Any:
     return values.to("cpu", torch.float32, copy=True)
 
 
+class _Reopening(io.RawIOBase):
+    """A file that is open only while it is read, so that a kept index neither locks it nor shares it with a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        start = self._path.stat().st_size if whence == os.SEEK_END else self._position if whence == os.SEEK_CUR else 0
+        if start + offset < 0:
+            raise OSError("the file is too short")
+        self._position = start + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            count = file.readinto(buffer)
+        self._position += count
+        return count
+
+
+@functools.lru_cache(maxsize=16)
+def _indexed(path: Path, *_edition: int) -> zipfile.ZipFile:
+    return zipfile.ZipFile(_Reopening(path))
+
+
+def _archive(path: Path) -> zipfile.ZipFile:
+    """Its index lists every image, so reading that for each would take time in the square of their number."""
+    state = path.stat()
+    return _indexed(path, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+
+
+def _has(archive: zipfile.ZipFile, key: str) -> bool:
+    with suppress(KeyError):
+        return bool(archive.getinfo(f"{key}.npy"))
+    return False
+
+
 def _read(path: Path, key: str | None = None) -> Tensor:
     try:
         if key is None:
             loaded = np.load(path)
         else:
-            with np.load(path) as archive:
-                loaded = archive[key]
+            with _archive(path).open(f"{key}.npy") as member:
+                loaded = np.lib.format.read_array(member)
     except Exception as error:  # numpy raises many kinds for a damaged file
         raise Unavailable(f"{path} cannot be read ({describe(error)})") from error
     if (values := as_tensor(loaded)) is None:
@@ -90,8 +134,7 @@ def _find(source: Any, image: str) -> Found:
             raise Unavailable(f"there is no file {files[-1]}{advice}")
         return Found(_read(file), str(file), True, False)
     try:
-        with np.load(source) as archive:
-            key = next((key for key in keys if key in archive), None)
+        key = next((key for key in keys if _has(_archive(source), key)), None)
     except Exception as error:
         raise Unavailable(f"{source} cannot be read ({describe(error)})") from error
     if key is None:
@@ -114,6 +157,14 @@ def _part_with(source: Any, image: str) -> str | None:
     return None
 
 
+def _files(source: Any) -> Iterator[Path]:
+    """Those that a result could be saved over: it has no format with the suffix .npy."""
+    if isinstance(source, dict):
+        yield from (file for part in source.values() for file in _files(part))
+    elif isinstance(source, Path) and source.suffix.lower() == ".npz":
+        yield source
+
+
 def _is_folder(source: Any) -> bool:
     return isinstance(source, Path) and source.is_dir()
 
@@ -121,8 +172,12 @@ def _is_folder(source: Any) -> bool:
 class SavedMaps:
     """Finds an image's map. Files are read when they are needed."""
 
+    # A slot, and so no part of the hash of a method's code, which would change when the files move.
+    __slots__ = ("__dict__", "files")
+
     def __init__(self, source: Any) -> None:
         self._source = _checked(source)
+        self.files = tuple(dict.fromkeys(map(str, _files(self._source))))
 
     def __call__(self, image: str, model: str | None = None) -> Found:
         """`model` is its name in a study. Raises Unavailable, naming the file, if there is no such map."""

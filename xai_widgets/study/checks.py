@@ -57,6 +57,27 @@ class Checks:
                 f"Restore that, pass recompute={list(changed)!r} (--recompute) to compute just that again",
             )
 
+    def has_changed(self, kind: str, name: str, stored: Manifest, run: Manifest) -> bool:
+        """Whether the cells that `recompute` does not reach may differ from those that it computes."""
+        before, now = stored[kind][name], run[kind][name]
+        has_other_settings = any(stored["settings"].get(key, value) != value for key, value in run["settings"].items())
+        return has_other_settings or before["code"] != now["code"] or self._has_changed(kind, name, stored, now)
+
+    def refuse_what_fails(self, kind: str, name: str) -> None:
+        """For what is to be computed again: it has to work on one of the first images that it has scores for."""
+        failures = []
+        for entry, request, row, metrics in self._scored(kind, name):
+            again = _computed(entry, request, row, metrics)
+            error = again["error"] or next(filter(None, (again.get(metric.error) for metric in metrics)), None)
+            if has_numbers(again, metrics) or not error:
+                return
+            failures.append(error)
+        if failures:
+            raise InputError(
+                f"The {kind[:-1]} {name} failed on each image that it was tried on: {failures[0].rstrip('.')}. "
+                "Nothing was changed. Fix that, and run the same command again."
+            )
+
     def _model_change(self, entry: Entry, stored: Manifest) -> str | None:
         labels = stored["models"][entry.name]["labels"]
         if labels and tuple(labels) != entry.settings.labels:
@@ -118,18 +139,20 @@ class Checks:
 
     def _computes_the_same(self, kind: str, name: str) -> bool | None:
         """Computes one stored row again. None if there is none with a number and its image."""
+        for entry, request, row, metrics in self._scored(kind, name):
+            again = _computed(entry, request, row, metrics)
+            if agreements := [one for metric in metrics for one in _agreements(metric, row, again)]:
+                return all(agreements)
+        return None
+
+    def _scored(self, kind: str, name: str) -> Iterator[tuple[Entry, Request, Row, list[StoredMetric]]]:
+        """Some rows with numbers of that method or metric, and the metrics that this run could compute again."""
         for model, entry in self._entries.items() if self._ledger.has_numbers(kind, name) else ():
             for image, rows in itertools.islice(self._present(model), _IMAGES_TRIED):
                 request = Request(image, rows[0]["target"], self._masks.load(self._items[image.name]))
                 for row in (row for row in rows if kind == "metrics" or row["method"] == name):
-                    metrics = self._comparable(row, request, [name] if kind == "metrics" else entry.metrics)
-                    if not metrics:
-                        continue
-                    part = Part((row["method"],), tuple(metric.info.name for metric in metrics))
-                    again = compute(entry.bench, Task(model, [request._replace(target=row["target"])], (part,)))[0]
-                    if agreements := [one for metric in metrics for one in _agreements(metric, row, again)]:
-                        return all(agreements)
-        return None
+                    if metrics := self._comparable(row, request, [name] if kind == "metrics" else entry.metrics):
+                        yield entry, request._replace(target=row["target"]), row, metrics
 
     def _comparable(self, row: Row, request: Request, names: list[str]) -> list[StoredMetric]:
         """Ours where they can tell, so that a method is not blamed for a change in a user's metric."""
@@ -140,6 +163,11 @@ class Checks:
             if has_numbers(row, [metric]) and (not metric.uses_mask or has_its_mask)
         ]
         return [metric for metric in metrics if not metric.code] or metrics
+
+
+def _computed(entry: Entry, request: Request, row: Row, metrics: list[StoredMetric]) -> Row:
+    part = Part((row["method"],), tuple(metric.info.name for metric in metrics))
+    return compute(entry.bench, Task(entry.name, [request], (part,)))[0]
 
 
 def _agreements(metric: StoredMetric, before: Row, now: Row) -> Iterator[bool]:

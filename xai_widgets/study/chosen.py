@@ -18,6 +18,7 @@ from xai_widgets.from_plain import from_plain
 from xai_widgets.methods import flattery
 from xai_widgets.study.contest import by_image
 from xai_widgets.study.dropping import stored_name
+from xai_widgets.study.row_notes import notes_in
 from xai_widgets.study.summary import without_duplicates
 from xai_widgets.study.view import View
 
@@ -120,20 +121,22 @@ class Chosen:
         return blind if len(blind) and blind.notna().all() else None
 
     @functools.cached_property
-    def _notes(self) -> set[tuple[str, str]]:
-        told = self.rows[["model", "notes"]].dropna().drop_duplicates()
-        return {(model, note) for model, notes in told.itertuples(index=False) for note in notes.split("\n")}
+    def _codes(self) -> set[tuple[str, str, str | None]]:
+        """Each model, method and code, from the method's own rows."""
+        told = self.rows[["model", "method", "notes", "note_tags"]].dropna().drop_duplicates()
+        return {
+            (model, method, note.code)
+            for model, method, *cells in told.itertuples(index=False)
+            for note in notes_in(*cells)
+            if method in note.methods
+        }
 
-    def noted(self, model: str, note: str) -> list[str]:
-        """The methods that got one of `flattery`'s notes on the model. A smoothed one goes by its source's."""
-        return [
-            name
-            for name, info in self.methods.items()
-            if any((model, title + note) in self._notes for title in (info.title, info.title.removeprefix("Smooth ")))
-        ]
+    def noted(self, model: str, code: str) -> list[str]:
+        """The methods that got a note with that code on the model."""
+        return [name for name in self.methods if (model, name, code) in self._codes]
 
     def unranked(self, model: str, column: Column) -> dict[str, str]:
-        """The methods whose numbers do not compare with the others', each with its note."""
+        """The methods whose numbers do not compare with the others', each with its note's code."""
         if self.metric_of(column).name != SENSITIVITY.name:
             return {}
         constant, scaled = self.noted(model, flattery.IGNORES_INPUT), self.noted(model, flattery.IS_SCALED)
@@ -158,7 +161,8 @@ class Chosen:
         notes += [flattery.SHARED_BY_MODELS] * (len(self.models) > 1)
         found = [(name, note) for model in self.models for note in notes for name in self.noted(model, note)]
         found += [pair for model in self.models for c in self.columns for pair in self.unranked(model, c).items()]
-        doubts = [self.methods[name].title + note for name, note in dict.fromkeys(found)] + self._failures()
+        doubts = [str(flattery.doubt(code, self.methods[name].title)) for name, code in dict.fromkeys(found)]
+        doubts += self._failures()
         if (status := self.view.status()).startswith("Unfinished"):
             doubts.append(status)
         for doubt in doubts:

@@ -113,6 +113,7 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
         "image_root": None,
         "inputs": [],
         "inherited": [],
+        "revisions": {},
     }
     return with_scales_of(run, entries)
 
@@ -171,6 +172,7 @@ def merged(stored: Manifest | None, run: Manifest) -> Manifest:
             "metrics": stored["metrics"] | run["metrics"],
             "models": models,
             "details": _merged_details(stored["details"], run["details"]),
+            "revisions": run["revisions"] or stored["revisions"],
             "image_root": run["image_root"] or stored["image_root"],
             "inputs": list(dict.fromkeys([*stored["inputs"], *run["inputs"]])),
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from xai_widgets.errors import InputError, suggest
 from xai_widgets.methods.names import Catalogue, folded
 from xai_widgets.paths import short_names
 from xai_widgets.settings import Settings
-from xai_widgets.study.growth import without_methods, without_metrics
-from xai_widgets.study.layout import metrics_of
+from xai_widgets.study.growth import without_cells, without_methods
+from xai_widgets.study.layout import Row, metrics_of
 from xai_widgets.study.manifest import Manifest, migrated
 from xai_widgets.study.planned import read_planned, write_planned
+from xai_widgets.study.revisions import Revisions
 from xai_widgets.study.store import Store
 
 
@@ -84,20 +85,14 @@ class Drop:
 
     def from_rows(self, table: pa.Table, manifest: Manifest) -> pa.Table:
         metrics = metrics_of(manifest)
-        leaving = [metrics[name] for name in self.metrics]
 
-        def batches() -> Iterable[pa.Table]:
-            rows = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
-            left = (
-                without_metrics(row, leaving)
-                for (model, _), own in itertools.groupby(rows, lambda row: (row["model"], row["image"]))
-                if model not in self.models
-                for row in without_methods(list(own), self.methods, metrics)
-            )
-            while some := list(itertools.islice(left, 4096)):
-                yield pa.Table.from_pylist(some, table.schema)
+        def left(rows: list[Row]) -> list[Row]:
+            if rows[0]["model"] in self.models:
+                return []
+            rows = without_cells(rows, dict.fromkeys(manifest["methods"], self.metrics), metrics)
+            return without_methods(rows, self.methods, metrics)
 
-        return pa.concat_tables([table.schema.empty_table(), *batches()]) if self else table
+        return _pair_by_pair(table, left) if self else table
 
     def from_store(self, store: Store, manifest: Manifest) -> Manifest:
         """Removes the rows, and gives the manifest to write next. Until then, they count as not yet computed."""
@@ -106,3 +101,24 @@ class Drop:
         if self.models and (planned := read_planned(store)):
             write_planned(store, {pair: intent for pair, intent in planned.items() if pair[0] not in self.models})
         return self.from_manifest(manifest)
+
+
+def without_outdated(table: pa.Table, manifest: Manifest) -> pa.Table:
+    """The rows with only the cells that are up to date. It is `table` itself if all are."""
+    revisions, metrics = Revisions(manifest), metrics_of(manifest)
+    kinds = table.group_by(["method", "metrics", "revisions"]).aggregate([]).to_pylist()
+
+    def left(rows: list[Row]) -> list[Row]:
+        cells = {row["method"]: revisions.outdated_in(row).intersection(metrics) for row in rows}
+        return without_cells(rows, cells, metrics, [row["method"] for row in rows if revisions.has_old_map(row)])
+
+    return _pair_by_pair(table, left) if any(map(revisions.outdated_in, kinds)) else table
+
+
+def _pair_by_pair(table: pa.Table, edit: Callable[[list[Row]], list[Row]]) -> pa.Table:
+    """In batches, since rows take far more memory as dicts."""
+    rows = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
+    pairs = itertools.groupby(rows, lambda row: (row["model"], row["image"]))
+    edited = (row for _, own in pairs for row in edit(list(own)))
+    batches = iter(lambda: list(itertools.islice(edited, 4096)), [])
+    return pa.concat_tables([table.schema.empty_table(), *(pa.Table.from_pylist(b, table.schema) for b in batches)])

@@ -25,13 +25,14 @@ FIRST_COLUMNS = (
     "infidelity_low", "infidelity_high", "explained_low", "explained_high", "controls", "ceiling", "best", "predicted",
     "confidence", "correct", "target_label", "predicted_label", "estimator", "notes", "digest", "path",
 )  # fmt: skip
+SINCE_VERSION_3 = ("cam_layer", "note_tags", "revisions")
 COMMON: dict[str, Kind] = {
     **dict.fromkeys((*KEY, "error", "target_label", "predicted_label", "notes", "digest", "path"), "text"),
     **dict.fromkeys(("target", "seed", "predicted", "truth"), "integer"),
     "confidence": "number",
     "correct": "flag",
     **dict.fromkeys(("truth_label", "metrics", "input_digest", "mask_digest", "mask_path"), "text"),
-    **dict.fromkeys(("map_digest", "input_size", "cam_layer"), "text"),
+    **dict.fromkeys(("map_digest", "input_size", *SINCE_VERSION_3), "text"),
 }
 
 

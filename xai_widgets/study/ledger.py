@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from xai_widgets.study.growth import has_numbers, without_metrics
+from xai_widgets.study.dropping import Drop
+from xai_widgets.study.growth import has_numbers, without_cells, without_methods
 from xai_widgets.study.layout import Row, metrics_of, split
 from xai_widgets.study.manifest import Manifest
 from xai_widgets.study.planned import Pair
+from xai_widgets.study.revisions import OF_ANOTHER_MASK, Revisions, stamped
 
 
 class Stored(NamedTuple):
@@ -25,9 +27,28 @@ class Stored(NamedTuple):
     is_scored: bool
 
 
+class Held(NamedTuple):
+    """The stored rows of a pair as a run finds them."""
+
+    rows: list[Row]
+    due: dict[str, set[str]]  # by method, the metrics whose cells the run is to replace
+    new_maps: set[str]  # the methods whose maps may differ from those that were scored
+
+
+class Wanted(NamedTuple):
+    """What a run computes."""
+
+    methods: Sequence[str]
+    metrics: Sequence[str]
+    again: Drop  # what it was told to recompute
+    retry_errors: bool
+    saved_map: Callable[[str, str, str], str | None]  # its digest, by method, model and image
+
+
 class Ledger:
     def __init__(self, manifest: Manifest, rows: pa.Table) -> None:
         self.manifest, self.metrics, self._table = manifest, metrics_of(manifest), rows
+        self.revisions = Revisions(manifest)
         self._columns: dict[str, list[Any]] = {}
         is_scored = ~self._filled(["error"]) | self._filled([c for m in self.metrics.values() for c in m.values])
         self._has_error = self._filled(["error", *(metric.error for metric in self.metrics.values())])
@@ -83,20 +104,20 @@ class Ledger:
         filled = self._filled([column for metric in self.metrics.values() for column in metric.values])
         return any(method == name for method in itertools.compress(self._column("method"), filled))
 
-    def is_settled(
-        self, pair: Pair, known: Row, methods: Collection[str], metrics: Collection[str], *, retry_errors: bool
-    ) -> bool:
-        """Whether the pair has all its cells, and the values of `known`."""
-        places = self.pairs[pair].places
+    def is_settled(self, pair: Pair, known: Row, wanted: Wanted) -> bool:
+        """Whether the pair has all its cells, up to date, and the values of `known`."""
+        places, states = self.pairs[pair].places, list(map(self._column, ("method", "metrics", "revisions")))
         return (
-            len(places) == len(methods)
-            and all(split(self._column("metrics")[place]).issuperset(metrics) for place in places)
+            not wanted.again
+            and len(places) == len(wanted.methods)
+            and all(split(self._column("metrics")[place]).issuperset(wanted.metrics) for place in places)
+            and all(self.revisions.outdated(*(s[place] for s in states)).isdisjoint(wanted.metrics) for place in places)
             and all(self._column(name)[place] == value for name, value in known.items() for place in places)
-            and not (retry_errors and self._has_error[places.start : places.stop].any())
+            and not (wanted.retry_errors and self._has_error[places.start : places.stop].any())
         )
 
-    def holding(self, pair: Pair, known: Row, metrics: Collection[str], *, retry_errors: bool) -> list[Row]:
-        """The stored cells that hold for the pair as it is now. A renamed or copied picture brings its own along."""
+    def held(self, pair: Pair, known: Row, wanted: Wanted) -> Held:
+        """The stored rows that are of the pair as it is now. A renamed or copied picture brings its own along."""
         candidates = [pair, *self._by_content.get((pair[0], known["digest"]), ())]
 
         def fits(stored: Stored | None) -> bool:
@@ -104,27 +125,53 @@ class Ledger:
                 return False
             return known.get("target", stored.target) == stored.target
 
-        source = next((one for one in candidates if fits(self.pairs.get(one))), None)
-        rows = []
-        for row in self.rows(source) if source else ():
-            has_failed = row["error"] is not None and not has_numbers(row, self.metrics.values())
-            if has_failed and (retry_errors or source != pair or not split(row["metrics"]).issuperset(metrics)):
-                continue
-            has_other_mask = known.get("mask_digest", row["mask_digest"]) != row["mask_digest"]
-            outdated = [
-                metric
-                for name, metric in self.metrics.items()
-                if (metric.uses_mask and has_other_mask and not has_failed)
-                or (
-                    retry_errors
-                    and name in metrics
-                    and (row[metric.error] or row["error"])
-                    and not has_numbers(row, [metric])
-                )
-            ]
-            if retry_errors and not has_failed and not any(row[metric.error] for metric in self.metrics.values()):
-                row = row | {"error": None}  # version 1 did not say which metric had failed
-            if source != pair:  # what a table or `truth` said belongs to the other name
-                row = row | dict.fromkeys([*self.manifest["details"], "truth", "truth_label", "path"])
-            rows.append(without_metrics(row, outdated) | {"image": pair[1]})
-        return rows
+        if (source := next((one for one in candidates if fits(self.pairs.get(one))), None)) is None:
+            return Held([], {}, set())
+        rows = self._own(pair, known, wanted) if source == pair else self._carried(source, pair, known, wanted)
+        due = {row["method"]: self._due(row, wanted) for row in rows}
+        if wanted.retry_errors:  # version 1 did not say which metric had failed
+            rows = [row if any(row[m.error] for m in self.metrics.values()) else row | {"error": None} for row in rows]
+        new_maps = {row["method"] for row in rows if self.revisions.has_old_map(row)} | wanted.again.methods
+        return Held(rows, due, new_maps)
+
+    def _own(self, pair: Pair, known: Row, wanted: Wanted) -> list[Row]:
+        """A row of errors has nothing to lose, and makes way at once if any of it is to be computed."""
+        rows = self.rows(pair)
+
+        def is_tried_again(row: Row) -> bool:
+            return bool(self._due(row, wanted)) or not split(row["metrics"]).issuperset(wanted.metrics)
+
+        leaving = [row["method"] for row in rows if self._has_failed(row) and is_tried_again(row)]
+        return [
+            stamped(row, dict.fromkeys(self._of_another_mask(row, known), OF_ANOTHER_MASK))
+            for row in without_methods(rows, leaving, self.metrics)
+        ]
+
+    def _carried(self, source: Pair, pair: Pair, known: Row, wanted: Wanted) -> list[Row]:
+        """Without what belongs to the other name: its saved maps, its mask, and what a table or `truth` said."""
+        rows = self.rows(source)
+
+        def has_another_map(row: Row) -> bool:
+            return bool(row["map_digest"]) and wanted.saved_map(row["method"], *pair) not in (row["map_digest"], None)
+
+        leaving = [row["method"] for row in rows if self._has_failed(row) or has_another_map(row)]
+        rows = without_methods(rows, leaving, self.metrics)
+        rows = without_cells(rows, {row["method"]: self._of_another_mask(row, known) for row in rows}, self.metrics)
+        unsaid = dict.fromkeys([*self.manifest["details"], "truth", "truth_label", "path"])
+        return [row | unsaid | {"image": pair[1]} for row in rows]
+
+    def _has_failed(self, row: Row) -> bool:
+        return row["error"] is not None and not has_numbers(row, self.metrics.values())
+
+    def _due(self, row: Row, wanted: Wanted) -> set[str]:
+        again = self.metrics.keys() if row["method"] in wanted.again.methods else wanted.again.metrics
+        due = {*again, *self.revisions.outdated_in(row)}
+        for name, metric in self.metrics.items() if wanted.retry_errors else ():
+            if (row[metric.error] or row["error"]) and not has_numbers(row, [metric]):
+                due.add(name)
+        return due.intersection(split(row["metrics"]), wanted.metrics)
+
+    def _of_another_mask(self, row: Row, known: Row) -> list[str]:
+        if self._has_failed(row) or known.get("mask_digest", row["mask_digest"]) == row["mask_digest"]:
+            return []
+        return [name for name, metric in self.metrics.items() if metric.uses_mask and name in split(row["metrics"])]

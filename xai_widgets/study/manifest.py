@@ -85,6 +85,7 @@ _PARTS: dict[str, Any] = {
     "image_root": str | None,
     "inputs": tuple[str, ...],
     "inherited": tuple[str, ...],
+    "revisions": Mapping[str, Mapping[str, int]],
 }
 
 
@@ -159,7 +160,7 @@ def _from_version_2(manifest: Manifest) -> Manifest:
         name: model | {"preprocess": plain_pixels.get(tuple(model["preprocess"] or ()), model["preprocess"])}
         for name, model in manifest["models"].items()
     }
-    return manifest | {"settings": settings, "metrics": metrics, "models": models}
+    return manifest | {"settings": settings, "metrics": metrics, "models": models, "revisions": {}}
 
 
 def with_guesses_named(manifest: Manifest, rows: pa.Table) -> Manifest:

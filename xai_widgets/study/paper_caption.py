@@ -15,6 +15,7 @@ from xai_widgets.records import in_words
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import settings_of
+from xai_widgets.study.row_notes import notes_in
 
 _MOST_EXCEPTIONS = 4  # that are listed one by one
 
@@ -88,11 +89,12 @@ def steps(chosen: Chosen) -> str:
     return f"Curves have {count:,} step{'s' * (count != 1)}."
 
 
-def _is_blank(chosen: Chosen, rows: pd.DataFrame, title: str) -> pd.Series:
+def _is_blank(chosen: Chosen, rows: pd.DataFrame, method: str) -> pd.Series:
     """All zero, or without any order."""
     errors = [metric.error for metric in metrics_of(chosen.view.manifest).values()]
-    is_zero = ("\n" + rows.notes.fillna("")).str.contains(f"\n{title}{IS_BLANK}", regex=False)
-    return is_zero | rows[errors].eq(FLAT).any(axis=1)
+    notes = (notes_in(*cells) for cells in rows[["notes", "note_tags"]].fillna("").itertuples(index=False))
+    is_zero = [any(note.code == IS_BLANK and method in note.methods for note in own) for own in notes]
+    return rows[errors].eq(FLAT).any(axis=1) | pd.Series(is_zero, rows.index, bool)
 
 
 def _shortfall(chosen: Chosen, model: str, method: str) -> tuple[int, dict[int, list[str]]]:
@@ -102,7 +104,7 @@ def _shortfall(chosen: Chosen, model: str, method: str) -> tuple[int, dict[int, 
     for column in chosen.columns:
         if 0 < (count := int(own[column.key].count())) < total:
             fewer[count].append(chosen.title(column.key, column.label))
-    return int(_is_blank(chosen, own, chosen.methods[method].title).sum()), fewer
+    return int(_is_blank(chosen, own, method).sum()), fewer
 
 
 def exceptions(chosen: Chosen) -> str:

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from xai_widgets.checks import whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.checks import Checks, stored_probe
 from xai_widgets.study.description import completed, describe_run, merged, refusal, refuse_declared, with_scales_of
-from xai_widgets.study.dropping import Drop
+from xai_widgets.study.dropping import Drop, without_outdated
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
 from xai_widgets.study.images import find_images
 from xai_widgets.study.items import Item, stable_number
@@ -25,6 +27,7 @@ from xai_widgets.study.manifest import Manifest, plain
 from xai_widgets.study.masks import Masks, moved_masks
 from xai_widgets.study.naming import named_as_before
 from xai_widgets.study.probe import take_probe
+from xai_widgets.study.revisions import Revisions
 from xai_widgets.study.shards import conformed
 from xai_widgets.study.store import Contents, Store
 from xai_widgets.study.table import Reading
@@ -104,10 +107,30 @@ class Plan:
         self._describe_inputs(before, root)
         self.manifest = merged(before, self.description)
         schema = schema_of(self.manifest)
-        rows = self.recomputed.from_rows(contents.rows, contents.manifest) if contents else schema.empty_table()
-        self.ledger = Ledger(self.manifest, conformed(rows, schema))
-        self._checks = Checks(self.ledger, self.entries, self.images.items, self.masks)
+        rows = conformed(contents.rows, schema) if contents else schema.empty_table()
+        current = without_outdated(rows, self.manifest)
+        self.ledger = Ledger(self.manifest, rows)
+        self._checks = self._checks_on(self.recomputed.from_rows(current, self.manifest), rows)
         self.joined_with(before)
+        if stored is not None and self.recomputed:
+            self._revise(stored, self._checks_on(current, rows))
+            self.ledger = Ledger(self.manifest, rows)
+
+    def _checks_on(self, rows: pa.Table, stored: pa.Table) -> Checks:
+        ledger = self.ledger if rows is stored else Ledger(self.manifest, rows)
+        return Checks(ledger, self.entries, self.images.items, self.masks)
+
+    def _revise(self, stored: Manifest, checks: Checks) -> None:
+        """Tries what is to be recomputed. If it has changed, its stored cells become outdated."""
+        changed = []
+        for kind in ("methods", "metrics"):
+            for name in sorted(getattr(self.recomputed, kind)):
+                checks.refuse_what_fails(kind, name)
+                if checks.has_changed(kind, name, stored, self.description):
+                    changed.append(((kind,), name))
+        if revised := Drop.of(stored, changed):
+            raised = Revisions(stored).raised(revised.methods, revised.metrics)
+            self.manifest["revisions"] = self.description["revisions"] = raised
 
     def joined_with(self, stored: Manifest | None) -> Manifest:
         """The manifest once this run has joined. Another run may have changed it since this one was planned."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xai_widgets.study.places import Places, converted_rows
 from xai_widgets.study.store import Store
 
 Pair = tuple[str, str]  # a model and an image
@@ -30,7 +32,8 @@ def read_planned(store: Store) -> dict[Pair, Intent] | None:
     """None for a version 1 study, or if the file is lost: the next run writes it again."""
     try:
         with (store.folder / _FILE).open("rb") as file:
-            columns = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False).to_pydict()
+            table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+        columns = converted_rows(table, Places(store.folder).absolute).to_pydict()
         rows = zip(*(columns[name] for name in _SCHEMA.names), strict=True)
         return {(model, image): Intent(path, outdated) for model, image, path, outdated in rows}
     except (OSError, ValueError, KeyError, pa.ArrowException):
@@ -38,11 +41,10 @@ def read_planned(store: Store) -> dict[Pair, Intent] | None:
 
 
 def write_planned(store: Store, planned: Mapping[Pair, Intent]) -> None:
-    if planned == read_planned(store):
-        return
-    columns = list(zip(*((*pair, *intent) for pair, intent in planned.items()), strict=True)) or [()] * len(_SCHEMA)
-    buffer = io.BytesIO()
-    pq.write_table(
-        pa.table(list(map(list, columns)), schema=_SCHEMA), buffer, compression="zstd", write_page_checksum=True
-    )
+    columns = list(zip(*((*pair, *planned[pair]) for pair in sorted(planned)), strict=True)) or [()] * len(_SCHEMA)
+    table = converted_rows(pa.table(list(map(list, columns)), schema=_SCHEMA), Places(store.folder).stored)
+    pq.write_table(table, buffer := io.BytesIO(), compression="zstd", write_page_checksum=True)
+    with contextlib.suppress(OSError):
+        if (store.folder / _FILE).read_bytes() == buffer.getvalue():
+            return
     store.write(store.folder / _FILE, buffer.getvalue())

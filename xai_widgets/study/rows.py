@@ -23,6 +23,7 @@ from xai_widgets.settings import Settings
 from xai_widgets.study.items import Loaded, content_digest, stable_number
 from xai_widgets.study.layout import Row, joined
 from xai_widgets.study.masks import LoadedMask
+from xai_widgets.study.row_notes import note_cells
 from xai_widgets.study.saved_maps import with_map_digests
 
 MOST_AT_ONCE = 16
@@ -98,22 +99,18 @@ def _cells(record: Record, method: str, metric: MetricInfo) -> Row:
 
 def _record_rows(identity: Row, record: Record) -> list[Row]:
     top = record.predictions[0]
-    common = (
-        identity
-        | {
-            "target": record.target,
-            "target_label": target_of(record).label,
-            "predicted": top.index,
-            "predicted_label": top.label,
-            "confidence": None if record.settings.output == "value" else top.probability,
-            "notes": "\n".join(record.notes),
-            "cautions": record._cautions,  # no column: they join the notes of a row that grows
-            "input_digest": content_digest(record.input),
-            "input_size": "×".join(map(str, record.input.shape[:0:-1])),
-            "cam_layer": record.settings.layer,
-            **record._facts,
-        }
-    )
+    common = identity | {
+        "target": record.target,
+        "target_label": target_of(record).label,
+        "predicted": top.index,
+        "predicted_label": top.label,
+        "confidence": None if record.settings.output == "value" else top.probability,
+        **note_cells(record.notes),
+        "input_digest": content_digest(record.input),
+        "input_size": "×".join(map(str, record.input.shape[:0:-1])),
+        "cam_layer": record.settings.layer,
+        **record._facts,
+    }
     return [
         common
         | {"method": name, "error": score.unavailable}

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from xai_widgets.errors import InputError
 from xai_widgets.study.dropping import Drop
-from xai_widgets.study.layout import Row
+from xai_widgets.study.layout import Row, metrics_of
 from xai_widgets.study.manifest import Manifest, migrated
 from xai_widgets.study.planned import read_planned, write_planned
 from xai_widgets.study.rows import Task, compute
@@ -46,8 +46,9 @@ def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
         _tidy(work)
     if work.kept:
         warnings.warn(
-            f"{len(work.kept):,} of the changed images could not be scored, such as {min(work.kept)}. They keep their "
-            "earlier rows: restore them, or pass overwrite=True (--overwrite) to store the errors.",
+            f"{len(work.kept):,} of the images could not be scored again, such as {min(work.kept)} "
+            f"({work.kept[min(work.kept)].rstrip('.')}). They keep their earlier rows: fix that, or pass "
+            "overwrite=True (--overwrite) to store the errors.",
             stacklevel=3,
         )
 
@@ -62,7 +63,7 @@ def _join(work: Work, lock: str) -> Manifest:
         for shard in plan.damaged:
             store.set_aside(shard)
         if stored is not None:
-            stored = plan.recomputed.from_store(store, stored) if plan.recomputed else migrated(stored, store.shards())
+            stored = plan.recomputed.from_manifest(migrated(stored, store.shards()))
         manifest = plan.joined_with(stored)
         write_planned(store, work.planned((read_planned(store) if stored else None) or {}))
         store.write_manifest(manifest)
@@ -108,7 +109,9 @@ def _forget(work: Work, model: str, lock: str) -> None:
         if (manifest := store.manifest()) is None:
             return
         rows = store.read_with(manifest).frame()
-        if rows.error[rows.model == model].notna().all():
+        values = [column for metric in metrics_of(manifest).values() for column in metric.values]
+        own = rows[rows.model == model]
+        if own.error.notna().all() and own[values].isna().all(axis=None):
             left = Drop(models=frozenset([model])).from_store(store, manifest)
             if left["models"]:
                 store.write_manifest(left)

@@ -41,8 +41,10 @@ def with_row_maps(methods: Iterable[Any], model: str, image: str) -> list[Any]:
         if not isinstance(one, Method) or one.name not in sources:
             return [one]
         try:
-            return [Method.from_maps(sources[one.name](image, model).values, one.name, one.kind)]
+            method = Method.from_maps(sources[one.name](image, model).values, one.name, one.kind)
         except Unavailable:
             return []
+        sources_in([method])[one.name].files = sources[one.name].files
+        return [method]
 
     return [kept for one in methods for kept in narrowed(one)] or methods

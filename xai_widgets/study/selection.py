@@ -31,7 +31,7 @@ from xai_widgets.records import Record
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.dropping import stored_name
 from xai_widgets.study.entries import Entry
-from xai_widgets.study.overwriting import refuse_to_overwrite
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.study.reopen import entry_of, image_of, refuse_changed_maps, row_keywords
 from xai_widgets.study.view import View
 

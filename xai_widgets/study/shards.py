@@ -16,7 +16,17 @@ import pyarrow.parquet as pq
 
 from xai_widgets.errors import describe
 from xai_widgets.study.items import stable_number
-from xai_widgets.study.layout import COMMON, FIRST_COLUMNS, FIRST_METRICS, KEY, joined, metrics_of, split
+from xai_widgets.study.layout import (
+    COMMON,
+    FIRST_COLUMNS,
+    FIRST_METRICS,
+    KEY,
+    SINCE_VERSION_3,
+    joined,
+    metrics_of,
+    split,
+)
+from xai_widgets.study.row_notes import with_note_tags
 
 _SEAL = b"xai-widgets"
 _OUR_NAME = re.compile(r"\d{6,}(?:-(?P<study>[0-9a-f]{12}))?-[0-9a-f]{8}-\d{6,}\.parquet")
@@ -56,7 +66,7 @@ def read_shard(path: Path, manifest: Mapping[str, Any], schema: pa.Schema) -> tu
                 _check_seal(table, json.loads(seal), manifest)
             else:
                 _check_unsealed(table, path.name, manifest)
-            return conformed(table, schema), bool(seal) and table.schema.equals(schema)
+            return conformed(with_note_tags(table, manifest), schema), bool(seal) and table.schema.equals(schema)
         except Damaged:
             raise
         except Exception as error:  # damaged bytes raise many types
@@ -77,7 +87,8 @@ def _check_unsealed(table: pa.Table, name: str, manifest: Mapping[str, Any]) -> 
     needed = list(FIRST_COLUMNS)
     if "metrics" in table.column_names:
         computed = frozenset[str]().union(*map(split, table["metrics"].unique().to_pylist()))
-        needed = [*COMMON, *(c for name, own in metrics_of(manifest).items() if name in computed for c in own.values)]
+        needed = [column for column in COMMON if column not in SINCE_VERSION_3]
+        needed += [c for name, own in metrics_of(manifest).items() if name in computed for c in own.values]
     if missing := [column for column in needed if column not in table.column_names]:
         raise Damaged(f"does not hold a study's rows (it has no column {missing[0]!r})")
     ours = _OUR_NAME.fullmatch(name)

@@ -48,6 +48,8 @@ def status_of(frame: pd.DataFrame, manifest: Manifest, planned: Mapping[Pair, In
     for own, whose in ((partial & wanted, ""), (partial - wanted, " whose images are gone")):
         if own:
             sentences.append(f"The rows of {_counted(len(own), 'pair')}{whose} lack {_lacking(rows, own, manifest)}.")
+    if partial and manifest["revisions"]:
+        sentences.append("Cells from before a recompute of changed code stay in to_frame(), and count nowhere else.")
     for name in (name for name, metric in metrics.items() if metric.code and partial & wanted):
         if any(name not in split(own) for own in rows["metrics"].unique()):
             sentences.append(f"Your metric {name} is computed only by a run that is given it in metrics.")

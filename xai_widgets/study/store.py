@@ -22,6 +22,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
 from xai_widgets.study.layout import KEY, schema_of
 from xai_widgets.study.manifest import Manifest, read_manifest
+from xai_widgets.study.places import Places, converted_manifest, converted_rows
 from xai_widgets.study.shards import Damaged, encoded, read_shard
 
 
@@ -34,7 +35,11 @@ class Contents:
     damaged: Mapping[Path, str]  # the shards that were left out, and why
 
     def frame(self) -> pd.DataFrame:
-        return self.rows.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}.get)
+        return frame_of(self.rows)
+
+
+def frame_of(rows: pa.Table) -> pd.DataFrame:
+    return rows.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}.get)
 
 
 class Store:
@@ -45,7 +50,7 @@ class Store:
     def manifest(self) -> Manifest | None:
         has_rows = bool(next(self._rows.glob("*.parquet"), None))  # first, as a run writes its manifest before any row
         if self._manifest.is_file():
-            return read_manifest(self._manifest)
+            return converted_manifest(read_manifest(self._manifest), Places(self.folder).absolute)
         if has_rows:
             raise InputError(
                 f"{self.folder} has rows but no manifest.json, so their settings are not known. "
@@ -55,7 +60,8 @@ class Store:
 
     def write_manifest(self, manifest: Manifest) -> None:
         if manifest != self.manifest():
-            self.write(self._manifest, json.dumps(manifest, indent=1, ensure_ascii=False).encode())
+            stored = converted_manifest(manifest, Places(self.folder).stored)
+            self.write(self._manifest, json.dumps(stored, indent=1, ensure_ascii=False).encode())
 
     def remove_manifest(self) -> None:
         self._manifest.unlink()
@@ -138,7 +144,7 @@ class Store:
         keys = rows.select(KEY).to_pandas()
         keys = keys[keys.method.isin(list(manifest["methods"])) & keys.model.isin(list(manifest["models"]))]
         newest = keys.drop_duplicates(keep="last").sort_values(KEY).index.to_numpy("int64")
-        return Contents(manifest, rows.take(newest), damaged)
+        return Contents(manifest, converted_rows(rows.take(newest), Places(self.folder).absolute), damaged)
 
     def set_aside(self, shard: Path) -> None:
         """Out of `rows`, where pandas would read it; but never deleted."""
@@ -147,7 +153,7 @@ class Store:
             shard.rename(aside / f"{shard.name}.{uuid.uuid4().hex[:8]}")
 
     def write_shard(self, name: str, table: pa.Table, study: str) -> None:
-        self.write(self._rows / name, encoded(table, study))
+        self.write(self._rows / name, encoded(converted_rows(table, Places(self.folder).stored), study))
 
     def tidy(self, manifest: Manifest, edit: Callable[[pa.Table], pa.Table] | None = None) -> None:
         """Leaves each shard sealed, with the manifest's columns and no outdated row, for those who read them directly.

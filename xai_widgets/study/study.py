@@ -17,6 +17,7 @@ from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import DisplayKeywords
 from xai_widgets.export.figure import checked_width
 from xai_widgets.export.formats import PICTURES
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.paper_grid import Look
 from xai_widgets.export.study_report import study_figure
@@ -25,7 +26,6 @@ from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.grid import study_grid
 from xai_widgets.study.layout import FIRST_COLUMNS
-from xai_widgets.study.overwriting import refuse_to_overwrite
 from xai_widgets.study.paired import paired_frame
 from xai_widgets.study.paper import PaperKeywords, save_paper
 from xai_widgets.study.reopen import Origin
@@ -71,7 +71,7 @@ class Study:
     def to_frame(self) -> pd.DataFrame:
         """A row for each model, image and method."""
         view = self._view()
-        return view.frame if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
+        return view.stored_frame() if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
 
     def summary(self) -> Summary:
         """Means with bootstrap intervals, ranks, win rates and verdicts."""

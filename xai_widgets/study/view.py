@@ -18,6 +18,7 @@ from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
 from xai_widgets.paths import short_names, without_folders
 from xai_widgets.records import in_words
+from xai_widgets.study.dropping import without_outdated
 from xai_widgets.study.folders import is_foreign_png
 from xai_widgets.study.items import file_digest
 from xai_widgets.study.layout import metrics_of
@@ -25,7 +26,7 @@ from xai_widgets.study.manifest import Manifest, settings_of
 from xai_widgets.study.planned import Intent, Pair, read_planned
 from xai_widgets.study.reopen import Origin
 from xai_widgets.study.status import status_of
-from xai_widgets.study.store import Store, damage_error
+from xai_widgets.study.store import Store, damage_error, frame_of
 from xai_widgets.study.summary import Summary
 
 
@@ -52,7 +53,12 @@ class View:
         self.store, self.origin = store, origin.renamed(self._names)
         shown = {self._names[name]: model | {"given_as": name} for name, model in models.items()}
         self.manifest = contents.manifest | {"models": shown}
-        self.frame = self._without_folders(contents.frame())
+        self._stored, current = contents, without_outdated(contents.rows, contents.manifest)
+        self.frame = self._without_folders(frame_of(current))  # so that no mean mixes old and new code
+
+    def stored_frame(self) -> pd.DataFrame:
+        """With the outdated cells too."""
+        return self._without_folders(self._stored.frame())
 
     def _without_folders(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Earlier releases stored whole paths in errors and notes."""
@@ -122,6 +128,9 @@ class View:
         one that has moved."""
         frame, manifest = self.frame, self.manifest
         files = {*manifest["inputs"], *frame.path.dropna().unique(), *frame.mask_path.dropna().unique()}
+        files |= {intent.path for intent in (self._planned() or {}).values() if intent.path}
+        if images := self.origin.images:
+            files |= {str(one) for one in (images.table and images.table.source, *(i.path for i in images.items))}
         folders = map(os.path.realpath, filter(None, [manifest["image_root"], *manifest["inputs"]]))
         is_among_them = is_foreign_png(output) and any(map(output.resolve().is_relative_to, folders))
         has_moved = file_digest(output) in {*frame.digest.dropna(), *frame.mask_digest.dropna()} - {""}

@@ -11,13 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from xai_widgets.errors import InputError
 from xai_widgets.study.description import refusal
 from xai_widgets.study.entries import Entry
-from xai_widgets.study.growth import grown, has_numbers, missing_parts
+from xai_widgets.study.growth import grown, has_numbers, missing_parts, scored_cells, without_cells
 from xai_widgets.study.items import Item, Loaded
-from xai_widgets.study.layout import Row
+from xai_widgets.study.layout import Row, joined, split
+from xai_widgets.study.ledger import Held, Wanted
 from xai_widgets.study.masks import LoadedMask
 from xai_widgets.study.plan import Plan
 from xai_widgets.study.planned import Intent, Pair, origin
+from xai_widgets.study.revisions import stamped
 from xai_widgets.study.rows import Part, Request, Task
+from xai_widgets.study.saved_maps import map_digest, sources_in
 
 _CASTS = {"integer": int, "number": float, "text": str}
 
@@ -28,11 +31,14 @@ class Work:
     def __init__(self, plan: Plan) -> None:
         self.plan, self._ledger, self._options = plan, plan.ledger, plan.options
         self._methods, self._metrics = list(plan.description["methods"]), list(plan.description["metrics"])
+        self._saved = sources_in(next(iter(plan.entries.values())).settings.methods)
+        self._wanted = Wanted(self._methods, self._metrics, plan.recomputed, plan.options.retry_errors, self._saved_map)
         self.pending: dict[Item, list[str]] = {}  # the models for which each has to be looked at
-        self.kept: set[str] = set()  # images that changed for the worse, and keep their scores
+        self.kept: dict[str, str] = {}  # the images whose scores an error did not replace, and that error
         self._outdated: dict[Pair, str] = {}
-        self._open: dict[Pair, tuple[list[Row], Row]] = {}
-        self._arrived: set[tuple[str, str]] = set()  # by model, the pictures that have got rows under a new name
+        self._open: dict[Pair, tuple[Held, Row]] = {}
+        # By model and digest, the cells that pictures have got under a new name.
+        self._arrived: dict[tuple[str, str], set[tuple[str, str]]] = {}
         self._names = {item.name for item in plan.images.items}
         self._exists = functools.cache(os.path.exists)
         strangers = [item for item in plan.items if not self._sort_out(item)]
@@ -40,19 +46,20 @@ class Work:
             raise _other_pictures(strangers)
         self._refuse_lost_masks()
 
+    def _saved_map(self, method: str, model: str, image: str) -> str | None:
+        return map_digest(self._saved[method], model, image) if method in self._saved else None
+
     def _refuse_lost_masks(self) -> None:
         """Cells that need a mask are never filled with 'no mask' beside those that had one."""
         metrics = [name for name in self._metrics if self._ledger.metrics[name].uses_mask]
         for item in filter(self.plan.masks.is_lost, self.pending if metrics else ()):
             for model in self.pending[item]:
                 known = self._known(self.plan.entries[model], item, item.digest(), self.plan.masks.identify(item))
-                rows = self._ledger.holding(
-                    (model, item.name), known, self._metrics, retry_errors=self._options.retry_errors
-                )
-                if missing_parts(rows, self._methods, metrics):
+                held = self._ledger.held((model, item.name), known, self._wanted)
+                if missing_parts(held.rows, self._methods, metrics, held.due):
                     raise InputError(
                         f"New cells need the mask of {item.name}, which has moved, has changed or was no file. "
-                        "Nothing was changed. Pass masks (--masks), or mask, again."
+                        "Nothing was changed. Pass masks (--masks), or mask, again, or drop the metrics that use it."
                     )
 
     def _sort_out(self, item: Item) -> bool:
@@ -79,8 +86,7 @@ class Work:
                 known = self._known(entry, item, digest, mask)
                 if before.is_scored and digest == before.digest and known.get("target", before.target) != before.target:
                     self._refuse_other_target(item, before.target, known["target"])
-                retry = self._options.retry_errors
-                if self._ledger.is_settled((model, item.name), known, self._methods, self._metrics, retry_errors=retry):
+                if self._ledger.is_settled((model, item.name), known, self._wanted):
                     continue
             self.pending.setdefault(item, []).append(model)
         return True
@@ -99,7 +105,7 @@ class Work:
             known["target"] = entry.targets[item.name]
         if entry.classes is not None and item.name in entry.truth:
             known |= {"truth": entry.truth[item.name], "truth_label": entry.classes.label(entry.truth[item.name])}
-        if self.plan.masks.given or mask.digest is not None:
+        if mask.digest is not None:
             known |= {"mask_digest": mask.digest, "mask_path": mask.path}
         for title, cell in (item.details or {}).items():
             column = self.plan.detail_names[title]
@@ -131,10 +137,15 @@ class Work:
 
     def left_behind(self) -> set[tuple[str, str, str]]:
         """The model, name and digest of rows whose file is gone: those without scores, and those of a renamed one."""
+
+        def has_moved_on(pair: Pair, digest: str) -> bool:
+            arrived = self._arrived.get((pair[0], digest))
+            return arrived is not None and arrived >= scored_cells(self._ledger.rows(pair), self._ledger.metrics)
+
         return {
-            (model, image, stored.digest)
-            for (model, image), stored in self._ledger.pairs.items()
-            if (not stored.is_scored or (model, stored.digest) in self._arrived) and self._is_gone(image, stored.path)
+            (*pair, stored.digest)
+            for pair, stored in self._ledger.pairs.items()
+            if self._is_gone(pair[1], stored.path) and (not stored.is_scored or has_moved_on(pair, stored.digest))
         }
 
     def tasks(self, *, decode: bool) -> Iterator[Task]:
@@ -159,11 +170,12 @@ class Work:
         by_parts: dict[tuple[Part, ...], list[Request]] = defaultdict(list)
         for item, image, mask in loaded:
             pair, known = (entry.name, item.name), self._known(entry, item, image.digest, mask)
-            rows = self._ledger.holding(pair, known, self._metrics, retry_errors=self._options.retry_errors)
-            self._open[pair] = rows, known
+            held = self._ledger.held(pair, known, self._wanted)
+            self._open[pair] = held, known
             # Rounding must not make another class the top one for the cells that are added.
-            target = known.get("target", next((row["target"] for row in rows if row["target"] is not None), None))
-            by_parts[missing_parts(rows, self._methods, self._metrics)].append(Request(image, target, mask))
+            target = known.get("target", next((row["target"] for row in held.rows if row["target"] is not None), None))
+            parts = missing_parts(held.rows, self._methods, self._metrics, held.due)
+            by_parts[parts].append(Request(image, target, mask))
         for parts, requests in by_parts.items():
             for start in range(0, len(requests), entry.at_once):
                 yield Task(entry.name, requests[start : start + entry.at_once], parts)
@@ -173,20 +185,49 @@ class Work:
         for request in task.requests:
             pair = task.model, request.image.name
             held, known = self._open.pop(pair)
-            rows = grown(held, [row for row in computed if row["image"] == pair[1]], self._ledger.metrics)
+            rows = self._succeeded(held, [row for row in computed if row["image"] == pair[1]])
             before = self._ledger.pairs.get(pair)
             is_scored = any(not row["error"] or has_numbers(row, self._ledger.metrics.values()) for row in rows)
             if before and before.is_scored and not is_scored and not (self._options.overwrite and known["digest"]):
-                self.kept.add(pair[1])
+                self.kept[pair[1]] = rows[0]["error"]
                 continue
             if is_scored and (before is None or before.digest != known["digest"]):
-                self._arrived.add((task.model, known["digest"]))
-            yield [self._marked(row | known, held) for row in rows]
+                cells = scored_cells(rows, self._ledger.metrics)
+                self._arrived.setdefault((task.model, known["digest"]), set()).update(cells)
+            said = self._said_before(pair, held, known)
+            yield [self._marked(row | said | known) for row in rows]
 
-    def _marked(self, row: Row, held: list[Row]) -> Row:
-        """A new method's row gets what earlier runs said of its image."""
-        for column in ("path", "truth", "truth_label", *self.plan.manifest["details"]) if held else ():
-            row.setdefault(column, held[0].get(column))
+    def _succeeded(self, held: Held, computed: list[Row]) -> list[Row]:
+        """The held rows with the computed cells put in. A number makes way for an error only under `overwrite`."""
+        metrics, revisions = self._ledger.metrics, self._ledger.revisions
+        at_stake = set() if self._options.overwrite else scored_cells(held.rows, metrics)
+        accepted: list[Row] = []
+        arriving: dict[str, set[str]] = defaultdict(set)
+        for new in computed:
+            names = set(split(new["metrics"]))
+            for name in [name for name in names if (new["method"], name) in at_stake]:
+                if (error := new.get(metrics[name].error) or new["error"]) and not has_numbers(new, [metrics[name]]):
+                    self.kept[new["image"]] = error
+                    names.remove(name)
+            if names:
+                accepted.append(new | {"metrics": joined(names)})
+                arriving[new["method"]] |= names
+        replaced = {method: cells for method, due in held.due.items() if (cells := due & arriving[method])}
+        rows = without_cells(held.rows, replaced, metrics, held.new_maps & replaced.keys())
+        return [
+            stamped(row, {name: revisions.current(row["method"], name) for name in arriving[row["method"]]})
+            for row in grown(rows, accepted, metrics, replaced)
+        ]
+
+    def _said_before(self, pair: Pair, held: Held, known: Row) -> Row:
+        """What earlier runs said of the image. It stays when all its rows are new, unless it is another image now."""
+        before, rows = self._ledger.pairs.get(pair), held.rows
+        if before and (before.digest == known["digest"] or _is_same_place(known.get("path"), before.path)):
+            rows = self._ledger.rows(pair)
+        columns = ("path", "truth", "truth_label", *self.plan.manifest["details"])
+        return {column: rows[0][column] for column in columns} if rows else {}
+
+    def _marked(self, row: Row) -> Row:
         truth = row.get("truth")
         truth = row.get("target") if truth is None and self.plan.targets.given else truth
         return row | {"correct": None if truth is None or row.get("predicted") is None else row["predicted"] == truth}

@@ -16,6 +16,7 @@ from xai_widgets.engine.maps import NOT_FINITE, groups, run_methods
 from xai_widgets.engine.scorers.base import Cells, Cost, Outcome, Scorer, draws_in_words, scale_notes
 from xai_widgets.engine.scorers.infidelity import YEH
 from xai_widgets.engine.scorers.precision import candidates, fastest_that_agrees
+from xai_widgets.errors import note_about
 from xai_widgets.methods.base import Maps
 from xai_widgets.metrics.dots import Array
 from xai_widgets.metrics.draws import sensitivity_draws
@@ -158,7 +159,9 @@ class Sensitivity(Scorer):
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
         measured = job.mapped if job.settings.sensitivity_draws else []
-        notes = [note for method in measured for note in method.algorithm.sensitivity_notes(job.settings)]
+        notes: list[str] = [
+            note_about(n, m.name) for m in measured for n in m.algorithm.sensitivity_notes(job.settings)
+        ]
         notes += scale_notes(job, "radius") if job.settings.sensitivity_draws else []
         used = (
             self._series(job, method).arithmetic or FULL for method in job.live if len(self.per_draw(job, method)) > 1

@@ -1,0 +1,67 @@
+"""A study moves with its images, and its folder names no others."""
+
+import pandas as pd
+import pytest
+
+from tests.study_support import album, cheap, contents, square_mask, watched
+from tests.support import cnn
+from xai_widgets import Study
+from xai_widgets.study.places import Places
+
+
+def masked_study(home, **more):
+    photos = album(home / "photos", 2)
+    (home / "masks").mkdir()
+    for name in ("0.png", "1.png"):
+        square_mask(home / "masks" / name, 8)
+    return cheap(photos, home / "runs/out", masks=home / "masks", metrics=["localisation"], **more)
+
+
+@pytest.mark.parametrize("was_absolute", [False, True])
+def test_a_study_finds_its_images_and_masks_after_a_move(tmp_path, was_absolute):
+    home = tmp_path / "private"
+    with pytest.MonkeyPatch.context() as patch:
+        if was_absolute:  # as version 2 stored them
+            patch.setattr(Places, "stored", lambda self, path: path)
+        masked_study(home)
+    if was_absolute:
+        assert Study.open(home / "runs/out").to_frame().path[0] == str(home / "photos/0.png")
+        cheap(home / "photos", home / "runs/out")
+    assert "private" not in (home / "runs/out/manifest.json").read_text()
+    for file in contents(home / "runs/out"):
+        assert file.suffix == ".json" or "private" not in pd.read_parquet(file).to_csv()
+
+    (tmp_path / "deeper").mkdir()
+    home = home.rename(tmp_path / "deeper/moved")
+    study = Study.open(home / "runs/out", models={"a": cnn()})
+    assert study.to_frame().mask_path.tolist() == [str(home / "masks" / name) for name in ("0.png", "1.png")]
+    assert study.select().save(tmp_path / "page.html").read_text().count("data:image") >= 2
+    before = contents(home / "runs/out")
+    with watched() as cells:
+        cheap(home / "photos", home / "runs/out")
+    assert not cells
+    assert contents(home / "runs/out") == before
+    assert cheap(home / "photos", home / "runs/out", methods=["gbp"]).to_frame().mask_area.tolist() == [0.25] * 4
+
+
+def test_a_study_that_is_opened_through_a_link_finds_its_images(tmp_path):
+    masked_study(tmp_path)
+    (tmp_path / "latest").symlink_to(tmp_path / "runs/out")
+    assert Study.open(tmp_path / "latest").to_frame().path[0] == str(tmp_path / "photos/0.png")
+    album(tmp_path / "photos", 3)
+    cheap(tmp_path / "photos", tmp_path / "latest")
+    assert Study.open(tmp_path / "runs/out").to_frame().path.max() == str(tmp_path / "photos/2.png")
+
+
+def test_a_study_that_has_moved_alone_resumes(tmp_path):
+    masked_study(tmp_path)
+    out = (tmp_path / "runs/out").rename(tmp_path / "out")
+    with watched() as cells:
+        rows = cheap(tmp_path / "photos", out).to_frame()
+    assert not cells
+    assert rows.path.tolist() == [str(tmp_path / "photos" / name) for name in ("0.png", "1.png")]
+    assert rows.mask_path[0] == str(tmp_path / "masks/0.png")
+
+
+def test_a_path_that_shares_only_the_root_stays_absolute(tmp_path):
+    assert Places(tmp_path).stored("/datasets/cat.png") == "/datasets/cat.png"
