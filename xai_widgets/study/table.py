@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import functools
 import io
-import json
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import charset_normalizer
 import pandas as pd
 from PIL import Image
 
@@ -26,6 +28,9 @@ CLASS_HEADERS = (
 _FILE_HEADER = re.compile(r"(image|img|photo|picture)?(file)?(name|path|id)?")
 _INDEX_HEADERS = ("", "unnamed0", "index")  # as pandas and R head the row numbers
 _NOT_PICTURES = (".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".grib", ".bufr")  # though Pillow lists them
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_DELIMITERS = "\t;,| "
+_CELL, _WORD = (re.compile(rf'"[^"]*"|[^"{between}]+') for between in (_DELIMITERS[:-1], _DELIMITERS))
 Naming = Callable[[str], Hashable | None]  # the image that a cell names
 
 
@@ -107,15 +112,36 @@ def _text(path: Path, encoding: str | None) -> str:
         raise InputError(f"Cannot open the table {str(path)!r}: {error.strerror}. Check the path.") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path.name} is a spreadsheet workbook. Save it as CSV.")
-    for tried in [encoding] if encoding else [json.detect_encoding(data), "cp1252"]:  # Excel's plain CSV is the last
-        try:
-            return data.decode(tried).replace("\ufeff", "").rstrip("\x1a\0")
-        except (UnicodeError, LookupError):
-            continue
-    raise InputError(
-        f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-        "Save it as UTF-8 CSV, or pass its encoding, such as encoding='shift_jis'."
-    )
+    try:
+        allowed = [codecs.lookup(encoding).name] if encoding else _ENCODINGS
+    except LookupError as error:
+        raise InputError(f"encoding is {encoding!r}, which is not known. Give one such as 'shift_jis'.") from error
+    readings = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
+    if not readings:
+        raise InputError(
+            f"{path.name} is not text in {encoding or 'UTF-8, UTF-16, UTF-32 or Windows-1252'}. "
+            "Save it as UTF-8 CSV, or pass its encoding, such as encoding='shift_jis'."
+        )
+    # The library ranks by how much like prose they look, which for a short table can put valid UTF-8 second.
+    text = str(min(readings, key=lambda reading: ("\0" in str(reading).rstrip("\0"), reading.encoding != "utf_8")))
+    return text.replace("\ufeff", "").rstrip("\x1a\0")
+
+
+def _delimiter(text: str, naming: Naming, least_columns: int) -> str:
+    """Sniffed from what stands around a file name, since titles, ragged rows and decimal commas mislead the Sniffer."""
+
+    def named(form: re.Pattern[str], line: str) -> list[re.Match[str]]:
+        return [cell for cell in form.finditer(line) if naming(cell[0].strip('" ')) is not None]
+
+    samples = [
+        f"{line[: cell.start()][-1:]}file{line[cell.end() :][:1]}"
+        for line in text.splitlines()
+        for cell in named(_CELL, line) or (named(_WORD, line) if least_columns > 1 else ())
+    ]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    usual = Counter(sample for sample in samples if set(sample) & set(_DELIMITERS)).most_common(1)
+    return sniffer.sniff(usual[0][0], _DELIMITERS).delimiter if usual else ","
 
 
 def _lines(text: str, delimiter: str) -> list[Line]:
@@ -133,19 +159,12 @@ def read_table(
     """`source` is a path or a data frame. `titles` are headers that the user has named."""
     naming = functools.cache(naming)
     if isinstance(source, pd.DataFrame):
-        name, splits = "The data frame", [_lines(source.to_csv(), ",")]
+        name, lines = "The data frame", _lines(source.to_csv(), ",")
     else:
-        name, text = source.name, _text(source, reading.encoding)
-        delimiters = ",;\t|" + " " * (least_columns > 1)  # a lone column of files may hold spaces
-        splits = [_lines(text, delimiter) for delimiter in delimiters if delimiter in text + ","]
-
-    def fit(lines: list[Line]) -> tuple[int, int]:
-        """How many lines name an image, and how many of those are split at all."""
-        named = [line for line in lines if len(line.cells) >= least_columns and any(map(naming, line.cells))]
-        return len(named), sum(len(line.cells) > 1 for line in named)
-
-    lines = max(splits, key=fit)
-    first = next((i for i, line in enumerate(lines) if fit([line])[0]), None)
+        text = _text(source, reading.encoding)
+        name, lines = source.name, _lines(text, _delimiter(text, naming, least_columns))
+    named = (len(line.cells) >= least_columns and any(map(naming, line.cells)) for line in lines)
+    first = next((index for index, is_named in enumerate(named) if is_named), None)
     if first is None:
         raise InputError(
             f"No row of {name} names one of the images. It needs a column of file names"
