@@ -19,6 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.textpath import TextToPath
 from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
+from PIL import ExifTags, Image
 
 INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#0072B2", "#b4bac2", "#a33a00"
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
@@ -26,6 +27,12 @@ PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 MATH_FONT = "stix"
 _OUTLINE = (("white", 1.5), ("#00694d", 0.7))  # dark on light shows on any colour
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
+_TAG = "Software: xai-widgets"
+_TAG_KEYWORDS = {  # how Pillow takes a text for each format
+    **dict.fromkeys(("jpg", "jpeg", "gif"), "comment"),
+    **dict.fromkeys(("tif", "tiff"), "description"),
+    **dict.fromkeys(("webp", "avif"), "exif"),
+}
 _saving = threading.RLock()  # rcParams are global, and an explorer's worker saves too
 _measure = TextToPath()
 
@@ -59,8 +66,11 @@ class ReportFigure(Figure):
         # Tagged, so that no study takes it for an image.
         if (kind := (kwargs.get("format") or str(fname).rpartition(".")[2]).lower()) == "png":
             kwargs.setdefault("metadata", {"Software": "xai-widgets"})
-        elif kind in ("jpg", "jpeg"):
-            kwargs["pil_kwargs"] = {"comment": "Software: xai-widgets", **(kwargs.get("pil_kwargs") or {})}
+        elif kind in _TAG_KEYWORDS:
+            exif = Image.Exif()
+            exif[ExifTags.Base.ImageDescription] = _TAG
+            tag = {_TAG_KEYWORDS[kind]: exif.tobytes() if _TAG_KEYWORDS[kind] == "exif" else _TAG}
+            kwargs["pil_kwargs"] = tag | (kwargs.get("pil_kwargs") or {})
         with _style({"svg.fonttype": "none", "pdf.fonttype": 42, "ps.fonttype": 42, "savefig.bbox": None}):
             super().savefig(fname, **{"dpi": 300, "facecolor": "white", **kwargs})
 

@@ -15,7 +15,8 @@ from xai_widgets.study.table import has_picture_suffix
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
 # The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
 _OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
-_OUR_JPEG_COMMENT = b"Software: xai-widgets"
+_OUR_COMMENT = b"Software: xai-widgets"  # in the other formats
+_TAGS_WITHIN = 4096  # bytes
 _AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
 
 
@@ -25,28 +26,39 @@ def _is_visible(name: str) -> bool:
 
 def files_in(folder: Path) -> Iterable[Path]:
     """Recursively and in order, without hidden and system files."""
-    seen = set()
+    seen, root = set(), folder.resolve()
+
+    def is_searched(path: Path) -> bool:
+        """A link to a folder that is searched anyway must not take that folder's place, and so rename a class."""
+        if path.is_symlink() and (real := path.resolve()).is_relative_to(root):
+            return _is_visible(path.name) and not all(map(_is_visible, real.relative_to(root).parts))
+        return _is_visible(path.name)
+
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        folders[:] = [] if real in seen else sorted(filter(_is_visible, folders))  # links can form a loop
+        # Links can form a loop.
+        folders[:] = [] if real in seen else sorted(name for name in folders if is_searched(Path(parent, name)))
         if real not in seen:
             yield from (Path(parent, name) for name in sorted(filter(_is_visible, files)))
         seen.add(real)
 
 
 def _head(path: Path) -> bytes:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        return b""
+    """The part of a file that holds its tags. TIFF and WebP may have them at the end."""
     try:
         with path.open("rb") as file:
-            return file.read(256)
+            if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+                return file.read(256)
+            start = file.read(_TAGS_WITHIN)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAGS_WITHIN))
+            return start + file.read()
     except OSError:
         return b""
 
 
 def is_foreign_png(path: Path) -> bool:
     """Whether no release of ours can have saved this .png file."""
-    head = _head(path)
+    head = _head(path) if path.suffix.lower() in (".png", ".jpg", ".jpeg") else b""
     return bool(head) and _OUR_TAG not in head and _MATPLOTLIB_TAG not in head
 
 
@@ -55,7 +67,7 @@ def _is_our_figure(path: Path, root: Path) -> bool:
     if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
         folders = itertools.takewhile(lambda folder: folder != root, path.parents)
         return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
-    return _OUR_TAG in head or _OUR_JPEG_COMMENT in head
+    return _OUR_TAG in head or _OUR_COMMENT in head
 
 
 def from_folder(text: str) -> Collection:
