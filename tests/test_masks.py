@@ -54,9 +54,6 @@ EXACT = {
     "int64": DISC.astype(np.int64),
     "floats": DISC.astype(np.float32),
     "a label": DISC * 7,
-    "two labels": DISC * (1 + (ROWS > 24)),
-    "grey levels": DISC * np.where(ROWS > 24, 85, 255),
-    "instance ids": DISC * np.where(ROWS > 24, 26001, 26002),
     "probabilities": np.where(DISC, 0.93, 0.04),
     "(1, H, W) tensor": torch.from_numpy(DISC)[None],
     "(1, 1, H, W) bfloat16": torch.from_numpy(DISC)[None, None].bfloat16(),
@@ -102,6 +99,10 @@ SOFT = {
 }
 
 
+def inside(mask, *labels):
+    return lay_over(read_mask(mask), torch.zeros(3, 60, 90), None, labels or None).region
+
+
 def overlap(first, second):
     first, second = np.asarray(first), np.asarray(second)
     return (first & second).sum() / (first | second).sum()
@@ -109,13 +110,13 @@ def overlap(first, second):
 
 @pytest.mark.parametrize("form", EXACT)
 def test_every_form_gives_the_same_mask(form):
-    assert np.array_equal(read_mask(EXACT[form]).region, DISC)
+    assert np.array_equal(inside(EXACT[form]), DISC)
 
 
 @pytest.mark.parametrize("form", SOFT)
 def test_blurred_masks_are_cut_at_half_with_a_note(form):
     mask = read_mask(SOFT[form])
-    assert overlap(mask.region, DISC) > 0.95
+    assert overlap(inside(mask), DISC) > 0.95
     assert "soft edges" in mask.notes[0]
 
 
@@ -124,8 +125,6 @@ def test_files_are_read_and_guesses_are_noted(tmp_path):
     np.save(tmp_path / "a.npy", DISC)
     assert np.array_equal(read_mask(str(tmp_path / "a.npy")).region, DISC)
     assert "Pascal VOC" in read_mask(tmp_path / "a.png").notes[0]
-    assert "several labels (1, 2)" in read_mask(EXACT["two labels"]).notes[0]
-    assert "invert it" in read_mask(255 - WHITE).notes[0]
     assert read_mask(EXACT["0/255"]).notes == ()
 
 
@@ -154,7 +153,7 @@ def test_files_are_read_and_guesses_are_noted(tmp_path):
 )
 def test_an_unusable_mask_is_refused_with_its_cause(mask, words):
     with pytest.raises(InputError, match=words):
-        read_mask(mask)
+        inside(mask)
 
 
 @pytest.mark.parametrize(
@@ -227,9 +226,9 @@ def test_a_box_stays_on_the_sticker_that_it_marks(left, top, side, name):
     picture[top : top + side, left : left + side] = 255
     x = step(read_image(picture)) if name == "Recipe" else step(Image.fromarray(picture))
     brightness = (x[0] - x[0].min()) / (x[0].max() - x[0].min())
-    inside = laid(Box(left, top, left + side, top + side), step, picture)
-    assert inside[brightness > 0.75].all()
-    assert not inside[brightness < 0.4].any()
+    covered = laid(Box(left, top, left + side, top + side), step, picture)
+    assert covered[brightness > 0.75].all()
+    assert not covered[brightness < 0.4].any()
 
 
 @pytest.mark.parametrize("name", STEPS)
@@ -307,4 +306,4 @@ def test_geometry_that_cannot_be_followed_is_refused(step, mask):
 )
 def test_a_refusal_names_the_real_cause(mask, words):
     with pytest.raises(InputError, match=words):
-        read_mask(mask)
+        inside(mask)

@@ -228,29 +228,6 @@ def test_a_column_of_two_joined_frames_loses_no_image(photos, out):
     assert cheap(files, out).to_frame().image.tolist() == NAMES
 
 
-def test_a_table_of_another_split_gets_a_warning_and_one_of_copies_none(photos, out, tmp_path, recwarn):
-    table = tmp_path / "train.csv"
-    table.write_text("".join(f"train/{name},1\n" for name in NAMES))
-    album(tmp_path / "train")
-    cheap(photos, out, targets=table)
-    assert not [warning for warning in recwarn if "another split" in str(warning.message)]
-    album(tmp_path / "train", first=10)
-    with pytest.warns(UserWarning, match=r"class of train/0\.png .*another split"):
-        cheap(photos, out, targets=table)
-
-
-@pytest.mark.parametrize(
-    ("listed", "warns"),
-    [("train", True), ("D:\\test2017", True), ("valid", False), ("trainset/val", False), ("old", False)],
-)
-def test_a_table_of_a_split_that_is_not_on_disk_is_told_by_its_folder(out, tmp_path, recwarn, listed, warns):
-    album(tmp_path / "val")
-    table = tmp_path / "classes.csv"
-    table.write_text("".join(f"{listed}/{name},1\n" for name in NAMES))
-    cheap(tmp_path / "val", out, targets=table)
-    assert any("another split" in str(warning.message) for warning in recwarn) == warns
-
-
 def test_no_figure_replaces_a_photo_that_has_no_row_or_has_moved(photos, out, tmp_path):
     study = cheap(photos, out, limit=1)
     for name in NAMES:
@@ -294,7 +271,8 @@ def test_path_steps_may_change_until_a_stored_method_uses_them(photos, out):
         cheap(photos, out, ig_steps=4)
 
 
-def test_a_figure_saved_as_jpeg_is_no_image(photos, out):
-    cheap(photos, out).figure().savefig(photos / "figure.jpg", dpi=30)
-    paint(photos, {"photo.jpg": 7})
-    assert cheap(photos, out).to_frame().image.tolist() == [*NAMES, "photo.jpg"]
+@pytest.mark.parametrize("suffix", ["jpg", "tiff", "webp"])
+def test_a_figure_saved_in_another_format_is_no_image(photos, out, suffix):
+    cheap(photos, out).figure().savefig(photos / f"figure.{suffix}", dpi=30)
+    paint(photos, {f"photo.{suffix}": 7})
+    assert cheap(photos, out).to_frame().image.tolist() == [*NAMES, f"photo.{suffix}"]

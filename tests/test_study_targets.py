@@ -28,6 +28,13 @@ FILES = {
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "UTF-16 with no BOM": PLAIN.encode("utf-16-be"),
     "Windows-1252": PLAIN.encode("cp1252"),
+    "UTF-32": PLAIN.encode("utf-32"),
+    "a title with other separators": ("Labels, final\nby A, B and C\n\n" + PLAIN.replace(",", ";")).encode(),
+    "a title that names an image": ("2\n" + PLAIN.replace(",", "|")).encode(),
+    "decimal commas": "é 1.png;1,0\n2.png;2,0\nx.png;0,0".encode(),
+    "ragged notes": "file,class,note\né 1.png,1,a;b|c\n2.png,2\nx.png,0,d;e|f".encode(),
+    "spaces": '"é 1.png" 1\n2.png 2\nx.png 0'.encode(),
+    "padded": "file | class\né 1.png | 1\n2.png   | 2\nx.png   | 0".encode(),
     "semicolons": ("sep=;\n" + PLAIN.replace(",", ";")).encode(),
     "Windows paths": PLAIN.replace("\ncats/", "\nC:\\Data\\CATS\\").replace("dogs/", ".\\dogs\\").encode(),
     "title and blanks": ("My labels, final,,\n\n" + PLAIN.replace("\n", "\n,,\n")).encode(),
@@ -64,6 +71,7 @@ def test_a_csv_is_read_as_people_save_it(case, tmp_path):
         ("before,after,class\né 1.png,2.png,1\n2.png,x.png,2\nx.png,é 1.png,0", "'before' .*'after'.*file_column"),
         ("file,class\né 1.png,1,5\n2.png,2\nx.png,0", "line 2 has 3 fields"),
         ("file,birds,cats,dogs\né 1,0,1,1\n2,0,0,1\nx,1,0,0", "line 2 marks 2"),
+        ("file,x,y,breed\né 1.png,0,1,2\n2.png,0,2,1\nx.png,1,0,1", "3 columns.*target_column"),
         ("a.png,1", "No row"),
         ("2.png,1,2", "2 columns"),
         ("PK\x03\x04", "Save it as CSV"),
@@ -73,6 +81,13 @@ def test_a_bad_csv_names_the_line_and_the_cause(text, words, tmp_path):
     (tmp_path / "t.csv").write_bytes(text.encode())
     with pytest.raises(InputError, match=words):
         resolved(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["€0", "5µm", "Müller", "–’", "Ångström, J"])
+def test_a_short_table_keeps_its_signs(name, encoding, tmp_path):
+    (tmp_path / "t.csv").write_bytes(f'file,class\n"{name}.png",naïve\n'.encode(encoding))
+    assert resolved(tmp_path / "t.csv", ("a", "b", "naïve"), names=[f"{name}.png"]) == {f"{name}.png": 2}
 
 
 def test_a_number_that_is_also_a_name_is_not_guessed(tmp_path):
@@ -109,7 +124,7 @@ def test_of_two_splits_with_the_same_names_the_images_own_counts(tmp_path):
     with pytest.raises(InputError, match=r"no class for 1 of the images, such as '1\.png'"):
         resolved(tmp_path / "t.csv", names=["0.png", "1.png"], folder="data/val")
     with pytest.raises(InputError, match="Keep one"):
-        resolved(tmp_path / "t.csv", names=["0.png"], folder="data/test")
+        resolved(tmp_path / "t.csv", names=["0.png"], folder="data/other")
 
 
 def test_a_series_goes_by_name_and_a_frame_is_a_table():

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
 
 from xai_widgets.checks import check_filled_in, choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
-from xai_widgets.images.mask import Mask, mask_from_text, read_mask
+from xai_widgets.images.mask import Mask, checked_label, label_from_text, mask_from_text, read_mask
 from xai_widgets.images.picture import check_value_count
 from xai_widgets.images.recipe import SCALINGS
 
@@ -154,7 +155,9 @@ def _background(name: str, value: Any, words: tuple[str, ...]) -> str | torch.Te
 
 def _labels(_: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping):
-        if not all(str(key).isdigit() for key in value):  # ImageFolder's class_to_idx runs the other way
+        # ImageFolder's class_to_idx runs from names to indices, also where the names are digits.
+        gives_indices = all(isinstance(key, str) and isinstance(index, Integral) for key, index in value.items())
+        if gives_indices or not all(str(key).isdigit() for key in value):
             value = {index: name for name, index in value.items()}
         by_index = {str(index): name for index, name in value.items()}
         if by_index.keys() != {str(index) for index in range(len(by_index))}:
@@ -233,6 +236,12 @@ class Settings(Mapping[str, Any]):
         lambda _, value: read_mask(value),
         scope="image",
         from_text=mask_from_text,
+    )
+    mask_label: int | str | tuple[int | str, ...] | None = _declared(
+        None,
+        "The labels of a label map that count as inside; or 'target' for the explained class's, or 'any'",
+        checked_label,
+        from_text=label_from_text,
     )
     preprocess: Any = _declared(None, "From a picture to the model's input", _preprocess, scope="model")
     window: tuple[float, float] | None = _declared(

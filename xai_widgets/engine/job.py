@@ -66,7 +66,7 @@ class Job:
         self.target = prepared.target_index(settings.target)
         self.baseline = prepared.background("baseline", settings.baseline)
         self.fill = prepared.background("fill", settings.fill)
-        self.laid_mask = laid = None if settings.mask is None else prepared.laid(settings.mask)
+        self.laid_mask = laid = settings.mask and prepared.laid(settings.mask, settings.mask_label, self.target)
         self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
         self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import Cache
-from xai_widgets.engine.classes import class_index
+from xai_widgets.engine.classes import ClassNames, class_index
 from xai_widgets.engine.intake import Input
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError
@@ -31,7 +32,7 @@ class PreparedImage:
         self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)
         self.cache = Cache()
-        self._laid: tuple[Mask, Mask] | None = None  # the last mask, as given and as laid
+        self._laid: tuple[tuple[Mask, Any], Mask] | None = None  # the last mask and labels, and as it was laid
         self.notes = [*source.notes, *filter(None, [label_note])]
         with exact_autograd(classifier.device), torch.no_grad():
             self.x = source.x.to(classifier.device)
@@ -51,16 +52,26 @@ class PreparedImage:
             (name, setting), lambda: Baseline.of(name, setting, self.source, self.classifier.device)
         )
 
-    def laid(self, mask: Mask) -> Mask:
+    def laid(self, mask: Mask, label: Any, target: int) -> Mask:
         """The mask on the input's grid. Raises InputError if it does not fit, unless it is optional."""
-        if self._laid is None or self._laid[0] is not mask:
+        labels = self._mask_labels(mask, label, target)
+        if self._laid is None or self._laid[0] != (mask, labels):
             try:
-                self._laid = mask, lay_over(mask, self.source.x, self.source.made_from)
+                self._laid = (mask, labels), lay_over(mask, self.source.x, self.source.made_from, labels)
             except InputError as error:
                 if not mask.optional:
                     raise
-                self._laid = mask, Mask(optional=True, failure=str(error))
+                self._laid = (mask, labels), Mask(optional=True, failure=str(error))
         return self._laid[1]
+
+    def _mask_labels(self, mask: Mask, label: Any, target: int) -> tuple[int | str, ...] | None:
+        """What the setting `mask_label` stands for. A label map has the target's index, and an annotation its name."""
+        if label != "target":
+            return label if label is None or isinstance(label, tuple) else (label,)
+        if not mask.names:
+            return (target,)
+        classes = ClassNames(self.labels, self.classifier.classes)
+        return tuple(name for name in mask.names if target in classes.called(name)) or (self.label(target),)
 
     @functools.cached_property
     def spread(self) -> float:

@@ -46,6 +46,7 @@ def frame_with_settings(record: Record) -> pd.DataFrame:
         "label": target_of(record).label,
         **{name: plain[name] for name, setting in DECLARED.items() if setting.scope == "run"},
         "layer": plain["layer"],
+        "mask_label": ",".join(map(str, label)) if isinstance(label := plain["mask_label"], list) else label,
         **record._facts,  # such as the estimator that was really used
         "finished": record.finished,
     }

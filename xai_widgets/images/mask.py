@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,15 +16,17 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from xai_widgets.checks import short
 from xai_widgets.errors import InputError
 from xai_widgets.images.box import Box, painted
 from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
 from xai_widgets.images.geometry import Step, followed, is_mostly_lost
-from xai_widgets.images.mask_values import Reading, inside_of_array, inside_of_image
+from xai_widgets.images.mask_values import Label, Reading, read_array, read_picture
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of
+from xai_widgets.images.voc import read_boxes
 
-_FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes."
+_FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes or files."
 _MOSTLY_LOST = (
     "Over half of the mask is missing from the model's input: the crop cuts it off, or it is too thin for the resize. "
     "Only the rest counts as inside. To keep all of it, pass a preprocess that does not crop, or a thicker mask."
@@ -34,17 +38,46 @@ _BOX_TEXT = re.compile(r"\s*,\s*".join([r"(-?\d+\.?\d*)"] * 4))
 class Mask:
     """Where the evidence is: (H, W) booleans, or boxes. It is a private copy, and never changes."""
 
-    region: NDArray[np.bool_] | tuple[Box, ...] = ()
+    region: NDArray[np.bool_] | tuple[Box, ...] = ()  # of a label map, all but its background
     notes: tuple[str, ...] = ()
     laid_on: torch.Tensor | None = None  # the input whose grid `region` is on already, as in a result
     original: Mask | None = None  # what was laid there
+    chosen: tuple[Label, ...] | None = None  # and which of its labels
     optional: bool = False  # whether a misfit leaves empty cells, as in a study, rather than raising
     failure: str | None = None  # why an optional mask has no region
+    reading: Reading | None = None  # the labels of its pixels
+    parts: tuple[Mask, ...] = ()  # of a union, which has no region of its own
+    name: str | None = None  # the class of a box from an annotation
+    drawn_on: tuple[int, int] | None = None  # and the (H, W) of that annotation's picture
+
+    @property
+    def names(self) -> list[str]:
+        """The classes of its boxes."""
+        return sorted({part.name for part in (self.original or self).parts if part.name is not None})
 
     def __repr__(self) -> str:
         if isinstance(self.region, tuple):
-            return f"Mask({self.failure or list(self.region)!r})"
+            return f"Mask({self.failure or list(self.parts or self.region)!r})"
         return f"Mask({_size(self.region.shape)}, {self.region.mean():.1%} inside)"
+
+
+def checked_label(name: str, value: Any) -> Label | tuple[Label, ...]:
+    """The setting `mask_label`: one label or word, or several labels in order."""
+    value = value.tolist() if isinstance(value, np.ndarray | torch.Tensor) else value
+    listed = list(value) if isinstance(value, list | tuple | set | range) else [value]
+    labels = {one if isinstance(one, str) else int(one) for one in listed if _is_label(one)}
+    if not (listed and all(map(_is_label, listed))) or (len(labels) > 1 and labels & {"any", "target"}):
+        raise InputError(f"{name} is {short(value)}. Give a label such as 3, a list of labels, 'target' or 'any'.")
+    return labels.pop() if len(labels) == 1 else tuple(sorted(labels, key=lambda one: (isinstance(one, str), one)))
+
+
+def _is_label(value: Any) -> bool:
+    return bool(value) if isinstance(value, str) else isinstance(value, Integral) and int(value) >= 0
+
+
+def label_from_text(text: str) -> list[Label]:
+    """A flag's value, such as "3", "1,2" or "target"."""
+    return [int(part) if part.isdecimal() else part for part in map(str.strip, text.split(","))]
 
 
 def mask_from_text(text: str) -> str | list[Box]:
@@ -63,37 +96,29 @@ def optional_mask(mask: Any) -> Mask:
 
 def read_mask(mask: Any) -> Mask:
     """Raises InputError if it cannot be read, or is empty."""
+    found = _read(mask)
+    is_filled = (len(one.region) if one.reading is None else one.reading.labels.any() for one in found.parts or [found])
+    if not (found.failure or any(is_filled)):
+        empty = "The mask is empty: no pixel is inside it."
+        raise InputError(" ".join([empty, *found.notes, "Mark the evidence with True, 1 or white."]))
+    return found
+
+
+def _read(mask: Any) -> Mask:
     if isinstance(mask, Mask):
         return mask
-    listed = mask if isinstance(mask, list | tuple) else [mask]
-    if not listed:
-        raise InputError("The mask is an empty list. Give at least one Box.")
-    if all(isinstance(box, Box) for box in listed):
-        return Mask(tuple(listed))
-    inside, notes = _read_pixels(mask)
-    if not inside.any():
-        empty = "The mask is empty: no pixel is inside it."
-        raise InputError(" ".join([empty, *notes, "Mark the evidence with True, 1 or white."]))
-    if inside.all():
-        notes.append("The mask covers the whole picture, so every map lies inside it.")
-    elif all(edge.all() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1])):
-        notes.append("The mask holds the picture's whole rim. If it marks the evidence in black, invert it.")
-    return Mask(inside, tuple(notes))
-
-
-def _read_pixels(mask: Any) -> Reading:
+    if isinstance(mask, Box):
+        return Mask((mask,))
+    if isinstance(mask, list | tuple):
+        return _read_list(mask)
     if isinstance(mask, torch.Tensor):
         mask = mask.detach().cpu()
-        return inside_of_array((mask.float() if mask.is_floating_point() else mask).numpy())
-    if isinstance(mask, np.ndarray | list | tuple):
-        try:
-            array = np.asarray(mask)
-        except ValueError as error:
-            raise InputError(f"The mask is a list of unlike things. {_FORMS}") from error
-        return inside_of_array(array)
+        return _of_pixels(read_array((mask.float() if mask.is_floating_point() else mask).numpy()))
+    if isinstance(mask, np.ndarray):
+        return _of_pixels(read_array(mask))
     if isinstance(mask, Image.Image):
         with strict_decoding("The mask"):
-            return inside_of_image(mask)
+            return _of_pixels(read_picture(mask))
     if isinstance(mask, str | os.PathLike):
         with opened(Path(os.fsdecode(mask))) as file:
             return _read_file(file, f"The mask {name_of(mask)}")
@@ -104,30 +129,109 @@ def _read_pixels(mask: Any) -> Reading:
     raise InputError(f"mask is of type {type(mask).__name__}. {_FORMS}")
 
 
-def _read_file(file: IO[bytes], name: str) -> Reading:
+def _read_list(listed: Sequence[Any]) -> Mask:
+    """Several masks, which are their union, or else the rows of one."""
+    if not listed:
+        raise InputError("The mask is an empty list. Give at least one Box.")
+    if all(isinstance(box, Box) for box in listed):
+        return Mask(tuple(listed))
+    if all(map(_is_whole_mask, listed)):
+        masks = list(map(_read, listed))
+        if alone := masks if len(masks) == 1 else [one for one in masks if one.failure]:
+            return alone[0]
+        return Mask(parts=tuple(part for one in masks for part in one.parts or (one,)))
+    try:
+        array = np.asarray(listed)
+    except ValueError as error:
+        raise InputError(f"The mask is a list of unlike things. {_FORMS}") from error
+    return _of_pixels(read_array(array))
+
+
+def _is_whole_mask(one: Any) -> bool:
+    if isinstance(one, list | tuple):
+        return bool(one) and all(map(_is_whole_mask, one))
+    return isinstance(one, Box | Mask | Image.Image | str | os.PathLike | bytes) or getattr(one, "ndim", 0) >= 2
+
+
+def _of_pixels(reading: Reading) -> Mask:
+    region = np.ones(reading.labels.shape, bool) if reading.marked is None else reading.marked
+    return Mask(region, reading.notes, reading=reading)
+
+
+def _read_file(file: IO[bytes], name: str) -> Mask:
     file = rewound(file, name)
-    if file.read(6) == np.lib.format.MAGIC_PREFIX:
+    start = file.read(64)
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
         with strict_decoding(name):
-            return inside_of_array(np.load(rewound(file, name)))
+            return _of_pixels(read_array(np.load(rewound(file, name))))
+    if start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<"):
+        boxes, size = read_boxes(rewound(file, name), name)
+        return Mask(parts=tuple(Mask((box,), name=label, drawn_on=size) for label, box in boxes))
     with image_in(file, name) as image:
-        return inside_of_image(image)
+        return _of_pixels(read_picture(image))
 
 
-def lay_over(mask: Mask, x: torch.Tensor, source: tuple[Picture, Step] | None) -> Mask:
-    """The mask on the grid of the input x.
+def chosen_parts(mask: Mask, labels: tuple[Label, ...] | None) -> list[Mask]:
+    """The pixels and boxes that count as inside. Raises InputError if that is not clear, or if there are none."""
+    if labels is None and len(mask.names) > 1:
+        raise InputError(
+            f"The mask has boxes of {short(mask.names)}. Say which are inside with mask_label (--mask-label): a name "
+            "or a list of them, 'target' for the explained class's, or 'any'."
+        )
+    parts, chosen = mask.parts or (mask,), []
+    for part in parts:
+        if part.reading is not None:
+            notes = part.notes if labels in (None, ("any",)) else ()
+            chosen += [Mask(inside, notes)] if (inside := part.reading.inside(labels)).any() else []
+        elif part.name is None or labels in (None, ("any",)) or part.name in map(str, labels or ()):
+            chosen.append(part)
+    if not chosen:
+        held = "; ".join([*map(repr, mask.names), *(part.reading.listed() for part in parts if part.reading)])
+        wanted = " or ".join(map(repr, labels or ()))
+        raise InputError(f"The mask is empty: it has no label {wanted}, but only {held}. Check mask_label.")
+    return chosen
+
+
+def lay_over(
+    mask: Mask, x: torch.Tensor, source: tuple[Picture, Step] | None, labels: tuple[Label, ...] | None = None
+) -> Mask:
+    """The mask on the grid of the input x, with `labels` as its inside.
 
     `source` is the picture and the step that made x of it, or None if the user gave x itself.
     """
     if mask.failure:
         raise InputError(mask.failure)
     if (earlier := mask.laid_on) is not None:
-        if earlier.shape == x.shape and (source is None or torch.allclose(earlier.to(x), x, atol=0.05)):
+        fits = earlier.shape == x.shape and (source is None or torch.allclose(earlier.to(x), x, atol=0.05))
+        if fits and (mask.original is None or labels in (None, mask.chosen)):
             return mask
         if mask.original is None:
             raise InputError("This mask is a stored result's, and fits that result's input alone. Pass your own mask.")
-        mask = mask.original
-    inside, notes = _on_grid(mask, x, source)
-    return Mask(inside, notes, laid_on=x, original=mask)
+        mask, labels = mask.original, labels or mask.chosen
+    laid = [_on_grid(part, x, source) for part in _joined(chosen_parts(mask, labels), x, source)]
+    inside = np.any([region for region, _ in laid], axis=0)
+    notes = [note for _, own in laid for note in own]
+    if inside.all():
+        notes.append("The mask covers the whole input, so every map lies inside it.")
+    return Mask(inside, tuple(dict.fromkeys(notes)), laid_on=x, original=mask, chosen=labels)
+
+
+def _joined(parts: list[Mask], x: torch.Tensor, source: tuple[Picture, Step] | None) -> list[Mask]:
+    """The union of the parts of each size, as pixels. The crop may then cut off a whole part."""
+    height, width = x.shape[1:] if source is None else source[0].pixels.shape[:2]
+    by_size: dict[tuple[int, ...], tuple[Any, tuple[str, ...]]] = {}
+    for part in parts:
+        if part.drawn_on not in (None, (height, width)):
+            raise InputError(
+                f"The XML's boxes were drawn on a picture of {_size(part.drawn_on or ())}, but this one is "
+                f"{_size((height, width))}. Pass that picture, or each Box scaled to this one."
+            )
+        inside, notes = (
+            painted(part.region, height, width) if isinstance(part.region, tuple) else (part.region, part.notes)
+        )
+        earlier, earlier_notes = by_size.get(inside.shape, (False, ()))
+        by_size[inside.shape] = inside | earlier, (*earlier_notes, *notes)
+    return [Mask(*one) for one in by_size.values()]
 
 
 def _on_grid(
@@ -135,7 +239,7 @@ def _on_grid(
 ) -> tuple[NDArray[np.bool_], tuple[str, ...]]:
     size = tuple(x.shape[1:])
     own_size = size if source is None else source[0].pixels.shape[:2]
-    inside, notes = painted(mask.region, *own_size) if isinstance(mask.region, tuple) else (mask.region, mask.notes)
+    inside, notes = np.asarray(mask.region), mask.notes
     if source is not None and inside.shape == own_size:
         laid = followed(inside, *source, x)
         if not laid.any():

@@ -1,25 +1,75 @@
-"""Which pixels of a mask are inside, from its values, colours, palette or transparency."""
+"""A mask's labels and background, from its values, colours, palette or transparency."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from scipy import ndimage
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.picture import check_picture_size
 
-Reading = tuple[NDArray[np.bool_], list[str]]  # (H, W), and a note on each guess
+Label = int | str
 
 _VOID, _VOID_COLOUR = 255, (224, 224, 192)  # Pascal VOC's unlabelled border
 _MOST_CLASSES = 63  # beside higher values, 255 is one more grey level
 _VOID_NOTE = "The mask's border of 255 means 'unlabelled', as in Pascal VOC, and was counted as outside."
 _CHOOSE = "Pass a boolean array, such as values == 1."
+_WHITES = (1, 255, 65535)  # beside 0, these mark the inside by convention
+_MOST_COLOURS = 16  # of a drawing; a cut-out photo has more
 
 
-def inside_of_image(image: Image.Image) -> Reading:
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A mask's pixels, each (H, W)."""
+
+    labels: NDArray[Any]  # booleans have none: True says what is inside
+    marked: NDArray[np.bool_] | None  # all but the background; None if nothing can be the background
+    has_several: bool = False  # labels, beside the background
+    may_be_inverted: bool = False
+    in_colour: bool = False  # the labels are 0xRRGGBB
+    notes: tuple[str, ...] = ()
+
+    def inside(self, wanted: Sequence[Label] | None) -> NDArray[np.bool_]:
+        """Those with one of the labels, or with ("any",). None is for a mask that leaves no choice."""
+        if self.labels.dtype == bool:
+            return self.labels
+        if wanted is not None and tuple(wanted) != ("any",):
+            colours = {f"#{value:06x}": value for value in np.unique(self.labels)} if self.in_colour else {}
+            values = [colours.get(one.lower(), -1) if isinstance(one, str) else one for one in wanted]
+            return np.isin(self.labels, values)
+        if self.marked is not None and (wanted or not (self.has_several or self.may_be_inverted)):
+            return self.marked
+        found = f"The mask holds the labels {self.listed()}"
+        example = f"mask_label={self.listed().removesuffix(', …').split(', ')[-1]}"
+        if self.marked is None:
+            none = "black" if self.in_colour else "0"
+            fix = " If matplotlib's imsave coloured it, save it with cmap='gray'." if self.in_colour else ""
+            raise InputError(
+                f"{found} and no {none}, so its background is not known. Say which labels are inside, such as "
+                f"{example}.{fix}"
+            )
+        doubt = "" if self.has_several else ", and the one that looks like its background is not 0"
+        raise InputError(
+            f"{found}{doubt}. Say which are inside with mask_label (--mask-label): a label or a list of them, 'target' "
+            "for the explained class's index, or 'any' for all but 0."
+        )
+
+    def listed(self) -> str:
+        values = np.unique(self.labels)
+        shown = (f"'#{value:06x}'" if self.in_colour else str(int(value)) for value in values[:8])
+        return ", ".join(shown) + (", …" if len(values) > 8 else "")
+
+    def noting(self, note: str) -> Reading:
+        return replace(self, notes=(*self.notes, note))
+
+
+def read_picture(image: Image.Image) -> Reading:
     """No colour profile is applied: a mask's values are labels, not colours."""
     check_picture_size(image.height, image.width)
     is_lossy = image.format in ("JPEG", "MPO")
@@ -27,12 +77,14 @@ def inside_of_image(image: Image.Image) -> Reading:
     image = ImageOps.exif_transpose(image)
     if image.mode == "P":
         return _from_palette(image)
-    if image.mode not in ("1", "L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
+    if image.mode == "1":
+        image = image.convert("L")
+    if image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
         image = image.convert("RGBA")
     return _from_channels(np.atleast_3d(np.asarray(image)), is_lossy)
 
 
-def inside_of_array(array: NDArray[Any]) -> Reading:
+def read_array(array: NDArray[Any]) -> Reading:
     """(H, W), with or without axes of 1, or with the channels of a picture first or last."""
     if array.dtype.kind not in "buif":
         raise InputError(f"The mask holds {array.dtype}, not numbers. {_CHOOSE}")
@@ -56,7 +108,9 @@ def inside_of_array(array: NDArray[Any]) -> Reading:
     check_picture_size(*array.shape[:2])
     if not np.isfinite(array).all() or array.min() < 0:
         raise InputError(f"The mask has negative, NaN or infinite values. {_CHOOSE}")
-    return _from_channels(array, is_lossy=False)
+    if array.dtype == bool and array.shape[2] in (1, 3):
+        return Reading(inside := array[..., 0].copy(), inside)
+    return _from_channels(array.astype(np.uint8) if array.dtype == bool else array, is_lossy=False)
 
 
 def _from_palette(image: Image.Image) -> Reading:
@@ -69,9 +123,9 @@ def _from_palette(image: Image.Image) -> Reading:
     if (has_background and len(np.unique(palette, axis=0)) == len(used) > 1) or (len(used) == 1 and is_plain):
         void = (indices == _VOID) & (np.ptp(colours[..., :3], axis=2) > 0)
         if len(used) > 2 and void.any():
-            inside, notes = _from_channels(np.where(void[..., None], _background(palette), colours), is_lossy=False)
-            return inside, [*notes, _VOID_NOTE]
-        return _from_channels(colours, is_lossy=False)
+            colours = np.where(void[..., None], _background(palette), colours)
+            return replace(_from_channels(colours, is_lossy=False), labels=indices, in_colour=False).noting(_VOID_NOTE)
+        return replace(_from_channels(colours, is_lossy=False), labels=indices, in_colour=False)
     return _from_levels(indices, is_lossy=False)
 
 
@@ -81,47 +135,79 @@ def _background(palette: NDArray[Any]) -> NDArray[Any]:
 
 def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> Reading:
     colour = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
-    levels = colour.max(2)
     if pixels.shape[2] in (2, 4) and (alpha := pixels[..., -1]).min() < alpha.max():
-        opaque = levels[alpha == alpha.max()]
-        if np.mean(opaque == 0) < 0.1 or not 0 < np.mean(opaque > 0) < 2 * np.mean(opaque == opaque.max()):
-            inside, notes = _from_levels(alpha, is_lossy)
-            return inside, [*notes, "The mask's transparent part was counted as outside."]
-        levels = np.where(alpha > 0, levels, 0)  # white on black, with a transparent margin
-    if colour.shape[2] == 3 and (colour != colour[..., :1]).any():
-        void = (colour == _VOID_COLOUR).all(2)
-        if levels.min() > levels.max() / 8:
-            raise InputError(
-                "The mask is in colour and has no black, so its background is not known. Pass a boolean array, or "
-                "save it as white on black (in matplotlib's imsave, with cmap='gray')."
-            )
-        if void.any() and levels[~void].any():
-            inside, notes = _from_levels(np.where(void, 0, levels), is_lossy)
-            return inside, [*notes, _VOID_NOTE]
-    return _from_levels(levels, is_lossy)
+        opaque = colour[alpha == alpha.max()]
+        levels = opaque.max(1)
+        is_white_on_black = np.mean(levels == 0) >= 0.1 and 0 < np.mean(levels > 0) < 2 * np.mean(
+            levels == levels.max()
+        )
+        has_labels = levels.all() and 1 < len(np.unique(opaque, axis=0)) <= _MOST_COLOURS
+        if not (is_white_on_black or has_labels):
+            return _from_levels(alpha, is_lossy).noting("The mask's transparent part was counted as outside.")
+        colour = np.where(alpha[..., None] > 0, colour, 0)
+    levels = colour.max(2)
+    if is_lossy and _shows_several_labels(colour, levels):
+        raise InputError(
+            "The mask is a JPEG with several shades or colours, like a photo or a label map whose labels are blurred. "
+            "Save it as a PNG, or threshold it and pass the boolean array."
+        )
+    if (colour == colour[..., :1]).all():
+        return _from_levels(levels, is_lossy)
+    if colour.dtype.kind == "f" and colour.max() <= 1 + 1e-4:
+        colour = np.rint(colour * 255)
+        levels = colour.max(2)
+    values = np.unique(levels)
+    if len(values) > 2 and (is_lossy or _is_blurred(levels, values)):
+        return _thresholded(levels, values[-1])
+    labels = colour.astype(np.int64) @ np.array([2**16, 2**8, 1])
+    if levels.min() > 0:
+        return Reading(labels, None, in_colour=True)
+    void = (colour == _VOID_COLOUR).all(2)
+    has_void = bool(void.any() and levels[~void].any())
+    marked = (levels > 0) & ~void if has_void else levels > 0
+    has_several, notes = len(np.unique(labels[marked])) > 1, (_VOID_NOTE,) if has_void else ()
+    return Reading(labels, marked, has_several, _surrounds(marked), in_colour=True, notes=notes)
 
 
 def _from_levels(levels: NDArray[Any], is_lossy: bool) -> Reading:
     values = np.unique(levels)
-    if len(values) == 1 or (len(values) == 2 and values[0] == 0):
-        return levels > 0, []
+    is_binary = len(values) == 1 or (len(values) == 2 and values[0] == 0)
     if levels.dtype.kind == "f" and (values % 1).any():
-        if values[-1] > 1 + 1e-4:
-            return _thresholded(levels, values[-1])
         eight_bit = np.rint(values * 255)  # ToTensor and imread divide labels by 255
-        if np.abs(values * 255 - eight_bit).max() > 1e-3 or not _are_classes(eight_bit):
-            return _thresholded(levels, 1)
-        return _from_levels(np.rint(levels * 255).astype(np.uint8), is_lossy)
-    if is_lossy or _is_blurred(levels, values):
+        are_labels = values[-1] <= 1 + 1e-4 and np.abs(values * 255 - eight_bit).max() <= 1e-3
+        if are_labels and (_are_classes(eight_bit) or (values[0] == 0 and len(values) <= 4)):
+            return _from_levels(np.rint(levels * 255).astype(np.uint8), is_lossy)
+        if is_binary:
+            return _from_levels((levels > 0).astype(np.uint8), is_lossy)
+        return _thresholded(levels, values[-1] if values[-1] > 1 + 1e-4 else 1)
+    if not is_binary and (is_lossy or _is_blurred(levels, values)):
         return _thresholded(levels, values[-1])
-    if values[0] > 0:
-        raise InputError(f"The mask holds {_listed(values)} and no 0, so its background is not known. {_CHOOSE}")
-    inside, labels, notes = levels > 0, values[1:], []
+    marked = levels > 0
+    if is_binary and values[-1] in _WHITES:
+        return Reading(levels, marked, may_be_inverted=_surrounds(marked))
+    if values[0] > 0 and not is_binary:
+        return Reading(levels, None)
+    # Any other label that holds most of the rim may be the background's, beside a class 0.
+    reading = Reading(levels, marked, len(values) > 2, may_be_inverted=bool(_rim(marked).mean() > 0.5))
     if values[-1] == _VOID and _are_classes(values):
-        inside, labels, notes = inside & (levels != _VOID), labels[:-1], [_VOID_NOTE]
-    if len(labels) > 1:
-        notes.append(f"The mask holds several labels ({_listed(labels)}), and all were counted as inside.")
-    return inside, notes
+        return replace(reading, marked=marked & (levels != _VOID), has_several=len(values) > 3).noting(_VOID_NOTE)
+    return reading
+
+
+def _rim(pixels: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+
+
+def _surrounds(marked: NDArray[np.bool_]) -> bool:
+    """As the white of a mask does that marks the evidence in black."""
+    return bool(marked[[0, 0, -1, -1], [0, -1, 0, -1]].all() and _rim(marked).mean() > 0.75 and not marked.all())
+
+
+def _shows_several_labels(colour: NDArray[Any], levels: NDArray[Any]) -> bool:
+    """Whether the areas within the blurred edges differ."""
+    full = float(levels.max())
+    core = colour[ndimage.minimum_filter(levels, 7) > 0.2 * full]
+    return len(core) > 0 and bool(np.ptp(np.percentile(core, [2, 98], axis=0), axis=0).max() > full / 3)
 
 
 def _are_classes(values: NDArray[Any]) -> bool:
@@ -132,8 +218,10 @@ def _is_blurred(levels: NDArray[Any], values: NDArray[Any]) -> bool:
     """A label fills an area, where a blurred edge or a JPEG's ripple changes from one pixel to the next."""
     if values[-1] <= _MOST_CLASSES:
         return False
-    if values[-1] == 255 and values[-2] >= 250:
+    if values[-1] == 255 and values[-2] >= 250 and values[1] <= 5:  # ripple at both ends
         return True
+    if len(values) <= 4:  # a blur has more, however thin the labels are
+        return False
     corner = levels[:-1, :-1]
     between = (corner > values[0]) & (corner < values[-1])
     flat = (corner == levels[1:, :-1]) & (corner == levels[:-1, 1:]) & (corner == levels[1:, 1:])
@@ -145,8 +233,7 @@ def _thresholded(levels: NDArray[Any], full: float) -> Reading:
         raise InputError(
             "The mask is largely half-tones, like a photo or a heat map. Threshold it, and pass the boolean array."
         )
-    return levels > full / 2, [f"The mask has soft edges or values; those above {full / 2:g} were counted as inside."]
-
-
-def _listed(values: NDArray[Any]) -> str:
-    return ", ".join(f"{value:g}" for value in values[:6]) + ", …" * (len(values) > 6)
+    marked = levels > full / 2
+    note = f"The mask has soft edges or values; those above {full / 2:g} were counted as inside."
+    labels = np.where(marked, np.int32(1 if full <= 1 else 255 if full <= 255 else full), np.int32(0))
+    return Reading(labels, marked, may_be_inverted=_surrounds(marked), notes=(note,))

@@ -21,9 +21,10 @@ class ClassColumns:
             self._columns = [table.column(chosen, keyword)]
             return
         headers = {c: folded(cell) for c, cell in enumerate(table.header.cells) if c != table.files}
-        self._columns = [c for wanted in CLASS_HEADERS for c, header in headers.items() if header == wanted]
+        known = CLASS_HEADERS[:-1] if "x" in headers.values() else CLASS_HEADERS  # beside "x", "y" is a coordinate
+        self._columns = [c for wanted in known for c, header in headers.items() if header == wanted]
         if self._columns:
-            # Beside a better header, "y" is a coordinate; and "class" yields to nothing but "target".
+            # Beside a better header, "y" is no class; and "class" yields to nothing but "target".
             rivals = ("class",) if headers[self._columns[0]] == "class" else CLASS_HEADERS[:-1]
             self._columns[1:] = [column for column in self._columns[1:] if headers[column] in rivals]
         elif len(table.others) == 1:

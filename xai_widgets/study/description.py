@@ -30,7 +30,8 @@ from xai_widgets.study.manifest import (
 )
 from xai_widgets.study.scales import changed_scales, joined_scales, kept_scales, with_scales
 
-_INHERITED = ("precision",)  # a version 1 study was computed at one that no call of its time could name
+# Older studies were computed with values that no call of their time could name; and masks need not be given again.
+_INHERITED = ("precision", "mask_label")
 _NEVER_FREE = {"seed", "baseline"}  # any method may depend on these
 WAY_ON_FOR_MODELS = "Restore that, give the model a new name to score it beside the old one"
 
@@ -81,6 +82,7 @@ def describe_run(entries: Sequence[Entry], images: int, *, targets: bool) -> Man
     given = bench.settings
     settings = {name: given[name] for name, setting in DECLARED.items() if setting.scope == "run"}
     settings["sensitivity_samples"] = given.sensitivity_draws
+    settings["mask_label"] = given.plain()["mask_label"]
     settings |= {name: stored_background(given[name]) for name in BACKGROUNDS}
 
     def code(own: Any) -> str | None:
@@ -123,6 +125,12 @@ def with_scales_of(run: Manifest, entries: Sequence[Entry]) -> Manifest:
     return with_scales(run, {entry.name: {name: float(entry.settings[name]) for name in SCALES} for entry in entries})
 
 
+def has_same_masks(stored: Manifest, run: Manifest) -> bool:
+    """Whether `mask_label` leaves the stored scores as they are. Where none was needed, "any" gives the same."""
+    before, now = stored["settings"]["mask_label"], run["settings"]["mask_label"]
+    return before == now or (before is None and now == "any")
+
+
 def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry], images: Sequence[Item]) -> None:
     """The differences that settings and hashes show. A setting that no stored number depends on may change."""
     used = {
@@ -132,7 +140,9 @@ def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[Entry], i
     free = {name for scorer in BUILT_IN for name in (*scorer.depends_on, *scorer.counted_by)}
     if not any(method["code"] for method in stored["methods"].values()):  # version 1 did not say what those use
         free.add("ig_steps")
-    free -= used
+    free -= used | ({"mask_label"} if "mask" in used else set())
+    if has_same_masks(stored, run):
+        free.add("mask_label")
     pairs = {name: (stored["settings"].get(name, now), now) for name, now in run["settings"].items()}
     pairs = {name: pair for name, pair in pairs.items() if name not in SCALES} | changed_scales(stored, run)
     found = [
@@ -163,6 +173,7 @@ def merged(stored: Manifest | None, run: Manifest) -> Manifest:
                 "window": before.get("window") or model["window"],
                 "images": max(model["images"], before["images"]),
                 "targets": model["targets"],
+                "truth": before.get("truth") or model.get("truth"),
                 "probe": _merged_probe(before["probe"], model["probe"]),
             }
         manifest = stored | {

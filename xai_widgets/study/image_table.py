@@ -14,10 +14,11 @@ import pandas as pd
 
 from xai_widgets.errors import InputError
 from xai_widgets.study.items import Collection, Item, absolute, common_folder, named_from
-from xai_widgets.study.table import Reading, has_picture_suffix, read_table
+from xai_widgets.study.table import Reading, folded, has_picture_suffix, read_table
 
 _CELL_TYPES = {"integer": r"-?(0|[1-9]\d{0,14})", "number": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\.\d+)([eE][-+]\d+)?"}
 _NO_NUMBER = {"NA", "NaN", "nan", "N/A", "#N/A", "NULL"}  # as R, numpy, Excel and databases write a gap
+_BOX_HEADER = re.compile(r"(b?box)?([xy](min|max|\d)?|[wh]|width|height|left|top|right|bottom)|b?box")
 
 
 def listed_path(cell: str, folder: Path) -> Path:
@@ -25,6 +26,10 @@ def listed_path(cell: str, folder: Path) -> Path:
     text = os.path.expanduser(cell.replace("\\", "/"))
     paths = [absolute(folder / form) for form in (text, *(unicodedata.normalize(f, text) for f in ("NFC", "NFD")))]
     return paths[0] if text.isascii() else next(filter(os.path.exists, paths), paths[0])
+
+
+def is_mask_file(name: str) -> bool:
+    return has_picture_suffix(name) or name.lower().endswith((".npy", ".xml"))
 
 
 def _type_of(cells: set[str]) -> str:
@@ -51,14 +56,26 @@ def from_table(source: Any, reading: Reading) -> Collection:
     titles = {column: table.title(column) for column in table.others}
     uses = Counter(titles.values())
     titles = {column: title if uses[title] == 1 else f"{title} {column + 1}" for column, title in titles.items()}
-    items: dict[Path, Item] = {}
+    # An image has a line for each of its boxes or mask files, and then no one value in their columns.
+    of_masks = {
+        title
+        for column, title in titles.items()
+        if _BOX_HEADER.fullmatch(folded(title)) or any(is_mask_file(line.at(column)) for line in table.body)
+    }
+    cells: dict[Path, dict[str, str | None]] = {}
     for line in table.body:
         if not (cell := line.at(table.files)):
             raise InputError(f"{table.place(line)} names no image. Fill it in, or remove the line.")
-        path = listed_path(cell, folder)
-        item = Item("", path, details={title: value(line.at(column), column) for column, title in titles.items()})
-        if items.setdefault(path, item).details != item.details:
-            raise InputError(f"{table.place(line)} lists {cell} again, with other values. Keep one line an image.")
+        details = {title: value(line.at(column), column) for column, title in titles.items()}
+        earlier = cells.setdefault(listed_path(cell, folder), details)
+        differing = {title for title in details if details[title] != earlier[title]}
+        if differing - of_masks:
+            raise InputError(
+                f"{table.place(line)} lists {cell} again, with another {min(differing - of_masks)!r}. "
+                "Keep one line an image, or leave that column out."
+            )
+        earlier.update(dict.fromkeys(differing))
+    items = {path: Item("", path, details=details) for path, details in cells.items()}
     if not any(path.exists() for path in items):
         raise InputError(
             f"None of the files in {table.name} is there, such as {next(iter(items))}. Write their paths relative to "

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from xai_widgets.errors import InputError
-from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.study.datasets import from_dataset
 from xai_widgets.study.folders import from_folder
 from xai_widgets.study.image_table import from_table
 from xai_widgets.study.items import Collection, Item, absolute, common_folder, named_from
@@ -33,41 +33,6 @@ def _from_list(images: list[Any]) -> Collection:
         items.append(Item(name if copies[name] == 1 else f"{name}-{copies[name]}", None, fetch))
     paths = [item.path for item in items if item.path]
     return named_from(items, common_folder(paths)) if paths else Collection(items)
-
-
-def _from_dataset(dataset: Any) -> Collection:
-    def part(index: int, keys: tuple[str, ...], place: int) -> Any:
-        sample = dataset[index]
-        if isinstance(sample, Mapping):
-            return next((sample[key] for key in keys if key in sample), None)
-        sample = sample if isinstance(sample, tuple | list) else (sample,)
-        return sample[place] if place < len(sample) else None
-
-    samples = getattr(dataset, "samples", None)  # ImageFolder's
-    has_files = isinstance(samples, list) and all(isinstance(s, tuple) and isinstance(s[0], str) for s in samples[:1])
-    items = [
-        Item(
-            str(index),
-            absolute(samples[index][0]) if has_files and samples else None,
-            functools.partial(part, index, ("image", "img", "pixel_values"), 0),
-            functools.partial(part, index, ("label", "labels", "target"), 1),
-        )
-        for index in range(len(dataset))
-    ]
-    digests = set()
-    for seed in range(8 if items else 0):
-        with borrowed_random_state(seed) as was_drawn_from:
-            digests.add(items[0].load().digest)
-            if seed and not was_drawn_from():
-                break
-    if len(digests) > 1:
-        raise InputError(
-            "The Dataset gives another image each time it is read. Use the evaluation transform, without augmentation."
-        )
-    paths = [item.path for item in items if item.path]
-    if not paths:
-        return Collection(items)
-    return named_from(items, absolute(getattr(dataset, "root", None) or common_folder(paths)))
 
 
 def _from_mapping(images: Mapping[Any, Any]) -> Collection:
@@ -92,7 +57,7 @@ def find_images(images: Any, reading: Reading | None = None) -> Collection:
     elif isinstance(images, Mapping):
         found = _from_mapping(images)
     elif not isinstance(images, list | tuple) and hasattr(images, "__getitem__") and hasattr(images, "__len__"):
-        found = _from_dataset(images)
+        found = from_dataset(images)
     elif isinstance(images, Iterable) and not isinstance(
         images, torch.utils.data.DataLoader | torch.utils.data.IterableDataset
     ):

@@ -76,6 +76,8 @@ class Item:
         digest = ""
         try:
             source: Any = self.path if self.fetch is None else self.fetch()
+            if isinstance(source, Mapping) and source.keys() & {"bytes", "path"}:  # Hugging Face's undecoded image
+                source = source.get("bytes") or source.get("path")
             if isinstance(source, str | os.PathLike):
                 with open(source, "rb") as file:
                     if os.fstat(file.fileno()).st_size > _LARGEST_HELD:
@@ -126,6 +128,7 @@ class Collection:
     scanned: bool = False  # found in a folder, rather than listed by the user
     table: Table | None = None  # the one that lists them
     detail_types: Mapping[str, str] = field(default_factory=dict)  # "integer", "number" or "text", by column
+    is_renumbered: bool = False  # named by their places in a Subset, which are not their numbers in the data set
 
 
 def named_from(items: Sequence[Item], root: Path) -> Collection:

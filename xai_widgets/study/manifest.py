@@ -31,7 +31,7 @@ _LARGEST = 64 * 2**20  # bytes; fifty models with 21,000 labels each take half o
 _GUESSED = "The model does not say how to preprocess, so this was assumed"
 _NEEDED_SETTINGS = (
     "target", "noise_std", "radius", "n_samples", "sensitivity_samples", "perturbation", "square_size", "baseline",
-    "ig_steps", "estimator", "seed", "precision", "fill",
+    "ig_steps", "estimator", "seed", "precision", "fill", "mask_label",
 )  # fmt: skip
 
 
@@ -70,6 +70,7 @@ class StoredModel:
     targets: bool | None  # whether classes were given; None where only the rows can tell
     probe: Probe | None
     output: str = "auto"
+    truth: bool | None = None  # whether true classes were ever given, or follow the targets; None as for `targets`
     window: tuple[float, float] | None = None
     scales: Mapping[str, float] | None = None  # its σ and r, where its units make them differ from the study's
 
@@ -77,7 +78,7 @@ class StoredModel:
 _PARTS: dict[str, Any] = {
     "id": str | None,
     "versions": Mapping[str, str],
-    "settings": Mapping[str, str | int | float | None],
+    "settings": Mapping[str, str | int | float | tuple[int | str, ...] | None],
     "methods": Mapping[str, StoredMethod],
     "metrics": Mapping[str, StoredMetric],
     "models": Mapping[str, StoredModel],
@@ -149,8 +150,10 @@ def _from_version_1(manifest: Manifest) -> Manifest:
 
 
 def _from_version_2(manifest: Manifest) -> Manifest:
-    """Version 2's removal test filled with the baseline."""
+    """Version 2's removal test filled with the baseline, and all labels of a mask counted as inside."""
+    uses_masks = any("mask" in metric["info"]["depends_on"] for metric in manifest["metrics"].values())
     settings = manifest["settings"] | {"fill": manifest["settings"]["baseline"]}
+    settings["mask_label"] = "any" if uses_masks else None
     metrics = {
         name: metric | {"info": with_current_ranking(metric["info"], settings)}
         for name, metric in manifest["metrics"].items()

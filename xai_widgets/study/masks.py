@@ -11,19 +11,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from PIL import Image
 
 from xai_widgets.errors import InputError
-from xai_widgets.images.mask import Mask, optional_mask
+from xai_widgets.images.mask import Mask, chosen_parts, optional_mask
 from xai_widgets.images.read import printable
 from xai_widgets.study.folders import files_in
+from xai_widgets.study.image_table import is_mask_file, listed_path
 from xai_widgets.study.items import Collection, Item, absolute, content_digest, file_digest, relative_name
 from xai_widgets.study.names import Names
-from xai_widgets.study.table import has_picture_suffix
+from xai_widgets.study.splits import refuse_masks_of_another_split
 
-_TAG = re.compile(r"[_.\- ](mask|seg|segmentation|gt)$", re.IGNORECASE)
-NOT_AT_HAND = Mask(optional=True, failure="the study's mask has moved, has changed or was no file. Pass it in masks")
+_TAG = re.compile(r"[_.\- ](mask|seg|segmentation|gt)([_.\- ]?\d+)?$", re.IGNORECASE)
+NOT_AT_HAND = Mask(
+    optional=True, failure="the study's mask has moved, has changed or was no single file. Pass it in masks"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +47,18 @@ def load_mask(source: Any) -> LoadedMask:
     content = optional_mask(source if path is None else path)
     if path is not None:
         return LoadedMask(file_digest(path), printable(str(path)), content)
-    region = content.failure or content.region
-    data = repr(region).encode() if isinstance(region, str | tuple) else repr(region.shape).encode() + region.tobytes()
-    return LoadedMask(content_digest(data), None, content)
+    return LoadedMask(content_digest(_as_bytes(content)), None, content)
+
+
+def _as_bytes(mask: Mask) -> bytes:
+    if mask.parts:
+        return b"".join(sorted(f"{part.name} {content_digest(_as_bytes(part))}".encode() for part in mask.parts))
+    if mask.failure or isinstance(mask.region, tuple):
+        return repr(mask.failure or mask.region).encode()
+    pixels, labels = mask.region, mask.reading.labels if mask.reading else mask.region
+    if not any(np.array_equal(labels, pixels * white) for white in (1, 255)):
+        pixels = labels
+    return repr(pixels.shape).encode() + pixels.tobytes()
 
 
 class Masks:
@@ -65,7 +79,7 @@ class Masks:
                 f"masks is {str(given)!r}, which is no folder. Give a folder, a list, or a mapping such as a table's "
                 "table.set_index('file')['mask']. One mask for all images goes in mask."
             )
-        self._sources: dict[str, list[Any]] = {}
+        self._sources: dict[str, Any] = {}
         self._remembered: dict[str, LoadedMask] = {}
 
     def apart_from(self, images: Collection, folders: Iterable[Path] = (), files: Iterable[str] = ()) -> Collection:
@@ -74,15 +88,14 @@ class Masks:
             return images
         listed = self._given.values() if isinstance(self._given, dict) else self._given
         listed = listed if isinstance(self._given, dict | list | tuple | pd.Series) else ()
-        files = {*files, *(printable(str(absolute(one))) for one in listed if isinstance(one, str | os.PathLike))}
+        files = {*files, *(printable(str(absolute(file))) for one in listed for file in _files_of(one))}
         files |= {self._shared.path} if self._shared and self._shared.path else set()
         folders = [*folders, *filter(None, [self.folder])]
+        stems = {item.path.with_suffix("") for item in images.items if item.path}
         items = [
             item
             for item in images.items
-            if item.path
-            and item.place not in files
-            and not any(_is_mask(item.path, one, images.root) for one in folders)
+            if item.path and item.place not in files and not _is_mask(item.path, folders, images.root, stems)
         ]
         if not items:
             raise InputError("All the pictures in images are masks. Give the folder of the images themselves.")
@@ -117,22 +130,20 @@ class Masks:
         return before is not None and (before.path is None or file_digest(Path(before.path)) != before.digest)
 
     def _match(self, images: Collection) -> None:
-        names = Names(images.items)
+        names = Names(images)
         if self.folder is not None:
-            own = {item.path for item in images.items}
-            files = [
-                file
-                for file in files_in(self.folder)
-                if file not in own and (has_picture_suffix(file.name) or file.suffix.lower() == ".npy")
-            ]
-
-            def image_named(file: Path) -> str:
-                stem = os.path.splitext(relative_name(file, self.folder or file))[0]
-                return stem if names(stem) else _TAG.sub("", stem)
-
-            self._sources = names.matched((image_named(file), file) for file in files)
+            self._sources = _in_folder(self.folder, images, names)
         elif (assigned := names.assigned(self._given, "masks")) is not None:
-            self._sources = {name: [mask for mask, _ in own if not _is_gap(mask)] for name, own in assigned.items()}
+            table, self._sources = images.table.source if images.table else None, {}
+            for name, own in assigned.items():
+                masks = [_found(mask, table) for mask, _ in own if not _is_gap(mask)]
+                self._sources[name] = _union(masks, [place for mask, place in own if not _is_gap(mask)])
+            files = [file for mask in self._sources.values() for file in _files_of(mask)]
+            if files and not any(map(os.path.exists, files)):
+                raise InputError(
+                    f"None of the mask files is there, such as {files[0]}. Write their paths relative to the table in "
+                    "images, or to the current folder."
+                )
         else:
             raise InputError(
                 f"masks must be a folder, a mapping, or a list with a mask for each of {len(images.items):,} images. "
@@ -150,24 +161,59 @@ class Masks:
             return self._shared
         if before := self._remembered.get(item.name):
             return before if self.is_lost(item) else load_mask(before.path)
-        first, *others = self._sources.get(item.name) or [None]
-        if others:
-            both = " and ".join(mask.name if isinstance(mask, Path) else "a mask" for mask in (first, others[0]))
-            return LoadedMask(
-                content_digest(both.encode()),
-                None,
-                Mask(optional=True, failure=f"both {both} fit this image. Keep one"),
-            )
-        return load_mask(first)
+        return load_mask(self._sources.get(item.name))
+
+    def refuse_unclear(self, items: Iterable[Item]) -> None:
+        """Without `mask_label`, only the images with one label would be scored, which is no fair sample of them."""
+        for item in items:
+            if (mask := self.load(item).content) is not None and not mask.failure:
+                try:
+                    chosen_parts(mask, None)
+                except InputError as error:
+                    raise InputError(f"{item.name}: {error}") from error
+            if self._shared is not None:
+                return
 
     def identify(self, item: Item) -> LoadedMask:
         """The digest and the path that `load` gives, without decoding a file."""
         if item.name in self._remembered:
             return self._remembered[item.name]
-        sources = self._sources.get(item.name, ())
-        if len(sources) == 1 and isinstance(sources[0], str | os.PathLike):
-            return LoadedMask(file_digest(absolute(sources[0])), printable(str(absolute(sources[0]))))
+        if isinstance(source := self._sources.get(item.name), str | os.PathLike):
+            return LoadedMask(file_digest(absolute(source)), printable(str(absolute(source))))
         return self.load(item)
+
+
+def _in_folder(folder: Path, images: Collection, names: Names) -> dict[str, Any]:
+    own = {item.path for item in images.items}
+
+    def image_named(file: Path) -> str:
+        stem = os.path.splitext(relative_name(file, folder))[0]
+        return stem if names(stem) else _TAG.sub("", stem)
+
+    files = (file for file in files_in(folder) if file not in own and is_mask_file(file.name))
+    found = names.matched(((image_named(file), file) for file in files), "masks")
+    refuse_masks_of_another_split((file, item) for item in images.items for file in found.get(item.name, ()))
+    return {
+        name: _union(files, [relative_name(file.parent, folder) for file in files]) for name, files in found.items()
+    }
+
+
+def _union(masks: list[Any], places: list[str]) -> Any:
+    """Masks from several places, such as cats/7.png and dogs/7.png, may be those of two images."""
+    if len(different := list(dict.fromkeys(places))) > 1:
+        return Mask(optional=True, failure=f"masks in both {different[0]} and {different[1]} fit this image. Keep one")
+    return masks if len(masks) > 1 else next(iter(masks), None)
+
+
+def _found(mask: Any, table: Any) -> Any:
+    """With its paths relative to the table of images, where they lead to a file."""
+    if isinstance(mask, str | os.PathLike) and isinstance(table, Path):
+        return path if (path := listed_path(os.fspath(mask), table.parent)).exists() else mask
+    return [_found(one, table) for one in mask] if isinstance(mask, list | tuple) and _files_of(mask) else mask
+
+
+def _files_of(mask: Any) -> list[Any]:
+    return [one for one in (mask if isinstance(mask, list | tuple) else [mask]) if isinstance(one, str | os.PathLike)]
 
 
 def moved_masks(rows: pa.Table, folders: Iterable[str], before: str | None, now: Path | None) -> dict[str, str]:
@@ -189,8 +235,23 @@ def _is_gap(mask: Any) -> bool:
     return bool(pd.api.types.is_scalar(mask) and pd.isna(mask))
 
 
-def _is_mask(path: Path, folder: Path, root: Path | None) -> bool:
-    """Where that folder holds the images too, only files such as `cat_mask.png` are masks."""
-    if root is not None and root.is_relative_to(folder):
-        return bool(_TAG.search(path.stem))
-    return path.is_relative_to(folder)
+def _is_mask(path: Path, folders: list[Path], root: Path | None, stems: set[Path]) -> bool:
+    """Where a folder of masks holds the images too, only files such as `cat_mask.png` are masks."""
+    apart = [folder for folder in folders if not (root and root.is_relative_to(folder))]
+    if any(map(path.is_relative_to, apart)):
+        return True
+    if (stem := _TAG.sub("", path.stem)) == path.stem:
+        return False
+    has_image = path.parent / stem in stems
+    if len(apart) < len(folders):
+        return has_image or not path.stem[-1].isdigit()  # face_mask_1.png is a photo
+    return has_image and _is_flat(path)
+
+
+def _is_flat(path: Path) -> bool:
+    """Whether it has as few colours as a mask."""
+    try:
+        with Image.open(path) as image:
+            return image.getcolors(16) is not None
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

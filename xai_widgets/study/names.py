@@ -7,17 +7,18 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from xai_widgets.errors import InputError
-from xai_widgets.study.items import Item
+from xai_widgets.study.items import Collection, Item
+from xai_widgets.study.splits import refuse_names_of_another_split
 
 V = TypeVar("V")
 Parts = tuple[str, ...]
-_SPLIT = re.compile(r"(?:(?P<train>train(ing)?)|(?P<val>val(id(ation)?)?)|(?P<test>test(ing)?))(?![a-z])")
 
 
 def parts_of(path: str) -> Parts:
@@ -32,8 +33,10 @@ def _without_suffix(parts: Parts) -> Parts:
 class Names:
     """Takes paths as people write them: longer or shorter, with backslashes, in any case, or with no suffix."""
 
-    def __init__(self, items: Sequence[Item]) -> None:
-        self._items = items
+    def __init__(self, images: Collection) -> None:
+        self._images = images
+        self._items = items = images.items
+        self._by_name = {item.name: item for item in items}
         self._exact = {item.own_name: item for item in items}
         self._whole: dict[Parts, set[Item]] = defaultdict(set)
         self._endings: dict[Parts, set[Item]] = defaultdict(set)
@@ -52,9 +55,21 @@ class Names:
         found = self._whole.get(parts) or self._endings.get(parts) or next(longer, set())
         return next(iter(found)) if len(found) == 1 else None
 
-    def matched(self, entries: Iterable[tuple[str, V]]) -> dict[str, list[V]]:
+    def listed(self, entries: Iterable[tuple[str, V]], keyword: str, table: Path | None = None) -> dict[str, list[V]]:
+        """As `matched`, for the paths of the images themselves, which must not be another split's."""
+        found = self.matched(((written, (written, value)) for written, value in entries), keyword)
+        paths = ((written, self._by_name[name]) for name, own in found.items() for written, _ in own)
+        refuse_names_of_another_split(keyword, paths, table)
+        return {name: [value for _, value in own] for name, own in found.items()}
+
+    def matched(self, entries: Iterable[tuple[str, V]], keyword: str) -> dict[str, list[V]]:
         """By image name, the values of the paths that fit it best: `val/0.png` before `train/0.png`, in `val`."""
         found = [(item, _agreement(written, item), value) for written, value in entries if (item := self(written))]
+        if found and self._images.is_renumbered:
+            raise InputError(
+                f"{keyword} goes by names, but the images are a part of a Dataset that names no files, and so have "
+                f"only their places in that part. Pass {keyword} as a list in its order."
+            )
         knows_the_folder = any(agreement > 0 for _, agreement, _ in found)
         best: dict[str, tuple[int, list[V]]] = {}
         for item, agreement, value in found:
@@ -78,11 +93,18 @@ class Names:
                 for key, item in zip(keys, self._items, strict=True)
                 if str(key) in numbers
             }
+            if placed and not are_names:
+                self._refuse_open_order(keyword)
             return placed | self._by_key(((k, v) for k, v in given.items() if not isinstance(k, int)), keyword)
         in_order = None
         if hasattr(given, "__len__") and len(given) == len(self._items):
             in_order = {item.name: [(value, keyword)] for item, value in zip(self._items, given, strict=True)}
-        if not isinstance(given, pd.Series) or not (named := self._by_key(given.items(), keyword)):
+        is_by_place = not isinstance(given, pd.Series) or (
+            self._images.is_renumbered and pd.api.types.is_numeric_dtype(given.index)
+        )
+        if is_by_place or not (named := self._by_key(given.items(), keyword)):
+            if in_order and len({value if isinstance(value, Hashable) else id(value) for value in given}) > 1:
+                self._refuse_open_order(keyword)
             return in_order
         if in_order is None or not pd.api.types.is_numeric_dtype(given.index):
             return named
@@ -94,20 +116,20 @@ class Names:
         return in_order
 
     def _by_key(self, entries: Iterable[tuple[Any, Any]], keyword: str) -> dict[str, list[tuple[Any, str]]]:
-        return self.matched((str(key), (value, f"{keyword}[{key!r}]")) for key, value in entries)
+        return self.listed(((str(key), (value, f"{keyword}[{key!r}]")) for key, value in entries), keyword)
+
+    def _refuse_open_order(self, keyword: str) -> None:
+        names = [item.own_name for item in self._items] if self._images.scanned else []
+        for first, second in itertools.pairwise(names):
+            if _as_people_sort(first) > _as_people_sort(second) and first < second:
+                raise InputError(
+                    f"{keyword} goes by position, but the order of the files is open: as text, {first} comes before "
+                    f"{second}. Pass {keyword} as a mapping by file name, or images as a list in its order."
+                )
 
 
-def is_from_elsewhere(written: str, item: Item) -> bool:
-    """Whether the path has the image's name, but in a folder that the image is not in."""
-    return _agreement(written, item) < 0
-
-
-def is_of_another_split(written: str, item: Item) -> bool:
-    """Whether the path has the image's name, but in a folder such as `train` where the image is in `val`."""
-    length = len(parts_of(item.own_name))
-    folders = (parts_of(path)[-length - 1 : -length] for path in (written, str(item.path or "")))
-    splits = {found.lastgroup for folder in folders if folder and (found := _SPLIT.match(folder[0]))}
-    return len(splits) > 1
+def _as_people_sort(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(30), name)
 
 
 def _agreement(written: str, item: Item) -> int:

@@ -10,13 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xai_widgets.checks import whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.checks import Checks, stored_probe
-from xai_widgets.study.description import completed, describe_run, merged, refusal, refuse_declared, with_scales_of
+from xai_widgets.study.description import (
+    completed,
+    describe_run,
+    has_same_masks,
+    merged,
+    refusal,
+    refuse_declared,
+    with_scales_of,
+)
 from xai_widgets.study.dropping import Drop, without_outdated
 from xai_widgets.study.entries import Entry, named_models, settings_by_model
 from xai_widgets.study.images import find_images
@@ -87,8 +96,11 @@ class Plan:
         reading = Reading(options.encoding, options.file_column)
         root = self._find(images, reading, contents, first.seed)
         self.targets = Targets(options.targets, self.images, self.items, column=options.target_column, reading=reading)
+        truth = options.truth
+        if truth is None and options.truth_column is not None and self.images.table is None:
+            truth = self.targets.table
         self.truth = Targets(
-            options.truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
+            truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
         )
         if self.targets.given and first.target is not None:
             raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
@@ -103,6 +115,7 @@ class Plan:
         self._refuse_declared(before)
         for entry in self.entries.values():
             self._try_out(entry, before)
+            self._settle_truth(entry, contents)
         self.description = with_scales_of(self.description, list(self.entries.values()))
         self._describe_inputs(before, root)
         self.manifest = merged(before, self.description)
@@ -123,10 +136,12 @@ class Plan:
     def _revise(self, stored: Manifest, checks: Checks) -> None:
         """Tries what is to be recomputed. If it has changed, its stored cells become outdated."""
         changed = []
+        of_masks = {name for name, metric in self.ledger.metrics.items() if metric.uses_mask}
+        relabelled = set() if has_same_masks(stored, self.description) else of_masks
         for kind in ("methods", "metrics"):
             for name in sorted(getattr(self.recomputed, kind)):
                 checks.refuse_what_fails(kind, name)
-                if checks.has_changed(kind, name, stored, self.description):
+                if name in relabelled or checks.has_changed(kind, name, stored, self.description):
                     changed.append(((kind,), name))
         if revised := Drop.of(stored, changed):
             raised = Revisions(stored).raised(revised.methods, revised.metrics)
@@ -199,6 +214,16 @@ class Plan:
         if (like := stored_probe(stored, entry.name) or x) is not None:
             entry.probe = take_probe(entry.bench, like)
         self.description["models"][entry.name]["probe"] = entry.probe and plain(entry.probe)
+
+    def _settle_truth(self, entry: Entry, contents: Contents | None) -> None:
+        """The true classes are the targets, unless this run or an earlier one was given them."""
+        was_given = contents and contents.manifest["models"].get(entry.name, {}).get("truth")
+        if contents and was_given is None:
+            was_given = any(
+                contents.rows["truth"].filter(pc.equal(contents.rows["model"], entry.name)).is_valid().to_pylist()
+            )
+        self.description["models"][entry.name]["truth"] = is_given = bool(self.truth.given or was_given)
+        entry.truth = entry.truth if is_given else entry.targets
 
     def _refuse_other_targets(self, stored: Manifest) -> None:
         for name in self.entries.keys() & stored["models"].keys():

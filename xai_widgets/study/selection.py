@@ -25,13 +25,13 @@ from xai_widgets.errors import InputError, describe, suggest
 from xai_widgets.export import markup
 from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display, DisplayKeywords
+from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.export.study_gallery import Case, gallery_page
 from xai_widgets.paths import file_name, without_folders
 from xai_widgets.records import Record
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.dropping import stored_name
 from xai_widgets.study.entries import Entry
-from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.study.reopen import entry_of, image_of, refuse_changed_maps, row_keywords
 from xai_widgets.study.view import View
 
@@ -65,6 +65,12 @@ def _unless_all_are_lost(cases: Iterator[Case]) -> Iterator[Case]:
         yield case
     if reason and not has_picture:
         raise InputError(f"The page would have no picture. {reason}")
+
+
+def _as_written(cells: pd.Series, wanted: list[Any]) -> list[Any]:
+    """A column of text may hold True as "TRUE", or 8 as "8"."""
+    words = {str(one).casefold() for one in wanted if not isinstance(one, str)}
+    return [*wanted, *(cell for cell in cells.dropna().unique() if str(cell).casefold() in words)]
 
 
 class Selection:
@@ -119,7 +125,7 @@ class Selection:
                         f"{column} holds text, so {bound!r} cannot bound it. Give the values to keep; or, in the "
                         "table, write plain numbers such as 1200.5 under a new header."
                     )
-            return frame[column].isin(listed)
+            return frame[column].isin(listed if is_numeric else _as_written(frame[column], listed))
         labels = tuple(
             dict.fromkeys(label for one in _CLASS_COLUMNS for label in frame[f"{one}_label"].dropna().unique())
         )

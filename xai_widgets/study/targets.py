@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,16 @@ from xai_widgets.engine.classes import ClassNames
 from xai_widgets.errors import InputError
 from xai_widgets.settings import checked
 from xai_widgets.study.class_columns import ClassColumns, Written
-from xai_widgets.study.image_table import listed_path
-from xai_widgets.study.items import Collection, Item, absolute, file_digest, relative_name
-from xai_widgets.study.names import Names, is_from_elsewhere, is_of_another_split
+from xai_widgets.study.datasets import DataClass, DataClasses
+from xai_widgets.study.items import Collection, Item, absolute, relative_name
+from xai_widgets.study.names import Names
+from xai_widgets.study.splits import split_of
 from xai_widgets.study.table import Reading, read_table
 
 _FOLDERS = ("folders", "folder", "subfolders")
 _COLUMN_KEYWORDS = {"targets": "target_column", "truth": "truth_column"}
-
-
-def _names_another_picture(written: str, item: Item, folder: Path) -> bool:
-    digest = file_digest(listed_path(written, folder)) if is_from_elsewhere(written, item) else ""
-    return digest != item.digest() if digest else is_of_another_split(written, item)
+_SYNSET = re.compile(r"n\d{8}")  # ImageNet's folders, whose sorted order is that of its classes
+_PLACEHOLDER = re.compile(r"(label|class|output)[_ ]?\d+", re.IGNORECASE)
 
 
 class Targets:
@@ -42,10 +40,11 @@ class Targets:
         column: str | None = None,
         reading: Reading | None = None,
     ) -> None:
-        self._keyword, self._folders = keyword, list[str]()
+        self._keyword, self._are_folders = keyword, False
         self._columns: ClassColumns | None = None
         self._written: Written = {}
         self.file: Path | None = None
+        self.table: Any = None  # that file, or a data frame
         if given is None and column is not None:
             if images.table is None:
                 raise InputError(f"{_COLUMN_KEYWORDS[keyword]} names a column of a table. Pass that as {keyword}.")
@@ -60,7 +59,7 @@ class Targets:
         elif isinstance(given, str | os.PathLike | pd.DataFrame):
             self._read_table(given, images, selected, column, reading or Reading())
             return
-        elif (assigned := Names(images.items).assigned(given, keyword)) is not None:
+        elif (assigned := Names(images).assigned(given, keyword)) is not None:
             self._written = assigned
         else:
             raise InputError(
@@ -81,22 +80,14 @@ class Targets:
         self, given: Any, images: Collection, selected: Sequence[Item], column: str | None, reading: Reading
     ) -> None:
         self.file = None if isinstance(given, pd.DataFrame) else absolute(given)
-        names = Names(images.items)
-        table = read_table(self.file or given, names, reading, least_columns=2, titles=[column] if column else [])
+        names, self.table = Names(images), self.file or given
+        table = read_table(self.table, names, reading, least_columns=2, titles=[column] if column else [])
         self._columns = ClassColumns(table, column, _COLUMN_KEYWORDS[self._keyword])
-        self._columns.lines = self._of(selected, names.matched((line.at(table.files), line) for line in table.body))
-        for item in selected:
-            line = self._columns.lines[item.name][0]
-            if _names_another_picture(line.at(table.files), item, self.file.parent if self.file else Path.cwd()):
-                # No refusal: the images may be resized copies of the table's.
-                warnings.warn(
-                    f"{item.place} gets the class of {line.at(table.files)} ({table.place(line)}), which is another "
-                    f"file of the same name. If {self._keyword} lists another split, the classes are wrong.",
-                    stacklevel=5,
-                )
-                break
+        lines = names.listed(((line.at(table.files), line) for line in table.body), self._keyword, self.file)
+        self._columns.lines = self._of(selected, lines)
 
     def _read_folders(self, images: Collection) -> None:
+        folders = {}
         for item in images.items:
             name = relative_name(item.path, images.root) if item.path and images.root else item.name
             folder, _, rest = name.partition("/")
@@ -104,14 +95,23 @@ class Targets:
                 raise InputError(
                     f"With {self._keyword}='folders' each image must lie in a class's subfolder, and {name!r} does not."
                 )
-            self._written[item.name] = [(folder, f"the folder {folder}")]
-        self._folders = sorted({str(own[0][0]) for own in self._written.values()})
+            folders[item.name] = folder
+        classes = DataClasses(tuple(sorted(set(folders.values()))), are_folders=True)
+        indices = {folder: index for index, folder in enumerate(classes.names)}
+        for name, folder in folders.items():
+            self._written[name] = [(DataClass(indices[folder], classes), f"the folder {folder}")]
+        self._are_folders = True
 
     def for_model(self, model: str, classes: ClassNames, *, own_labels: bool) -> dict[str, int]:
         """The class index of each selected image."""
-        known: dict[Any, int] = self._folder_indices(model, classes, own_labels) if self._folders else {}
+        known: dict[Any, int] = {}
+        # Labels that the user gave beside class folders are meant to name them.
+        by_name_only = own_labels and self._are_folders
+        keeps_order = functools.cache(lambda data: _keeps_order(data, classes, model, by_name_only=by_name_only))
 
         def index_of(name: str, value: Any, place: str) -> int:
+            if isinstance(value, DataClass):
+                value = value.index if keeps_order(value.among) else value.among.names[value.index]
             if isinstance(value, str) and not value:
                 raise InputError(f"{place}: {name} has no class. Fill it in.")
             try:
@@ -144,12 +144,42 @@ class Targets:
             )
         return classes.index(int(number[1]))
 
-    def _folder_indices(self, model: str, classes: ClassNames, own_labels: bool) -> dict[Any, int]:
-        if own_labels or (classes.labels and any(len(classes.called(folder)) == 1 for folder in self._folders)):
-            return {}  # each is then looked up by name
-        if len(self._folders) != classes.count:
-            raise InputError(
-                f"There are {len(self._folders)} class folders, but the model {model} has {classes.count} outputs, so "
-                "their order cannot give the classes. Pass labels that include the folders' names."
-            )
-        return {folder: index for index, folder in enumerate(self._folders)}
+
+def _keeps_order(data: DataClasses, classes: ClassNames, model: str, *, by_name_only: bool) -> bool:
+    """Whether the data's indices are the model's. If not, each class is looked up by its name."""
+    names = data.names
+    labels = () if all(map(_PLACEHOLDER.fullmatch, classes.labels or ())) else classes.labels or ()
+    found = [classes.called(name) if classes.labels else [] for name in names]
+    is_complete = len(names) == classes.count
+    if not data.are_folders:
+        agree = all(index in places for index, places in enumerate(found) if places)
+        return agree and (is_complete or not (labels or any(found)))
+    if any(len(places) == 1 for places in found):
+        return False
+    splits = [name for name in names if split_of([name])]
+    if len(splits) >= min(2, len(names)):
+        raise InputError(
+            f"The folders {', '.join(splits)} are splits, and not classes. Pass one of them as images, such as "
+            f"its path with /{splits[-1]} added."
+        )
+    if by_name_only:
+        return False
+    are_numbers = all(name.isdecimal() for name in names)
+    if are_numbers and list(map(int, names)) != sorted(map(int, names)):
+        raise InputError(
+            f"The class folders are numbers, so their order is open for the model {model}: ImageFolder sorts them as "
+            f"text ({', '.join(names[:4])}, …). Pass labels with the folders' names in the order of its outputs: "
+            "sorted(names) if it was trained with ImageFolder, or range(n) if the numbers are its indices."
+        )
+    are_indices = are_numbers and list(map(int, names)) == list(range(len(names)))
+    if not (is_complete or are_indices):
+        raise InputError(
+            f"There are {len(names)} class folders, but the model {model} has {classes.count} outputs, so "
+            "their order cannot give the classes. Pass labels that include the folders' names."
+        )
+    if labels and not (are_numbers or all(map(_SYNSET.fullmatch, names))):
+        raise InputError(
+            f"No class of the model {model} ({', '.join(labels[:3])}, …) is called as a folder is "
+            f"({', '.join(names[:3])}, …). Pass labels with the folders' names in the order of its outputs."
+        )
+    return True

@@ -45,20 +45,26 @@ class Work:
         if strangers:
             raise _other_pictures(strangers)
         self._refuse_lost_masks()
+        if plan.manifest["settings"]["mask_label"] is None and self._mask_metrics:
+            plan.masks.refuse_unclear(self.pending)
+
+    @property
+    def _mask_metrics(self) -> list[str]:
+        return [name for name in self._metrics if self._ledger.metrics[name].uses_mask]
 
     def _saved_map(self, method: str, model: str, image: str) -> str | None:
         return map_digest(self._saved[method], model, image) if method in self._saved else None
 
     def _refuse_lost_masks(self) -> None:
         """Cells that need a mask are never filled with 'no mask' beside those that had one."""
-        metrics = [name for name in self._metrics if self._ledger.metrics[name].uses_mask]
+        metrics = self._mask_metrics
         for item in filter(self.plan.masks.is_lost, self.pending if metrics else ()):
             for model in self.pending[item]:
                 known = self._known(self.plan.entries[model], item, item.digest(), self.plan.masks.identify(item))
                 held = self._ledger.held((model, item.name), known, self._wanted)
                 if missing_parts(held.rows, self._methods, metrics, held.due):
                     raise InputError(
-                        f"New cells need the mask of {item.name}, which has moved, has changed or was no file. "
+                        f"New cells need the mask of {item.name}, which has moved, has changed or was no single file. "
                         "Nothing was changed. Pass masks (--masks), or mask, again, or drop the metrics that use it."
                     )
 

@@ -27,7 +27,7 @@ class Localisation(MapScorer):
         Column("pointing", "Pointing", _POINTING_HELP, "higher", "percent", place=6, chance=_CHANCE, is_hit=True),
         Column("mask_area", "Mask's area", _AREA_HELP, None, "percent", place=None),
     )
-    depends_on = ("mask",)
+    depends_on = ("mask", "mask_label")
 
     def is_default(self, settings: Settings) -> bool:
         return settings.mask is not None
