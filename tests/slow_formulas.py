@@ -76,9 +76,7 @@ def removal_gains(model, result, plane_of):
 
 
 def removal(model, result, name):
-    """Two draws name no method, so none is compared with another class."""
-    gains = removal_gains(model, result, lambda _: importance(result, name))
-    return {"removal_gain": gains.mean(), "class_similarity": None}
+    return {"removal_gain": removal_gains(model, result, lambda _: importance(result, name)).mean()}
 
 
 def sparseness(model, result, name):

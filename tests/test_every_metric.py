@@ -34,7 +34,8 @@ def scored(*metrics, **settings):
 
 
 def values(result, scorer):
-    return {(name, c.key): getattr(score, c.key) for name, score in result.scores.items() for c in scorer.columns}
+    keys = [c.key for c in scorer.columns if c.key != "class_similarity"]  # which only a verdict's methods have
+    return {(name, key): getattr(score, key) for name, score in result.scores.items() for key in keys}
 
 
 @every_metric

@@ -12,7 +12,7 @@ from xai_widgets.export.display import steps_of
 @pytest.fixture(scope="module")
 def looked():
     methods = ["ig", "gradcam", "gbp", Method(own_gradient, name=NASTY * 4, kind="gradient")]
-    return inspect_removal(cnn(), image(shape=(3, 40, 30)), methods=methods, ig_steps=6, baseline="blur", batch_size=5)
+    return inspect_removal(cnn(), image(shape=(3, 40, 30)), methods=methods, ig_steps=6, fill="blur", batch_size=5)
 
 
 def test_each_point_is_the_models_logit_on_the_picture_shown(looked):
@@ -20,7 +20,7 @@ def test_each_point_is_the_models_logit_on_the_picture_shown(looked):
     assert list(result.verdicts) == ["removal"]
     assert frame.method.nunique() == 4 + 3
     for row in frame[frame.method.isin(result.scores)].itertuples():
-        top, x, b = looked.top(row.method, row.share), result.input, result._baseline
+        top, x, b = looked.top(row.method, row.share), result.input, result._fill
         logits = cnn()(torch.stack([torch.where(top, x, b), torch.where(top, b, x)]))[:, result.target]
         assert [row.kept, row.removed] == pytest.approx(logits.tolist(), abs=1e-5)
         assert float(top.float().mean()) == pytest.approx(row.share, abs=0.005)
@@ -28,7 +28,7 @@ def test_each_point_is_the_models_logit_on_the_picture_shown(looked):
 
 def test_on_a_linear_model_the_true_map_removes_the_largest_terms():
     model, x = linear((3, 10, 10)), image(shape=(3, 10, 10))
-    frame = inspect_removal(model, x, methods="ig", target=0).to_frame()
+    frame = inspect_removal(model, x, methods="ig", target=0, fill="zero").to_frame()
     terms = (model[1].weight[0].reshape(x.shape) * x).sum(0).flatten().sort(descending=True).values
     wanted = [(terms[round(100 * share) :].sum() + model[1].bias[0]).item() for share in SHARES]
     assert list(frame[frame.method == "integrated_gradients"].removed) == pytest.approx(wanted, abs=1e-5)

@@ -28,7 +28,7 @@ def test_a_linear_model_gives_the_closed_forms(settings):
     assert result.scores["gradient"].sensitivity == pytest.approx(0, abs=1e-6)
     assert "no ReLU" in result.scores["guided_backprop"].unavailable
     assert "no spatial feature map" in result.scores["grad_cam"].unavailable
-    assert result.verdict.best is None
+    assert result.verdicts["infidelity"].best is None
 
 
 @pytest.mark.parametrize("perturbation", ["gaussian", "square"])

@@ -76,7 +76,8 @@ def test_a_draw_removes_its_share_and_breaks_ties_alike(seed, height, width, lev
     assert kept.double().mean((1, 2)).numpy() == pytest.approx(
         np.tile(1 - draw.shares, 2), abs=side**2 / (2 * height * width) + 1e-9
     )
-    assert torch.equal(draw.to_pixels(draw.kept_cells(-draw.chance)), kept.roll(4, 0))  # so it gains the opposite
+    plane = np.random.default_rng(seed).random((height, width))
+    np.testing.assert_array_equal(draw.kept_cells(-plane), np.roll(draw.kept_cells(plane), 4, 0))  # the opposite gain
     np.testing.assert_array_equal(
         draw.middles(np.full((height, width), level)), draw.middles(np.zeros((height, width)))
     )
@@ -257,12 +258,9 @@ def test_the_two_verdicts_part_on_a_saturated_mark():
     ]
     assert result.verdict is result.verdicts["removal"]
     assert "favours gradient maps" in result.verdicts["infidelity"].text
-    assert (
-        result.disagreement
-        == result.advice
-        == (
-            "Use Integrated Gradients to see which regions the model needs; use Gradient to predict the model's response "
-            "to noise. Next, check that on more images with compare()."
-        )
+    assert result.disagreement == result.advice
+    assert result.advice == (
+        "Use Integrated Gradients to see which regions the model needs; use Gradient to predict the model's response "
+        "to noise. Next, check that on more images with compare()."
     )
     assert run(Wired(forward), x, methods="gradient", target=0).disagreement is None

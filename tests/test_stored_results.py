@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import cnn
+from tests.support import cnn, image, run
 from xai_widgets import InputError, Result, evaluate
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -29,24 +29,47 @@ def test_version_1_has_its_two_metrics_and_keeps_every_value_when_saved_again(tm
     assert result.scores["grad_cam"].removal_gain is None
     assert list(result.verdicts) == ["infidelity"]
     assert "Selvaraju et al. (2017)" in result.save(tmp_path / "a.md").read_text()
-    new = json.loads(result.save(tmp_path / "a.json").read_bytes())
+    again = Result.open(result.save(tmp_path / "a.json"))
+    for name, numbers in old["scores"].items():
+        assert json.loads(json.dumps({key: getattr(again.scores[name], key) for key in numbers})) == numbers
+    assert {name: score.explained for name, score in again.controls.items()} == {
+        name: numbers["explained"] for name, numbers in old["controls"].items()
+    }
+    assert (again.ceiling, again.estimator, list(again.notes)) == (old["ceiling"], old["estimator"], old["notes"])
+    assert {"best": again.verdict.best, "text": again.verdict.text} == old["verdict"]
+    assert again.input.equal(result.input)
 
-    def within(before, after):
-        return all(within(v, after[k]) for k, v in before.items()) if isinstance(before, dict) else before == after
 
-    assert new["format_version"] == 2
-    assert [key for key in old if not within(old[key], new[key])] in (["format_version"], ["format_version", "arrays"])
-    assert Result.open(tmp_path / "a.json").input.equal(result.input)
+def test_version_2_opens_whole_with_its_baseline_as_the_fill(tmp_path):
+    old, stored = document(2), Result.open(FIXTURES / "result-v2.json")
+    assert stored.settings.fill == old["settings"]["baseline"] == "zero"
+    new = json.loads(stored.save(tmp_path / "a.json").read_bytes())
+    assert new["format_version"] == 3
+    assert {name: one["cells"] for name, one in new["scores"].items()} == {
+        name: one["cells"] for name, one in old["scores"].items()
+    }
+    assert all(verdict.items() <= new["verdicts"][name].items() for name, verdict in old["verdicts"].items())
+    assert stored.verdict is stored.verdicts["removal"]
+    assert stored.advice
 
 
-def test_version_2_opens_and_repeats():
+def test_version_2_repeats():
     stored = Result.open(FIXTURES / "result-v2.json")
     assert stored.scores["grad_cam"].tallest == pytest.approx(float(stored.attributions["grad_cam"].max()))
-    again = evaluate(cnn(), stored.input, **stored.settings.changed(metrics=stored.settings.metrics[:-1]))
-    for name, score in again.scores.items():
-        for key, cell in score.cells.items():
-            assert cell.value == pytest.approx(stored.scores[name].cells[key].value, rel=1e-2, abs=1e-4), key
-    assert again.verdicts["removal"].best == stored.verdicts["removal"].best
+    settings = stored.settings.changed(metrics=stored.settings.metrics[:-1], removal_samples=100)
+    for name, score in evaluate(cnn(), stored.input, **settings).scores.items():
+        cells = dict(stored.scores[name].cells)
+        low, high = cells.pop("removal_gain").interval  # its draws were not mirrored, and have the same expectation
+        assert low < score.removal_gain < high
+        for key in cells.keys() & score.cells.keys():
+            assert score.cells[key].value == pytest.approx(cells[key].value, rel=1e-2, abs=1e-4), key
+
+
+def test_a_tensor_as_the_fill_is_stored(tmp_path):
+    fill = image(3)
+    stored = Result.open(run(fill=fill, metrics="removal").save(tmp_path / "a.json"))
+    assert stored.settings.fill.equal(fill)
+    assert stored.settings.baseline == "zero"
 
 
 @pytest.mark.parametrize("version", [1, 2])

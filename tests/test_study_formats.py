@@ -36,10 +36,12 @@ def peak(attribution):
     return attribution.abs().max()
 
 
-def write_version_2(out, images=IMAGES):
+def write_version_2(out, images=IMAGES, **more):
     metrics = ["infidelity", "sensitivity", "removal", "localisation", Metric(peak, better="lower")]
     masks, truth = dict.fromkeys(images, Box(0, 0, 8, 8)), dict.fromkeys(images, 1)
-    return resume(out, images, metrics=metrics, masks=masks, truth=truth, removal_samples=2, labels=list("wxyz"))
+    return resume(
+        out, images, metrics=metrics, masks=masks, truth=truth, removal_samples=2, labels=list("wxyz"), **more
+    )
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_version_1_resumes_with_its_own_metrics_and_precision(old):
         resume(old, IMAGES | {"new": image(2)})
     assert {(name, metric) for name, _, metric in cells} == {("new", "infidelity"), ("new", "sensitivity")}
     manifest = json.loads((old / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["settings"]["precision"]) == (2, "full")
+    assert (manifest["format_version"], manifest["settings"]["precision"]) == (3, "full")
 
 
 def test_version_1_grows_and_a_kill_at_any_step_loses_nothing(old, tmp_path):
@@ -123,6 +125,32 @@ def test_version_2_opens_and_resumes(tmp_path):
         resumed = write_version_2(out, IMAGES | {"new": image(2)})
     assert {name for name, *_ in cells} == {"new"}
     assert_cells_kept(before, resumed.to_frame(), but=())
+
+
+def test_version_2_keeps_its_fill_and_says_so_until_removal_is_computed_again(tmp_path):
+    out = shutil.copytree(FIXTURES / "study-v2", tmp_path / "out")
+    more, advice = IMAGES | {"new": image(2) + 1}, "fill='median' and recompute=['removal']"
+    assert advice in repr(Study.open(out).summary())
+    with refused(out, "fill was 'zero' and is now 'median'"):
+        write_version_2(out, fill="median")
+
+    def gains(study):
+        return study.to_frame().query("image == 'new'").removal_gain.tolist()
+
+    resumed = write_version_2(out, more)
+    assert advice in repr(resumed.summary())
+    assert gains(resumed) == pytest.approx(gains(write_version_2(tmp_path / "zero", more, fill="zero")), rel=1e-3)
+    again = write_version_2(out, more, fill="median", recompute=["removal"])
+    fresh = write_version_2(tmp_path / "median", more)
+    assert again.to_frame().removal_gain.tolist() == pytest.approx(fresh.to_frame().removal_gain.tolist(), rel=1e-3)
+    assert advice not in repr(write_version_2(out, more).summary())
+
+
+def test_the_figure_and_the_papers_caption_name_the_fill_the_baseline_and_the_layer(tmp_path):
+    study = resume(tmp_path / "out", fill="blur", removal_samples=2)
+    figure = " ".join(text.get_text() for text in study.figure().texts)
+    for text in (figure, study.save(tmp_path / "table.tex", style="paper").read_text()):
+        assert all(words in text for words in ("blur fill", "zero baseline", "CAMs at features")), text
 
 
 def _places(value, path=()):

@@ -63,7 +63,7 @@ def test_two_routes_to_one_map_never_differ():
 
 
 def test_a_response_lost_in_rounding_is_told_to_be_larger():
-    verdict = run(noise_std=1e-9, n_samples=10, metrics="infidelity").verdict
+    verdict = run(methods="grad_cam", noise_std=1e-9, n_samples=10, metrics="infidelity").verdict
     assert (verdict.best, verdict.next_step) == (None, "try a larger noise std")
 
 
