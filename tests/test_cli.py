@@ -6,10 +6,12 @@ import zipfile
 import pytest
 
 from tests.browser.hosts import ROOT, jupyter
+from tests.saved_files import view_in
 from tests.support import cnn, run
 from tests.test_study import fill
 from xai_widgets import Result, Study
 from xai_widgets.cli import main
+from xai_widgets.export.html import bundle
 from xai_widgets.settings import NAMES
 
 MODEL = ["--model", "tests.support:cnn", "--n-samples", "4", "--ig-steps", "6"]
@@ -100,7 +102,7 @@ def test_the_wheel_works_outside_the_checkout(photos, tmp_path):
 import torch, xai_widgets
 assert {str(tmp_path)!r} in xai_widgets.__file__
 model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 2))
-xai_widgets.MetricExplorer(model, {str(photos / "cats/000.png")!r}).save("a.html")
+xai_widgets.MetricExplorer(model, {str(photos / "cats/000.png")!r}, preprocess="0..1").save("a.html")
 """
     subprocess.run(
         [sys.executable, "-c", script],
@@ -108,4 +110,5 @@ xai_widgets.MetricExplorer(model, {str(photos / "cats/000.png")!r}).save("a.html
         env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *filter(None, sys.path)])},
         check=True,
     )
-    assert "xai-explorer" in (tmp_path / "a.html").read_text()
+    assert bundle("js") in (tmp_path / "a.html").read_text("utf-8")
+    assert view_in(tmp_path / "a.html")["result"]["image"] == "000.png"

@@ -1,15 +1,18 @@
 """What must hold for every metric. A new one is tested here as soon as it is listed, and needs its slow formula."""
 
 import functools
+import html
 
 import pandas as pd
 import pytest
 import torch
 
 from tests import slow_formulas
+from tests.saved_files import table_cell, texts_in, view_in
 from tests.support import cnn, image, run, spied
 from xai_widgets import Box, InputError, Result, compare
 from xai_widgets.engine.scorers.built_in import BUILT_IN
+from xai_widgets.export.markup import latex_text
 from xai_widgets.export.wording import number
 from xai_widgets.records import percent
 
@@ -69,12 +72,19 @@ def test_it_survives_each_format(scorer, tmp_path):
     for frame in (opened.to_frame(), pd.read_csv(opened.save(tmp_path / "a.csv"))):
         cells = frame.set_index("method")
         assert {key: cells.loc[key] for key in values(result, scorer)} == pytest.approx(values(result, scorer))
-    for suffix in (".md", ".tex", ".svg", ".html"):
-        text = opened.save(tmp_path / f"a{suffix}").read_text()
-        for column in (column for column in scorer.columns if column.place is not None):
-            value = getattr(result.scores["integrated_gradients"], column.key)
-            assert column.label in text
-            assert (percent(value) if column.format == "percent" else number(value)).strip("−<%").split("e")[0] in text
+    page = view_in(opened.save(tmp_path / "a.html"))
+    (card,) = (method for method in page["result"]["methods"] if method["name"] == "integrated_gradients")
+    figure = texts_in(opened.save(tmp_path / "a.svg"))
+    for column in (column for column in scorer.columns if column.place is not None):
+        value = getattr(result.scores["integrated_gradients"], column.key)
+        text = percent(value) if column.format == "percent" else number(value)
+        assert (card["cells"][column.key]["value"], card["cells"][column.key]["text"]) == (value, text)
+        assert column.heading in [shown["label"] for shown in page["columns"]]
+        assert column.label in " ".join(figure)
+        assert text in figure
+        for suffix, escaped in ((".md", html.escape), (".tex", latex_text)):
+            cell = table_cell(opened.save(tmp_path / f"a{suffix}"), "Integrated Gradients", escaped(column.heading))
+            assert cell.split(" (")[0] == escaped(text)
 
 
 @every_metric

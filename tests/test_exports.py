@@ -19,6 +19,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from tests.conftest import skip_unless_ci
+from tests.saved_files import texts_in, words_in
 from tests.support import NASTY, assert_same, cnn, image, own_gradient, run
 from xai_widgets import InputError, Method, Metric, Result, evaluate, figure_grid
 from xai_widgets.export import wording
@@ -171,7 +172,7 @@ def test_json_opens_whole_and_repeats_the_run(settings, tmp_path):
 def test_the_version_1_result_opens_and_repeats(tmp_path):
     stored = Result.open(FIXTURES / "result-v1.json")
     assert_same(evaluate(cnn(), stored.input, **stored.settings), stored)
-    assert stored.verdict.text in stored.save(tmp_path / "a.html").read_text().replace("\\u003c", "<")
+    assert stored.verdict.text in texts_in(stored.save(tmp_path / "a.html"))
 
 
 @pytest.mark.parametrize(
@@ -206,8 +207,9 @@ def test_a_failed_save_leaves_the_old_file(nasty, tmp_path, monkeypatch):
 @pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex", "csv"])
 def test_a_users_metric_and_the_reason_for_an_empty_cell_reach_each_format(suffix, tmp_path):
     result = run(methods="ig", metrics=[Metric(lambda: 777.0, "lucky", "higher"), Metric(lambda: 1 / 0, "broken")])
-    text = result.save(tmp_path / f"a.{suffix}").read_text()
-    assert all(words in text for words in ("lucky", "777", "broken", "ZeroDivisionError"))
+    text = words_in(path := result.save(tmp_path / f"a.{suffix}"))
+    assert all(words in text for words in ("lucky", "broken", "ZeroDivisionError"))
+    assert ("777.0" if suffix == "csv" else "777") in texts_in(path)
     assert "Yeh et al" not in text
 
 

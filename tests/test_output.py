@@ -8,6 +8,7 @@ from matplotlib.text import Text
 from torch import nn
 from torch.nn import functional as F
 
+from tests.saved_files import view_in, words_in
 from tests.support import Wired, cnn, gap, gradient, has_note, image, pixels, run
 from xai_widgets import InputError, Result, StudyExplorer, compare, inspect_removal, sanity_check
 
@@ -94,7 +95,8 @@ def test_a_negative_value_is_explained_and_shown_as_it_stands(tmp_path):
     for text in (str(result), str(Result.open(result.save(tmp_path / "a.json")))):
         assert f"output ({value:.4g})" in text
         assert "class" not in text.splitlines()[0]
-    assert f"{value:.4g}" in result.save(tmp_path / "a.html").read_text(encoding="utf-8")
+    (on_page,) = view_in(result.save(tmp_path / "a.html"))["result"]["classes"]
+    assert on_page["share"] == f"−{-value:.4g}"
 
 
 def test_a_value_has_no_probability_to_lose():
@@ -137,8 +139,8 @@ def test_the_pages_of_a_value_speak_of_no_logit(tmp_path):
     model = cnn(classes=1)
     model.head.weight.data = -model.head.weight.data.abs()
     settings = {"output": "value", "methods": "gradcam", "n_samples": 2, "removal_samples": 2, "progress": False}
-    page = run(model, **settings).save(tmp_path / "a.html").read_text(encoding="utf-8")
-    assert "higher the value is" in page
+    page = words_in(run(model, **settings).save(tmp_path / "a.html"))
+    assert "further the value falls" in page
     assert "no place counts for this output" in page
     study = compare({"a": model}, {"i": pixels(0)}, out=tmp_path / "study", **settings)
     explorer = StudyExplorer(study)

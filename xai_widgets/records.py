@@ -10,7 +10,7 @@ import torch
 
 from xai_widgets.columns import MethodInfo, MetricInfo, Ranking, rankings_of
 from xai_widgets.errors import Caution, Note
-from xai_widgets.paths import without_folders
+from xai_widgets.paths import file_name, without_folders
 from xai_widgets.settings import Settings
 
 V = TypeVar("V")
@@ -187,6 +187,7 @@ class Record:
     def __post_init__(self) -> None:
         """A result gets saved and sent, so it names no folders, also if an earlier release wrote it."""
         object.__setattr__(self, "_model_name", without_folders(self._model_name))
+        object.__setattr__(self, "_image_name", file_name(self._image_name))
 
     @property
     def _cautions(self) -> tuple[Note, ...]:

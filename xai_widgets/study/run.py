@@ -10,6 +10,7 @@ import pyarrow as pa
 from tqdm.auto import tqdm
 
 from xai_widgets.errors import InputError
+from xai_widgets.paths import without_folders
 from xai_widgets.study.dropping import Drop
 from xai_widgets.study.layout import Row, metrics_of
 from xai_widgets.study.manifest import Manifest, migrated
@@ -59,7 +60,7 @@ def _join(work: Work, lock: str) -> Manifest:
     plan.joined_with(stored and plan.recomputed.from_manifest(stored))  # before anything is changed
     with store.alone(but=lock) if plan.recomputed else contextlib.nullcontext():
         if plan.damaged:
-            warnings.warn(f"{damage_in_words(plan.damaged)} Moved to {store.folder / 'set-aside'}.", stacklevel=4)
+            warnings.warn(f"{without_folders(damage_in_words(plan.damaged))} Moved to set-aside/.", stacklevel=4)
         for shard in plan.damaged:
             store.set_aside(shard)
         if stored is not None:
