@@ -6,7 +6,7 @@ from captum import attr
 from torch import nn
 from torch.nn import functional as F
 
-from tests.support import Wired, assert_same, cnn, gap, has_note, image, run, seeded
+from tests.support import Wired, assert_same, cnn, gap, has_note, image, own_gradient, run, seeded
 from xai_widgets import InputError, Method
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -49,16 +49,72 @@ def test_it_gives_the_plain_models_result(build):
     assert_same(run(build()), run())
 
 
-def test_a_forward_hook_that_changes_only_gradients_is_a_caution():
-    result = run(hooked(lambda output: 2 * output - output.detach()))
-    assert any("change its gradients" in note for note in result._cautions)
+def test_a_forward_hook_that_changes_only_gradients_is_refused():
+    with pytest.raises(InputError, match="change its gradients"):
+        run(hooked(lambda output: 2 * output - output.detach()))
     assert not has_note(run(hooked(lambda output: None)), "hook")
+
+
+def rectify(_, __, output):
+    output.register_hook(torch.relu)
+
+
+def with_own_rule(model, inputs, targets):
+    with model.features[3].register_forward_hook(rectify):
+        return own_gradient(model, inputs, targets)
+
+
+@pytest.mark.parametrize(
+    "left",
+    [
+        lambda _, __, output: output.retain_grad(),
+        lambda _, __, output: output.register_hook(torch.neg) and None,
+        rectify,
+    ],
+    ids=["retain_grad", "another hook", "the same hook"],
+)
+def test_a_methods_own_hooks_act_and_the_models_do_not(left):
+    model = cnn()
+    model.features[3].register_forward_hook(left)
+    result = run(model, methods=[Method(with_own_rule), Method(own_gradient)], target=0)
+    for method in (with_own_rule, own_gradient):
+        assert gap(result.attributions[method.__name__], method(cnn(), image()[None], torch.tensor([0]))[0]) < 1e-5
+    assert gap(*result.attributions.values()) > 0.1
+
+
+def test_a_method_can_read_what_the_models_own_hook_keeps():
+    def forward(net, x):
+        net.features_seen = net.features(x)
+        net.features_seen.register_hook(lambda gradient: setattr(net, "kept", gradient))
+        return net[1:](net.features_seen)
+
+    def tutorial(model, inputs, targets):
+        own_gradient(model, inputs, targets)
+        return (model.net.kept * model.net.features_seen).sum(1).relu()
+
+    found = run(Wired(forward), methods=[Method(tutorial, kind="relevance"), "grad_cam"], target=1).attributions
+    assert found["grad_cam"].any()
+    assert gap(found["tutorial"], found["grad_cam"]) < 1e-5
 
 
 def test_hand_written_activations_get_the_guided_rule():
     swish = cnn(activation=lambda: Wired(lambda _, x: x * x.sigmoid(), nn.Identity()))
     got, wanted = (run(model, methods="gbp") for model in (swish, cnn(activation=nn.SiLU)))
     assert gap(got.attributions["guided_backprop"], wanted.attributions["guided_backprop"]) < 1e-4
+
+
+def test_probabilities_that_are_rescaled_piece_by_piece_get_no_softmax():
+    def chosen(p):
+        return torch.where(p < 0.2, 2.5 * p, 0.5 + (p - 0.2) / 1.6)
+
+    def assigned(p):
+        scaled, low = torch.zeros_like(p), p < 0.2
+        scaled[low], scaled[~low] = 2.5 * p[low], 0.5 + (p[~low] - 0.2) / 1.6
+        return scaled
+
+    for rescaled in (chosen, assigned):
+        model = Wired(lambda net, x, rescaled=rescaled: rescaled(net(x).sigmoid()))
+        assert run(model).predictions[0].probability == pytest.approx(model(image()[None]).max().item())
 
 
 def test_a_gru_takes_no_method_away():

@@ -78,7 +78,7 @@ def test_a_wrong_definition_names_the_cause(make, words):
 
 
 def test_a_random_metric_repeats_on_any_thread_and_leaves_the_generators_alone():
-    metric, found = Metric(lambda: torch.rand(()) + np.random.rand(), "luck", "higher"), []
+    metric, found = Metric(lambda: torch.rand(()), "luck", "higher"), []
     before = torch.get_rng_state()
 
     def score(**settings):
@@ -91,6 +91,11 @@ def test_a_random_metric_repeats_on_any_thread_and_leaves_the_generators_alone()
     score(seed=2**40 + 1)
     assert found[0] == found[1] != found[2]
     assert len(found[0]) == 1
+    metric = Metric(lambda: np.random.rand(), "luck", "higher")  # seeded on the main thread alone
+    score()
+    score()
+    assert found[3] == found[4]
+    assert len(found[3]) == 1
     assert torch.equal(torch.get_rng_state(), before)
 
 

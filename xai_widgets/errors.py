@@ -65,6 +65,8 @@ def merged_notes(notes: Iterable[str]) -> tuple[Note, ...]:
 
 def describe(error: BaseException) -> str:
     """One line for the screen or a table cell. Those get saved and sent, so it names files without their folders."""
+    if isinstance(error, SystemExit):
+        return describe(Unavailable(f"it called sys.exit({'' if error.code is None else repr(error.code)})"))
     text = " ".join(without_folders(str(error)).split())
     if isinstance(error, InputError | Unavailable):
         return text

@@ -112,7 +112,8 @@ class Algorithm(ABC):
         if not self.repeatable:
             return [
                 f"{self.title} gives another map each time, which would count as sensitivity, so none is "
-                "reported. Seed its generator, or draw from torch's or numpy's global one."
+                "reported. Seed its generator, or draw from torch's global one. Those of numpy and random are seeded "
+                "by evaluate and compare, but not by an explorer, which shares them with your cells."
             ]
         if not self.is_costly:
             return []

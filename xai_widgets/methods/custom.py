@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -24,7 +23,7 @@ from xai_widgets.methods.shapes import returned_maps
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.guest import GuestModel
 from xai_widgets.models.layers import Layer
-from xai_widgets.random_state import RandomState, borrowed_random_state
+from xai_widgets.random_state import borrowed_random_state, can_seed_globally
 from xai_widgets.settings import Settings
 
 
@@ -57,13 +56,18 @@ class Custom(Own):
             if isinstance(fn, CaptumCall):
                 both = fn.maps(model, batch, self.kind, self._module_name)
                 if batch.classifier not in self._limits:
+                    if not (fn.is_deterministic or (fn.family and can_seed_globally())):
+                        again = fn.maps(
+                            model, replace(batch.rows(slice(1)), scoring=False), self.kind, self._module_name
+                        )
+                        self.repeatable = _close(again.attribution, both.attribution[:1])
                     self._limits[batch.classifier] = activation_notes(fn.family, batch.classifier, batch.inputs[:1])
                 return Maps(*(upsampled(returned_maps(maps, batch.inputs), batch.inputs) for maps in both))
             maps = self._run(model, batch)
             if batch.scoring:
                 self._flattery.see(maps)
             return Maps.same(upsampled(maps, batch.inputs))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if is_out_of_memory(error) and batch.classifier.batch > 1:
                 raise
             if isinstance(error, InputError) and isinstance(fn, CaptumCall):
@@ -89,18 +93,9 @@ class Custom(Own):
 
     def _examine(self, model: GuestModel, one: Batch) -> Tensor:
         """Learns whether the function is random, and whether an image's map depends on the rest of its batch."""
-        found = RandomState(one.inputs.device)
-        # Beside a running cell, the draws may be the user's own, which must not be undone.
-        is_alone = threading.current_thread() is threading.main_thread()
-        try:
-            with self._flattery.watching(model):
-                first = self._call(model, one)
-            self._random = found.was_drawn_from() and (is_alone or not torch.equal(self._call(model, one), first))
-        finally:
-            if is_alone or self._random:
-                found.restore()
-        if self._random:
+        with borrowed_random_state(device=one.inputs.device) as was_drawn_from, self._flattery.watching(model):
             first = self._call(model, one)
+            self._random = was_drawn_from(surely=True)
         self._batches = self._try_another_input(model, one, first)
         self.repeatable = self._batches or _close(self._call(model, one), first)
         self._examined = True
@@ -119,7 +114,7 @@ class Custom(Own):
                 return False
             both = self._call(model, replace(pair, inputs=torch.cat([one.inputs, other.inputs])))
             return _close(both[:1], first) and _close(both[1:], second)
-        except Exception:  # any failure means no
+        except (Exception, SystemExit):  # any failure means no
             return False
 
     def passes(self, ig_steps: int) -> int:

@@ -17,6 +17,7 @@ from xai_widgets.models.hooks import MUTED_NOTE, WithoutTensorHooks
 from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
 from xai_widgets.models.outputs import find_head
 from xai_widgets.models.own_autocast import NARROW_TYPES, SKIPPED_NOTE, STILL_NARROW_NOTE, WithoutAutocast
+from xai_widgets.random_state import PrivateDraws
 
 
 class FirstPass:
@@ -43,10 +44,15 @@ class FirstPass:
         skips_autocast = mode is not None and mode.was_needed
         head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
         self.head = replace(
-            head, out_of_place=out_of_place, mutes_hooks=bool(self._muted.skipped), skips_autocast=skips_autocast
+            head,
+            out_of_place=out_of_place,
+            mutes_hooks=self._muted.was_needed,
+            hook_sites=tuple(self._muted.sites),
+            skips_autocast=skips_autocast,
+            draws=self._draws.was_drawn_from,
         )
         self.notes += [STILL_NARROW_NOTE] if self._is_narrow else [SKIPPED_NOTE] * skips_autocast
-        self.notes += [MUTED_NOTE] * ("register_hook" in self._muted.skipped)
+        self.notes += [MUTED_NOTE] * bool(self._muted.sites)
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
         self.course: Hashable = (self.x.shape, tuple(operators), self.head, tuple(self.notes))
 
@@ -59,7 +65,7 @@ class FirstPass:
         saved: dict[int, Tensor] = {}
         self.hides_activation = self.hides_relu = False  # from autograd
         self._is_narrow = False
-        self._muted = WithoutTensorHooks()
+        self._muted, self._draws = WithoutTensorHooks(), PrivateDraws()
 
         def see(name: str, tensor: Tensor) -> None:
             operators.append(name)
@@ -79,7 +85,8 @@ class FirstPass:
         inputs = self.x.clone()  # some models normalise their input in place
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
         try:
-            with hooks, self._muted, mode or nullcontext(), OutOfPlace() if out_of_place else nullcontext(), Watch(see):
+            apart = OutOfPlace() if out_of_place else nullcontext()
+            with hooks, self._muted, mode or nullcontext(), apart, self._draws, Watch(see):
                 output = model(inputs)
             self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
         finally:

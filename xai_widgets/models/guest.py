@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from xai_widgets.models.classifier import Classifier
+from xai_widgets.models.hooks import BesideTheUsersHooks
 from xai_widgets.models.private_copy import Copier
 
 
@@ -30,10 +33,11 @@ class GuestModel(nn.Module):
         classifier: Classifier = vars(self)["_classifier"]
         if torch.is_grad_enabled() and not inputs.requires_grad:  # the weights are frozen, and hooks need a graph
             inputs = inputs.detach().requires_grad_()
-        outputs = []
+        outputs, head = [], replace(classifier.head, mutes_hooks=False)
         for part in [inputs] if vars(self)["_whole"] else inputs.split(classifier.batch):
             classifier.checkpoint()
-            outputs.append(classifier.head.logits(vars(self)["_inner"], part.contiguous().clone()))
+            with BesideTheUsersHooks(head.hook_sites) if classifier.head.mutes_hooks else nullcontext():
+                outputs.append(head.logits(vars(self)["_inner"], part.contiguous().clone()))
         return torch.cat(outputs)
 
     def keep_batches_whole(self) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable
+import inspect
+import traceback
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
-from xai_widgets.errors import Caution
+from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.private_copy import Copier
 
 MUTED_NOTE = "The model puts backward hooks on its tensors, which could change gradients. Our copy runs without them."
@@ -20,6 +22,7 @@ _GLOBAL_NOTE = Caution(
     "Remove it first."
 )
 _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+CallSite = tuple[str, int]  # a file and a line
 
 
 class WithoutTensorHooks(TorchFunctionMode):
@@ -27,13 +30,45 @@ class WithoutTensorHooks(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.skipped: set[str] = set()
+        self.was_needed = False
+        self.sites: list[CallSite] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.register_hook or func is Tensor.retain_grad:
-            self.skipped.add(func.__name__)
-            return RemovableHandle(OrderedDict()) if func is Tensor.register_hook else None
-        return func(*args, **(kwargs or {}))
+        if func is not Tensor.register_hook and func is not Tensor.retain_grad:
+            return func(*args, **(kwargs or {}))
+        self.was_needed = True
+        if func is Tensor.retain_grad:
+            return None
+        self.sites.append(_caller_of_register_hook())
+        return RemovableHandle(OrderedDict())
+
+
+class BesideTheUsersHooks(TorchFunctionMode):
+    """For one pass of a user's method. Its hooks act in full. The model's own see gradients, but cannot change them."""
+
+    def __init__(self, sites: Iterable[CallSite]) -> None:
+        super().__init__()
+        self._to_come = Counter(sites)  # counted, as the method may add the very hook that was left on the model
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.retain_grad and not args[0].requires_grad:
+            return None
+        if func is not Tensor.register_hook or not self._to_come[site := _caller_of_register_hook()]:
+            return func(*args, **(kwargs or {}))
+        self._to_come[site] -= 1
+        tensor, hook = args
+
+        def observe(gradient: Tensor) -> None:
+            hook(gradient.clone())
+
+        return func(tensor, observe) if tensor.requires_grad else RemovableHandle(OrderedDict())
+
+
+def _caller_of_register_hook() -> CallSite:
+    """The outermost, since each mode that is on calls it again."""
+    stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(inspect.currentframe())]
+    place = max(place for place, (code, _) in enumerate(stack) if code is Tensor.register_hook.__code__)
+    return stack[place + 1][0].co_filename, stack[place + 1][1]
 
 
 def hook_notes(model: nn.Module, logits_of: Callable[[nn.Module, Tensor], Tensor], x: Tensor) -> list[str]:
@@ -64,12 +99,10 @@ def _forward_hook_notes(model: nn.Module, logits_of: Callable[[nn.Module, Tensor
         return [f"The model's {where} change its output, so they are explained with it, their backward rules included."]
     if _is_close(bare_gradient, gradient):
         return []
-    return [
-        Caution(
-            f"The model's {where} change its gradients but not its output, as another tool's rules do. Every method "
-            "that uses gradients gets the changed ones. Remove the hooks first."
-        )
-    ]
+    raise InputError(
+        f"The model's {where} change its gradients but not its output, as another tool's rules do, so every map would "
+        "be bent by them. Remove the hooks, or load the model again. To score such a rule, add it inside a Method."
+    )
 
 
 def _hooks_of(module: nn.Module) -> list[Any]:

@@ -18,6 +18,7 @@ _RESHAPES = frozenset(
 _POOLING = _RESHAPES | {"Mean", "AdaptiveAvgPool2D", "AvgPool2D", "AdaptiveMaxPool2D", "Amax", "Max"}
 _ARITHMETIC = _POOLING | {"Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Sum", "Prod", "Stack", "Cat", "Index", "Unbind"}
 _ARITHMETIC |= {"Pow", "Sqrt", "Log", "Exp", "Maximum", "Minimum", "Clamp", "Flip", "Median"}
+_ARITHMETIC |= {"Where", "MaskedFill", "IndexPut"}  # as in rescaling around an operating point
 _AS_VALUE = "pass output='value' to explain one of them as it stands"
 
 

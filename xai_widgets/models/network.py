@@ -28,6 +28,7 @@ from xai_widgets.models.own_scaling import own_white
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
 from xai_widgets.models.spec import load_spec
+from xai_widgets.random_state import PrivateDraws
 
 _ANATOMIES_KEPT = 4
 _VOLUMES = "The model takes volumes or videos (it starts with a Conv3d), and only 2-D images can be explained."
@@ -115,7 +116,6 @@ class Network:
         return first if isinstance(first, nn.Conv3d) else None
 
     def _examine(self, x: Tensor, passes: float, classes: int | None) -> tuple[Classifier, Tensor]:
-        random_state = torch.get_rng_state()
         layer = self._first_volume_layer
         with layer.register_forward_pre_hook(_refuse_a_lone_volume) if layer else contextlib.nullcontext():
             first = FirstPass(self.module, x, self.hints, classes)
@@ -123,7 +123,6 @@ class Network:
         batch = self.batch_size or default_batch(self.device, anatomy.bytes_per_image)
         batches_work = batch == 1 or anatomy.batches_work(first)
         if (batch == 1 or not batches_work) and not anatomy.repeats(first):
-            torch.set_rng_state(random_state)
             raise InputError(
                 "The model gives different outputs for the same input, even in eval mode. Make it deterministic: "
                 "common causes are F.dropout without training=self.training, tracing in train mode, and quantisation "
@@ -164,7 +163,7 @@ class Network:
     def accepts(self, shape: tuple[int, ...]) -> bool:
         """Whether the model gives class scores for a (C, H, W) input."""
         try:
-            with exact_autograd(self.device), torch.no_grad():
+            with exact_autograd(self.device), torch.no_grad(), PrivateDraws():
                 select_part(self.module, self.module(torch.zeros(1, *shape, dtype=self.dtype).to(self.device)))
         except Exception:  # any failure means no; the real run reports the cause
             return False
@@ -172,7 +171,7 @@ class Network:
 
     def own_white(self, shape: tuple[int, ...]) -> float | None:
         """1 or 255, if the model takes plain pixels up to that and normalises them itself."""
-        with exact_autograd(self.device):
+        with exact_autograd(self.device), PrivateDraws():
             return own_white(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
 
     def module_name(self, layer: str | nn.Module) -> str:

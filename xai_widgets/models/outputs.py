@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.hints import Hints
-from xai_widgets.models.hooks import WithoutTensorHooks
+from xai_widgets.models.hooks import CallSite, WithoutTensorHooks
 from xai_widgets.models.meaning import (
     AS_THEY_ARE,
     SOFTMAX,
@@ -27,6 +27,7 @@ from xai_widgets.models.meaning import (
 )
 from xai_widgets.models.ops import OutOfPlace, Watch
 from xai_widgets.models.own_autocast import without_own_autocast
+from xai_widgets.random_state import PrivateDraws
 
 _FEATURE_KEYS = ("pooler_output", "image_embeds", "last_hidden_state")  # as Hugging Face declares them
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "prediction", "probs")
@@ -54,7 +55,9 @@ class Head:
     out_of_place: bool = False
     probabilities: str = SOFTMAX  # one of the readings in `meaning`
     mutes_hooks: bool = False
+    hook_sites: tuple[CallSite, ...] = ()  # of the model's own calls of `register_hook`
     skips_autocast: bool = False
+    draws: bool = False  # from torch's generator, as layer drop does even in eval mode
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
         count = len(inputs)
@@ -68,6 +71,7 @@ class Head:
             WithoutTensorHooks() if self.mutes_hooks else nullcontext(),
             without_own_autocast(inputs.device) if self.skips_autocast else nullcontext(),
             OutOfPlace() if self.out_of_place else nullcontext(),
+            PrivateDraws() if self.draws else nullcontext(),
             Watch(see) if self.source else nullcontext(),
         ):
             output = model(inputs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import numbers
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -18,7 +17,7 @@ from xai_widgets.engine.job import Job, MethodState
 from xai_widgets.engine.scorers.base import Cost, MapScorer
 from xai_widgets.errors import InputError, Unavailable, describe, is_out_of_memory
 from xai_widgets.models.guest import GuestModel
-from xai_widgets.random_state import RandomState, borrowed_random_state
+from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.records import Cell, Fact
 from xai_widgets.settings import DECLARED, Settings
 
@@ -71,21 +70,14 @@ class CustomScorer(MapScorer):
             raise Unavailable(job.mask_failure)
         try:
             return {self.name: Cell(self._seeded(job, method))}
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if is_out_of_memory(error) and job.prepared.classifier.batch > 1:
                 raise
             raise Unavailable(describe(error)) from error
 
     def _seeded(self, job: Job, method: MethodState) -> float:
         """A random function repeats, sees the same draws for every map, and leaves the user's generators as found."""
-        device = job.prepared.classifier.device
-        # Beside a running cell, seeding would undo the user's own draws, so there it is done only where it must be.
-        if threading.current_thread() is not threading.main_thread():
-            found, first = RandomState(device), self._call(job, method)
-            if not found.was_drawn_from() or self._call(job, method) == first:
-                return first
-            found.restore()
-        with borrowed_random_state(job.settings.seed % 2**32, device):
+        with borrowed_random_state(job.settings.seed % 2**32, job.prepared.classifier.device):
             return self._call(job, method)
 
     def _call(self, job: Job, method: MethodState) -> float:
