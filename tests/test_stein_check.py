@@ -13,12 +13,17 @@ X = (image() * 15).round() / 15  # in the middle of a level, where a check at a 
 ALONE = {"metrics": "infidelity", "methods": "gradient", "n_samples": 10}
 
 
+def hidden(tensor):
+    """By way of numpy, where the recorded pass cannot follow, so that the check has to decide."""
+    return torch.tensor(tensor.detach().cpu().numpy(), device=tensor.device)
+
+
 def rounds_a_branch(net, x):
-    return net(x) + 2 * net((x * 15).round() / 15)
+    return net(x) + 2 * net((hidden(x) * 15).round() / 15)
 
 
 def gated(net, x):
-    return net(x) + 0.01 * (x[:, :1, 3, 3] > X[0, 3, 3] + 0.015)
+    return net(x) + 0.01 * (hidden(x)[:, :1, 3, 3] > X[0, 3, 3] + 0.015)
 
 
 def steeply_gated(net, x):
@@ -44,7 +49,8 @@ def test_rounding_with_a_straight_through_gradient_is_sampled(sigma):
 @pytest.mark.parametrize("sigma", [0.003, 0.3, 3])
 def test_a_continuous_model_keeps_stein(sigma, n_samples):
     for seed in range(3):
-        assert run(cnn(seed), **ALONE | {"noise_std": sigma, "n_samples": n_samples, "seed": seed}).estimator == "stein"
+        model = Wired(lambda net, x: net(x) + 0 * net(hidden(x)), cnn(seed))
+        assert run(model, **ALONE | {"noise_std": sigma, "n_samples": n_samples, "seed": seed}).estimator == "stein"
 
 
 def of_pixels(formula):
@@ -57,13 +63,13 @@ def times_kept(model, **settings):
 
 
 def test_a_small_jump_counts_once_sampling_would_do_better():
-    model = of_pixels(lambda z: z[0] + 0.19 * (z[1] > 0.1))
+    model = of_pixels(lambda z: z[0] + 0.19 * (hidden(z[1]) > 0.1))
     assert times_kept(model) >= 16
     assert times_kept(model, n_samples=100) <= 4
 
 
 def test_a_small_detached_branch_counts_on_few_draws_too():
-    assert times_kept(of_pixels(lambda z: z[0] + 0.12 * z[0].detach())) == 0
+    assert times_kept(of_pixels(lambda z: z[0] + 0.12 * hidden(z[0]))) == 0
 
 
 @pytest.mark.parametrize(("steepness", "fewest", "most"), [(3, 20, 20), (60, 0, 3)])
@@ -72,7 +78,7 @@ def test_a_gate_that_no_draw_lands_on_counts_as_a_jump(steepness, fewest, most):
 
 
 def test_rough_gradients_do_not_hide_a_large_jump():
-    model = of_pixels(lambda z: 0.3 * z[0] + 0.3 * (8 * z[2:6]).cos().sum(0) + 2 * (z[1] > 1))
+    model = of_pixels(lambda z: 0.3 * z[0] + 0.3 * (8 * z[2:6]).cos().sum(0) + 2 * (hidden(z[1]) > 1))
     results = [run(model, X, seed=seed, **ALONE) for seed in range(20)]
     noise = [infidelity_draws(result.settings, range(10), X, 0 * X)[0][:, 0, 0, 1] for result in results]
     crossed = [result for result, own in zip(results, noise, strict=True) if (own < -0.03).any()]
@@ -87,12 +93,12 @@ def test_a_jump_that_half_of_the_draws_cross_shows_although_none_stands_out(jump
         return 0.3 * z[0] + 0.5 * (4 * z[2:10]).cos().sum(0)
 
     assert times_kept(of_pixels(rough)) == 20
-    assert times_kept(of_pixels(lambda z: rough(z) + jump * (z[1] > 0.1))) <= 1
+    assert times_kept(of_pixels(lambda z: rough(z) + jump * (hidden(z[1]) > 0.1))) <= 1
 
 
 def test_a_huge_slope_at_the_image_alone_excuses_no_gap():
     """As a norm layer has on a black bar."""
-    assert times_kept(of_pixels(lambda z: z[0] + z[1].detach() + 1e-3 * torch.tanh(1e5 * z[2]))) == 0
+    assert times_kept(of_pixels(lambda z: z[0] + hidden(z[1]) + 1e-3 * torch.tanh(1e5 * z[2]))) == 0
 
 
 def test_a_draw_without_a_gradient_is_sampled_and_fewer_draws_are_not(make):
@@ -107,8 +113,8 @@ def test_a_draw_without_a_gradient_is_sampled_and_fewer_draws_are_not(make):
 
 def test_an_infinite_logit_between_the_draws_is_sampled_without_a_warning(recwarn):
     def formula(z):
-        distance = z.square().mean(0)  # near 1 at a draw, and 1/4 half way there
-        return torch.where((distance > 0.01) & (distance < 0.3), torch.inf, z[0] + z[0].detach())
+        distance = hidden(z).square().mean(0)  # near 1 at a draw, and 1/4 half way there
+        return torch.where((distance > 0.01) & (distance < 0.3), torch.inf, z[0] + hidden(z[0]))
 
     assert run(of_pixels(formula), X, **ALONE | {"n_samples": 2}).estimator == "sampling"
     assert not recwarn.list
@@ -132,8 +138,8 @@ def test_the_check_reads_the_same_points_at_any_batch_size(batch_size):
         return sum(sizes)
 
     suspects = 3  # with this seed, one draw is picked twice
-    all_rounds, float64_drops, sampling = 32 * suspects, 1 + suspects, 10
-    assert passes(0.03) - passes(1e-4) == all_rounds + float64_drops + sampling
+    all_rounds, sampling = 32 * suspects, 10
+    assert passes(0.03) - passes(1e-4) == all_rounds + sampling
 
 
 @given(st.sets(st.integers(1, 15)), st.floats(-5, 5), st.floats(-5, 5), st.floats(0.01, 0.99))
@@ -155,6 +161,7 @@ def test_rounding_in_float32_is_not_blamed_on_the_gradients(seed):
     result = run(Wired(lambda net, x: (net(x) + 3000) - 3000), noise_std=0.03, seed=seed, **ALONE)
     assert result.estimator == "stein"
     assert has_note(result, "close to rounding error")
+    assert not has_note(run(noise_std=0.03, seed=seed, **ALONE), "close to rounding error")
 
 
 def test_a_model_that_fails_the_check_is_not_differentiated_at_every_draw():

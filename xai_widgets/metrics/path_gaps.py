@@ -31,10 +31,10 @@ class SampledPath:
         nearest = np.clip(nearest, flatter - self._largest_spike, flatter + self._largest_spike)
         return np.where(lengths <= 2 * _SHORTEST, nearest, (first + last) / 2) - drops
 
-    def rise_beyond(self, slope: float, rounding_step: float) -> float:
-        """How much of the drop, up or down, is due to its being steeper than that, by more than rounding explains."""
+    def rise_beyond(self, slope: float) -> float:
+        """How much of the drop, up or down, is due to its being steeper than that."""
         lengths, drops, _ = np.diff(self._points, axis=0).T
-        most = slope * lengths + rounding_step
+        most = slope * lengths
         return abs(float((drops - drops.clip(-most, most)).sum()))
 
     def middles(self) -> list[tuple[float, float]]:

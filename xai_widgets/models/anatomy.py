@@ -7,7 +7,8 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.errors import describe
+from xai_widgets.errors import Unavailable, describe
+from xai_widgets.models.continuity import GENTLE, Continuity, continuity_of
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.hooks import hook_notes
@@ -30,7 +31,9 @@ class Anatomy:
         self.notes = list(first.notes)
         self.layer_names: list[str] = []  # once `layer` was called
         self.why_no_layer = NO_FEATURE_MAP
+        self.refusals: dict[str, str] = {}  # why a layer that was named cannot be used
         self._layers: dict[str | None, Layer | None] = {}
+        self._is_gentle = False
         self.classes = first.logits.shape[1]
         self.hides_relu = first.hides_relu
         self.activations = {kind for _, kind in rectifiers(first.logits)}
@@ -58,8 +61,20 @@ class Anatomy:
                 self._layers |= {default.name: default} if default else {}
                 self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
                 if name is not None and name not in self._layers and name in self.layer_names:
-                    self._layers[name] = search.named(name)
+                    try:
+                        self._layers[name] = search.named(name)
+                    except Unavailable as error:
+                        self._layers[name], self.refusals[name] = None, str(error)
         return self._layers.get(name)
+
+    def continuity(self, x: Tensor) -> Continuity:
+        """Runs the model on x, unless its operators alone have settled it for every image."""
+        if self._is_gentle:
+            return GENTLE
+        with exact_autograd(self.x.device):
+            found = continuity_of(self.plain.logits, x[None])
+        self._is_gentle = found == GENTLE
+        return found
 
     @functools.cached_property
     def _stranger(self) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from xai_widgets.errors import InputError, Unavailable, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.arithmetic import FULL, Arithmetic
+from xai_widgets.models.continuity import Continuity
 from xai_widgets.models.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.meaning import AS_THEY_ARE, SIGMOID, VALUE
 from xai_widgets.models.rectifiers import RELU, guided
@@ -96,6 +97,16 @@ class Classifier:
         if not self.differentiable:
             raise Unavailable(NOT_DIFFERENTIABLE)
 
+    def continuity(self, x: Tensor) -> Continuity:
+        """Whether the gradient accounts for all changes of the logits around x, which is (C, H, W)."""
+        self.checkpoint()
+        try:
+            return self._anatomy.continuity(x)
+        except Exception as error:
+            if is_out_of_memory(error):
+                return Continuity()
+            raise
+
     def require_guided_rule(self) -> None:
         self.require_gradients()
         if self._anatomy.hides_relu:
@@ -138,6 +149,8 @@ class Classifier:
         return layer
 
     def _no_such_layer(self, name: str) -> InputError:
+        if reason := self._anatomy.refusals.get(name):
+            return InputError(f"The layer {name!r} cannot be used: {reason}.")
         others = [other for other in reversed(self.layers) if other != name]
         options = suggest(name, others) if others else "This model has none that can be named."
         if not others and self.why_no_layer != NO_FEATURE_MAP:

@@ -163,17 +163,21 @@ def _verdict(job: Job, terms: Terms, others: Cells) -> Verdict:
 
 def _is_faint(job: Job, terms: Terms) -> bool:
     """Whether the model's response is close to rounding error."""
-    rounding = torch.finfo(job.prepared.x.dtype).eps * abs(state.clean_pass(job).score)
-    return terms.response**0.5 < 30 * rounding or bool(state.drops_of(job).rounded & set(state.checked_counts(job)))
+    step = torch.finfo(job.prepared.x.dtype).eps * abs(state.clean_pass(job).score)
+    if terms.stein:  # a logit that is a difference of large sums has their step, and each drop is a multiple of it
+        drops = state.drops_of(job).shared.head(terms.draws)[:, state.DROP]
+        ratios = (float(drop).as_integer_ratio() for drop in drops if drop)
+        step = max(step, min(((top & -top) / bottom for top, bottom in ratios), default=0))
+    return bool(terms.response**0.5 < 30 * step)
 
 
 def _notes(job: Job, terms: Terms | None) -> list[str]:
     notes = scale_notes(job, "noise_std") if job.settings.perturbation == "gaussian" else []
     if state.wants_stein(job) and not state.uses_stein(job):
-        notes.append(
-            "The model's gradients do not account for its changes under this noise (it may round its input, jump or "
-            "detach a branch), so infidelity is estimated by plain sampling."
-        )
+        cause = "gradients do not account for its changes under this noise"
+        if step := state.clean_pass(job).continuity.broken_by:
+            cause = f"input reaches its output through {step}, which gradients do not account for"
+        notes.append(f"The model's {cause}, so infidelity is estimated by plain sampling.")
     if terms is None:
         return notes
     if terms.response <= 0:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job
+from xai_widgets.models.continuity import Continuity
 
 _FIRST_CHECK = 16  # draws: a model that fails Stein's identity should not first cost thousands of gradients
 # The columns of `Drops.shared`: D; and with Stein also I·g₀, g₀·gᵢ, gᵢ·(g₁ + … + gᵢ₋₁) and I·gᵢ.
@@ -26,6 +27,8 @@ class CleanPass:
         self.gradient = torch.empty(0)  # float64
         self.slope = 0.0  # ‖∇f‖²
         self.has_gradient: bool | None = None  # None until it is needed
+        self.continuity = Continuity()  # in doubt, until a pass is recorded
+        self.is_recorded = False
 
     def fill(self, score: Tensor, gradient: Tensor | None) -> None:
         if gradient is not None:
@@ -49,7 +52,6 @@ class Drops:
         self.gradient_sum = torch.zeros((), dtype=torch.float64)
         self.identity_holds: dict[int, bool] = {}  # on this many draws
         self.first_without_gradient = math.inf  # the draw at which it is NaN or infinite
-        self.rounded: set[int] = set()  # the counts at which it held only in float64
 
     @property
     def nbytes(self) -> int:
@@ -73,13 +75,17 @@ def wants_stein(job: Job) -> bool:
 
 
 def checked_counts(job: Job) -> list[int]:
-    """The numbers of draws after which Stein's identity is checked."""
+    """The numbers of draws after which Stein's identity is checked: none, if the recorded pass settles it."""
+    if clean_pass(job).continuity.is_certain:
+        return []
     return sorted({min(_FIRST_CHECK, job.settings.n_samples), job.settings.n_samples})
 
 
 def uses_stein(job: Job) -> bool:
     """True until something speaks against it."""
     if not (wants_stein(job) and job.prepared.classifier.differentiable) or clean_pass(job).has_gradient is False:
+        return False
+    if clean_pass(job).continuity.broken_by:
         return False
     drops = drops_of(job, stein=True)
     holds = all(drops.identity_holds.get(count, True) for count in checked_counts(job))

@@ -25,11 +25,14 @@ _CLEAN = -1  # the clean image goes before draw 0, in the same batch
 def infidelity_steps(jobs: Sequence[Job]) -> Iterator[None]:
     """With Stein's identity for as long as it holds, and else by sampling."""
     jobs = [job for job in jobs if job.mapped]
+    for job in filter(uses_stein, jobs):
+        if not (clean := clean_pass(job)).is_recorded:
+            clean.continuity, clean.is_recorded = job.prepared.classifier.continuity(job.prepared.x), True
     for stage in (0, -1):
-        counts = {job: checked_counts(job)[stage] for job in jobs if uses_stein(job)}
+        counts = {job: (checked_counts(job) or [job.settings.n_samples])[stage] for job in filter(uses_stein, jobs)}
         if counts:
             yield from _draws(counts, stein=True)
-            yield from check_identity({job: count for job, count in counts.items() if uses_stein(job)})
+            yield from check_identity({job: n for job, n in counts.items() if uses_stein(job) and checked_counts(job)})
     if counts := {job: job.settings.n_samples for job in jobs if not uses_stein(job)}:
         yield from _draws(counts, stein=False)
 

@@ -1,7 +1,7 @@
-"""Checks Stein's identity on the run's own draws.
+"""Checks Stein's identity on the run's own draws, for what the recorded pass cannot settle.
 
-It needs each drop D to equal the path integral of I·∇f. They part if f jumps, or if autograd misses a branch. The
-slopes at both ends of every path are known already, which picks out the draws that are worth a closer look.
+That is a steep gate, a branch in Python, a detour through numpy, or a backward pass of the model's own. Each drop D
+must equal the path integral of I·∇f. The slopes at both ends of every path pick out the draws worth a closer look.
 """
 
 from __future__ import annotations
@@ -19,14 +19,12 @@ from xai_widgets.engine.scorers.infidelity_state import DROP, END_SLOPE, START_S
 from xai_widgets.metrics.dots import Array, as_float64, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.metrics.path_gaps import SampledPath
-from xai_widgets.models.private_copy import Copier
 
 _TOLERANCE = 0.1  # the RMS gap that ends the check, as a share of the RMS drop
 # Sampling errs by about 1/√n of the drop, so on few draws it is no cure for a small jump.
 _SHARE_OF_SAMPLINGS_ERROR, _WIDEST_GAP = 0.6, 0.2
 # A rise counts as a jump if no draw has so steep a slope, and it makes up this share of the RMS drop.
 _UNSEEN_RISE, _USUAL_SLOPE = 0.5, 3  # the slope is in RMS drops, for draws that are all flat by chance
-_ROUNDING_STEP = 4  # in largest errors seen: rounding errs by half a step at most, and a few draws show less
 _CANCELLING = 3  # tolerances: stretches that miss by more than this together can add up to no gap by luck
 _ROUNDS = (1, 2, 2, 3, 4, 4, 8, 8)  # stretches halved for each draw. Fixed, so that no batch size changes the answer.
 
@@ -37,7 +35,6 @@ class _Suspects:
     def __init__(self, job: Job, count: int) -> None:
         shared, clean = drops_of(job, stein=True).shared.head(count), clean_pass(job)
         self.draws = _oddest_draws(shared)
-        self.drops = shared[self.draws, DROP]
         typical = _typical_drop(shared[:, DROP], job.settings.noise_std**2 * clean.slope)
         rounding = 8 * torch.finfo(job.prepared.x.dtype).eps * abs(clean.score)
         self._small = _TOLERANCE * typical + rounding
@@ -56,18 +53,13 @@ class _Suspects:
     def agree_clearly(self) -> bool:
         return _rms(self._gaps()) <= self._small and self._scatter() <= _CANCELLING * self._small
 
-    def agree(self, exact_drops: Array | None = None) -> bool:
-        """The last word on whether the integrals match the drops; by default those that were measured."""
-        errors = np.zeros_like(self.drops) if exact_drops is None else self.drops - exact_drops
-        # A gap that is spread along the path, as a detached branch's is, has little scatter. It biases every draw.
+    def agree(self) -> bool:
+        """The last word on whether the integrals match the drops."""
+        # A gap that is spread along the path, as a wrong gradient's is, has little scatter. It biases every draw.
         allowed = np.clip(2 * self._scatter(), self._small, self._bearable)
-        rounding_step = _ROUNDING_STEP * np.abs(errors).max()
-        return bool(_rms(self._gaps() + errors) <= allowed) and not self._rise_unseen(rounding_step)
-
-    def _rise_unseen(self, rounding_step: float) -> bool:
-        """Whether much of a drop comes from slopes that no draw lands on, and that the estimate therefore lacks."""
-        rises = (path.rise_beyond(self._steepest_seen, rounding_step) for path in self.paths.values())
-        return any(rise > self._largest_unseen_rise for rise in rises)
+        # The estimate lacks whatever comes from slopes that no draw lands on.
+        unseen = max(path.rise_beyond(self._steepest_seen) for path in self.paths.values())
+        return bool(_rms(self._gaps()) <= allowed and unseen <= self._largest_unseen_rise)
 
     def worst_places(self, count: int) -> list[tuple[int, float]]:
         """The middles of the stretches that miss by most, each with its draw."""
@@ -104,11 +96,7 @@ def check_identity(counts: dict[Job, int]) -> Iterator[None]:
         if unclear := {job: own for job, own in unclear.items() if not own.agree_clearly()}:
             yield from _look_closer(unclear, count)
     for job, own in suspects.items():
-        drops, holds = drops_of(job, stein=True), own.agree()
-        if not holds and own.agree(_drops_in_float64(job, own.draws)):
-            holds = True
-            drops.rounded.add(counts[job])
-        drops.identity_holds[counts[job]] = holds
+        drops_of(job, stein=True).identity_holds[counts[job]] = own.agree()
 
 
 def _noise(job: Job, draws: list[int]) -> Tensor:
@@ -134,20 +122,3 @@ def _look_closer(suspects: dict[Job, _Suspects], count: int) -> Iterator[None]:
             del waiting[job][0]
 
     return in_batches(list(suspects), lambda job: range(len(waiting[job])), work)
-
-
-def _drops_in_float64(job: Job, draws: list[int]) -> Array | None:
-    """The drops without float32's rounding, which on a huge input can exceed them. None if the model cannot do that."""
-    classifier, x = job.prepared.classifier, as_float64(job.prepared.x)[None]
-
-    def widened(tensor: Tensor) -> Tensor:
-        return tensor.to(x.device, torch.float64 if tensor.is_floating_point() else tensor.dtype)
-
-    try:
-        with torch.no_grad():
-            module = Copier(widened).model(classifier.module)
-            points = torch.cat([x, x - as_float64(_noise(job, draws))])
-            scores = [float(classifier.head.logits(module, one.clone())[0, job.target]) for one in points.split(1)]
-    except Exception:  # such as a cast to float32 inside its forward
-        return None
-    return scores[0] - np.array(scores[1:])
