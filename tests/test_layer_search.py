@@ -98,9 +98,9 @@ def test_a_stride_that_differs_between_the_axes():
     check(model, fine(cam(model, X)))
 
 
-def test_a_named_layer_that_is_no_grid_gets_a_caution():
-    result = run(stored(*STORES["tokens by window"]), X, layer="net.store", **QUICK)
-    assert any("reordered" in note for note in result._cautions)
+def test_a_named_layer_that_is_no_grid_is_refused():
+    with pytest.raises(InputError, match=r"reordered.*such as net\.net\.features"):
+        run(stored(*STORES["tokens by window"]), X, layer="net.store", **QUICK)
 
 
 def test_flip_averaging_adds_the_map_of_each_view():
@@ -263,10 +263,50 @@ def test_a_crop_that_undoes_padding_moves_nothing():
     check(model, fine(cam(net(), X, torch.relu)))
 
 
-def test_a_warp_inside_the_model_is_noted():
-    def forward(m, x):
-        zoom = (torch.eye(2, 3).to(x) / 2).expand(len(x), 2, 3)
-        return m(F.grid_sample(x, F.affine_grid(zoom, x.shape, align_corners=False), align_corners=False))
+def zoomed(x, shift=0):
+    zoom = (torch.eye(2, 3).to(x) / 2).expand(len(x), 2, 3) + shift
+    return F.grid_sample(x, F.affine_grid(zoom, x.shape, align_corners=False), align_corners=False)
 
-    assert has_note(run(Wired(forward, net()), X, **QUICK), "warps or zooms")
-    assert not has_note(run(net(), X, **QUICK), "warps or zooms")
+
+def region(h):
+    boxes = [h.new_tensor([[2, 2, 10, 10]])] * len(h)
+    return pytest.importorskip("torchvision.ops").roi_align(h, boxes, 4)
+
+
+def cam_before(head):
+    """Grad-CAM by the paper's formula, on the features that `head` gets."""
+    features = net().features(X[None])
+    (slopes,) = torch.autograd.grad(head(features)[0, 0], features)
+    return fine((slopes.mean((2, 3), keepdim=True) * features).sum(1, keepdim=True).detach())
+
+
+@pytest.mark.parametrize("warp", [zoomed, region])
+def test_a_map_after_a_warp_makes_way_for_the_one_before(warp):
+    model = stored(warp, lambda h: h.mean((2, 3)))
+    assert has_note(check(model, cam_before(lambda h: net()[1:](warp(h)))), "passes over net.store")
+    with pytest.raises(InputError, match="after a warp"):
+        run(model, X, layer="net.store", **QUICK)
+
+
+@pytest.mark.parametrize("steered", [False, True])
+def test_a_model_that_warps_its_input_has_no_map(steered):
+    def forward(m, x):
+        return m[0](zoomed(x, m[1](x).view(-1, 2, 3) if steered else 0))
+
+    result = run(Wired(forward, nn.ModuleList([net(), cnn(1, classes=6)])), X, **QUICK)
+    assert "after a warp" in result.scores["grad_cam"].unavailable
+
+
+def test_a_warp_beside_a_skip_keeps_the_layer():
+    result = run(stored(lambda h: h + zoomed(h) / 10, lambda h: h.mean((2, 3))), X, **QUICK)
+    assert result.settings.layer == "net.store"
+    assert has_note(result, "Part of what reaches")
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [lambda h: F.avg_pool2d(h.clamp(min=1e-6).pow(3), 16).pow(1 / 3).flatten(1), lambda h: h.exp().mean((2, 3)).log()],
+    ids=["generalised mean", "soft maximum"],
+)
+def test_the_steps_of_a_pooling_are_not_the_layer(pool):
+    check(Wired(lambda m, x: m.head(pool(m.features(x))), net()), cam_before(lambda h: net().head(pool(h))))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -131,7 +130,7 @@ def centred_crop(node: Any, maps: list[Sighting]) -> Crop | None:
     return axis - 2, start, kept, size
 
 
-def resamples(nodes: Iterable[Any]) -> bool:
-    """Whether one of the autograd nodes reads at coordinates, which may differ from image to image."""
-    names = (node.name().lower().replace("_", "") for node in nodes)
-    return any(word in name for name in names for word in ("gridsampler", "roialign", "roipool"))
+def resamples(node: Any) -> bool:
+    """Whether the autograd node reads at coordinates, which may differ from image to image."""
+    name = node.name().lower().replace("_", "")
+    return any(word in name for word in ("gridsampler", "roialign", "roipool"))

@@ -9,21 +9,23 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from xai_widgets.errors import Caution
+from xai_widgets.errors import Caution, Unavailable
 from xai_widgets.models.coverage import Box, Crop, after_centred_crops, centred_crop, covered_box, resamples
 from xai_widgets.models.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.layouts import Layout, follows_image, possible_layouts
 from xai_widgets.models.lineage import Lineage
 from xai_widgets.models.ops import operation
 from xai_widgets.models.probe import Fit, Probe
+from xai_widgets.models.rectifiers import rectifier_kind
 from xai_widgets.models.survey import Sighting, Survey
 
 _POOLED = "comes after pooling, so its values have no place on the image"
 _MISPLACED = "has cells that do not lie on a grid over the image: they are reordered, or pooled along one axis"
 _NOT_OF_THE_PICTURE = "does not depend on the picture"
-_RESAMPLED = (
-    "The model warps or zooms before Grad-CAM's layer (grid_sample or a region of interest), so the map lies on the "
-    "warped picture, and may not line up with yours. Pass the warped picture to the inner model, or an earlier layer."
+_WARPED = "comes after a warp or a zoom (grid_sample or a region of interest), so its cells do not lie on the image"
+_PARTLY_WARPED = (
+    "Part of what reaches Grad-CAM's layer is warped or zoomed (grid_sample or a region of interest), and may not line "
+    "up with the image. To leave that part out, pass an earlier layer."
 )
 _PLACES = ("output", "input", "operator")
 
@@ -48,6 +50,7 @@ class LayerSearch:
         self._readings: dict[Sighting, _Reading] = {}
         self._boxes: dict[Sighting, Box | None] = {}
         self._histories: dict[Sighting, list[Sighting]] = {}
+        self._passed_over: list[Sighting] = []
 
     def names(self) -> list[str]:
         """Of the modules whose outputs can be asked for."""
@@ -63,14 +66,23 @@ class LayerSearch:
                 f"the model turns each image into a batch of {views} (flips, crops or tiles), whose maps cannot be "
                 "placed on the image. Run each through the inner model in a call of its own, or pass that model"
             )
+        if misplaced := self._misplaced():
+            return f"the model's last feature map {self._reading(misplaced).fault}, and no earlier one can be used"
         return NO_FEATURE_MAP
+
+    def _misplaced(self) -> Sighting | None:
+        """The last map that was passed over because its cells lie elsewhere than on the image."""
+        faults = (_MISPLACED, _WARPED)
+        return next((one for one in self._passed_over if one.guess and self._reading(one).fault in faults), None)
 
     @functools.cached_property
     def default(self) -> Layer | None:
         """The last feature map that reaches the output, or that of each separate branch."""
-        last, notes = self._last_maps()
-        if not last:
+        if not (last := self._last_maps()):
             return None
+        notes = []
+        if misplaced := self._misplaced():
+            notes.append(f"Grad-CAM passes over {misplaced.name}, which {self._reading(misplaced).fault}.")
         separate = self._separate(last)
         chosen = [
             self._before_the_class_token(one, self._history(one) if separate[1:] else self._outside) for one in separate
@@ -84,12 +96,18 @@ class LayerSearch:
         return self._layer(name, [*zip(separate, chosen, strict=True)], notes)
 
     def named(self, name: str) -> Layer | None:
-        """A module's output. If the module runs several times, that of its last run in each separate branch."""
+        """A module's output. If the module runs several times, that of its last run in each separate branch.
+
+        Raises Unavailable if its map would be misplaced.
+        """
         runs = [one for one in self._survey.sightings if (one.name, one.site.place) == (name, "output")][::-1]
         separate, notes = self._separate(runs), []
         self._watch(separate)
         if not (usable := [one for one in separate if self._reading(one).layout]):
             return None
+        better = f", such as {self.default.name}" if self.default and self.default.name != name else ""
+        if faults := [fault for one in usable if (fault := self._reading(one).fault)]:
+            raise Unavailable(f"it {faults[0]}. Pass another layer{better}")
         if len(runs) > len(separate):
             notes.append(
                 f"Grad-CAM's layer {name} runs {len(runs)} times, and its last run is used. For another, pass the "
@@ -97,7 +115,6 @@ class LayerSearch:
             )
         chosen = [(one, (one, self._patches_of(one))) for one in usable]
         if not any(_feeds_patches(*pair) for _, pair in chosen):
-            better = f", such as {self.default.name}" if self.default and self.default.name != name else ""
             notes.append(
                 Caution(
                     f"Grad-CAM's map at {name} is blank: from there on, the model reads only the class token. Pass "
@@ -110,13 +127,10 @@ class LayerSearch:
         """`chosen` has, for each branch, the tensor that was examined, and the one to read with its layout."""
         branches = tuple(Branch(one.site, layout, self._box(tested)) for tested, (one, layout) in reversed(chosen))
         for tested, _ in chosen:
-            reading = self._reading(tested)
-            if reading.fault:
-                notes.append(Caution(f"Grad-CAM's layer {name} {reading.fault}. Pass another layer."))
-            elif reading.doubt:
-                notes.append(f"The cells of Grad-CAM's layer do not tell the image's halves apart, so {reading.doubt}.")
-            if resamples(self._lineage.ancestors(tested.edge.node)):
-                notes.append(Caution(_RESAMPLED))
+            if doubt := self._reading(tested).doubt:
+                notes.append(f"The cells of Grad-CAM's layer do not tell the image's halves apart, so {doubt}.")
+            if any(map(resamples, self._lineage.ancestors(tested.edge.node))):
+                notes.append(Caution(_PARTLY_WARPED))
         if len(branches) > 1:
             notes.append(
                 f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
@@ -132,28 +146,25 @@ class LayerSearch:
             notes.append("The model crops its input or a feature map, so Grad-CAM's map covers only that part.")
         return Layer(name, branches, tuple(dict.fromkeys(notes)))
 
-    def _last_maps(self) -> tuple[list[Sighting], list[str]]:
-        """Latest first, and notes. One that turns out to be no feature map makes way for those before it."""
-        # VGG pools to 7×7 whatever its input, which adds no features and may stretch them.
-        usable = (one for one in self._outside if not operation(one.edge.node).startswith("AdaptiveAvgPool"))
+    def _last_maps(self) -> list[Sighting]:
+        """Latest first. One that turns out to be no feature map makes way for those before it."""
+        usable = (one for one in self._outside if not _is_part_of_pooling(one))
         # One tensor has many names; the outermost module's is the one that people know.
         maps = {one.key: one for one in sorted(usable, key=_rank)[::-1]}
-        passed_over: list[Sighting] = []
         while last := self._lineage.last_maps(maps) if maps else []:
             if not (wrong := [one for one in last if not self._lineage.has_weights(one)]):
                 weighings = self._lineage.weighings(last) if len(last) > 1 else set()
                 last = [one for one in last if one not in weighings] or last
                 # After one miss more may follow, and each would cost a batch.
-                if passed_over and not all(self._probe.has_seen(one.site) for one in last):
+                if self._passed_over and not all(self._probe.has_seen(one.site) for one in last):
                     self._probe.watch(one.site for one in self._outside)
                 self._watch(last)
                 if not (wrong := [one for one in last if self._reading(one).fault]):
-                    misplaced = [one for one in passed_over if one.guess and self._reading(one).fault == _MISPLACED]
-                    return last, [f"Grad-CAM passes over {one.name}, which {_MISPLACED}." for one in misplaced[:1]]
-                passed_over += wrong
+                    return last
+                self._passed_over += wrong
             for one in wrong:
                 del maps[one.key]
-        return [one for one in passed_over if one.guess and self._reading(one).fault != _NOT_OF_THE_PICTURE][:1], []
+        return []
 
     def _history(self, last: Sighting) -> list[Sighting]:
         """The maps that it is made from, itself included, in order."""
@@ -208,6 +219,8 @@ class LayerSearch:
     def _read(self, one: Sighting) -> _Reading:
         if not self._lineage.is_of_the_picture(one) and self._probe.is_still(one.site):
             return _Reading(one.guess, _NOT_OF_THE_PICTURE)
+        if self._lineage.is_warped(one):
+            return _Reading(one.guess, _WARPED)
         fit = self._fit(one, one.guess)
         if fit and min(fit.layout.grid) == 1 and not follows_image(fit.layout.upright_grid, self._survey.image):
             return _Reading(
@@ -256,6 +269,16 @@ class LayerSearch:
         alike = [one for one in reversed(earlier) if one.site.shape == last.site.shape]
         useful = (one for one in sorted(alike, key=lambda one: not one.is_norm) if _feeds_patches(one, layout))
         return next(useful, last), layout
+
+
+def _is_part_of_pooling(one: Sighting) -> bool:
+    """Such a step adds no features, and may stretch them or bend their gradients.
+
+    VGG pools to 7×7 whatever its input. A generalised mean takes a floor and a power, and log-sum-exp an exponential.
+    """
+    step = operation(one.edge.node)
+    is_floor = step in ("Clamp", "ClampMin") and not rectifier_kind(one.edge.node)
+    return is_floor or step in ("Pow", "Exp") or step.startswith("AdaptiveAvgPool")
 
 
 def _feeds_patches(one: Sighting, layout: Layout) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from xai_widgets.models.coverage import resamples
 from xai_widgets.models.ops import graph_nodes, operation
 from xai_widgets.models.survey import Sighting
 
@@ -23,7 +24,15 @@ def _parents(node: Any) -> list[Edge]:
     return [edge for edge in node.next_functions if edge[0] is not None]
 
 
-def first_met(start: Iterable[Edge], stops: Callable[[Edge], bool]) -> list[Edge]:
+def _values_read(node: Any) -> list[Edge]:
+    """Its parents, without the coordinates at which it reads: a map that only steers a warp holds no class evidence."""
+    read = node.next_functions[:1] if resamples(node) else node.next_functions
+    return [edge for edge in read if edge[0] is not None]
+
+
+def first_met(
+    start: Iterable[Edge], stops: Callable[[Edge], bool], parents_of: Callable[[Any], list[Edge]] = _parents
+) -> list[Edge]:
     """The edges at which the ways back stop."""
     stack = list(start)
     seen, found = set(stack), []
@@ -31,7 +40,7 @@ def first_met(start: Iterable[Edge], stops: Callable[[Edge], bool]) -> list[Edge
         if stops(edge := stack.pop()):
             found.append(edge)
             continue
-        parents = [parent for parent in _parents(edge[0]) if parent not in seen]
+        parents = [parent for parent in parents_of(edge[0]) if parent not in seen]
         seen.update(parents)
         stack += parents
     return found
@@ -69,6 +78,11 @@ class Lineage:
         ends = first_met([sighting.key], lambda edge: not _parents(edge[0]) or is_vector(edge))
         return all(_parents(node) for node, _ in ends)
 
+    def is_warped(self, sighting: Sighting) -> bool:
+        """Whether all that it knows of the picture was read at coordinates."""
+        ends = first_met([sighting.key], lambda edge: resamples(edge[0]) or not _parents(edge[0]))
+        return any(resamples(node) for node, _ in ends) and not any(self._is_picture(node) for node, _ in ends)
+
     def is_only_way(self, node: Any, to: Sighting) -> bool:
         """Whether all that it knows of the picture came through the node."""
         ends = first_met([to.key], lambda edge: edge[0] is node or not _parents(edge[0]))
@@ -76,7 +90,7 @@ class Lineage:
 
     def last_maps(self, maps: Mapping[Edge, Sighting]) -> list[Sighting]:
         """Those of the maps that reach the output through no other, latest first."""
-        found = first_met([self._output], maps.__contains__)
+        found = first_met([self._output], maps.__contains__, _values_read)
         return sorted((maps[edge] for edge in found), key=lambda sighting: -sighting.time)
 
     def weighings(self, last: list[Sighting]) -> set[Sighting]:
