@@ -101,6 +101,31 @@ def test_a_checkpoint_may_lack_a_part_only_if_that_never_runs(tmp_path):
         run(f"tests.support:cnn@{tmp_path / 'b.pt'}")
 
 
+def saved_under(path, **models):
+    torch.save({"state_dict": nn.ModuleDict(models).state_dict()}, path)
+    return f"tests.support:cnn@{path}"
+
+
+@pytest.mark.parametrize("other", [{"ema": cnn(2)}, {"a_swa": cnn(2)}, {"best": cnn(1)}])
+def test_a_flat_checkpoint_gives_the_model_and_not_its_average(tmp_path, other):
+    result = run(saved_under(tmp_path / "a.pt", model=cnn(1), **other), **QUICK)
+    assert result.predictions == run(cnn(1), **QUICK).predictions
+    assert has_note(result, "averaged weights") == ("best" not in other)
+
+
+def test_a_checkpoint_of_two_models_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"student\.\* and teacher"):
+        run(saved_under(tmp_path / "a.pt", student=cnn(1), teacher=cnn(2)))
+
+
+def test_a_headless_tag_gets_its_checkpoints_head(tmp_path):
+    model = pytest.importorskip("timm").create_model(tag := "convnextv2_atto.fcmae", num_classes=3).eval()
+    torch.save(model.state_dict(), tmp_path / "a.pt")
+    x = torch.ones(3, 32, 32)
+    top = run(f"timm:{tag}@{tmp_path / 'a.pt'}", x, **QUICK).predictions[0]
+    assert top.probability == pytest.approx(model(x[None]).softmax(1).max().item())
+
+
 def test_properties_that_raise_are_no_evidence():
     def detached(_):
         raise RuntimeError("not attached to a Trainer")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ _WRAPPER_KEYS = (
     *("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights", "module"),
     *("model_ema", "state_dict_ema", "ema"),
 )
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|average|averaged)(?![a-z])", re.IGNORECASE)
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Tensor], list[str]]:
@@ -71,8 +73,8 @@ def load_into(model: nn.Module, state: dict[str, Tensor], file: str) -> list[str
         "Name the architecture that it was trained with, or build the model in a function and write "
         "file.py:function@WEIGHTS_FILE."
     )
-    state = _without_prefix(state, list(model.state_dict()))
-    notes = _rename_head(model, state)
+    state, notes = _without_prefix(state, list(model.state_dict()), file)
+    notes += _rename_head(model, state)
     _resize_heads(model, state)
     saved, wanted = {_top(key) for key in state}, [_top(key) for key in model.state_dict()]
     if 2 * sum(part in saved for part in wanted) > len(wanted):
@@ -92,12 +94,26 @@ def _top(key: str) -> str:
     return key.partition(".")[0]
 
 
-def _without_prefix(state: dict[str, Tensor], wanted: list[str]) -> dict[str, Tensor]:
-    """DataParallel, torch.compile and training wrappers each put a prefix before every key."""
+def _without_prefix(state: dict[str, Tensor], wanted: list[str], file: str) -> tuple[dict[str, Tensor], list[str]]:
+    """DataParallel, torch.compile and training wrappers each put a prefix before every key. Also gives notes."""
     ends = (*wanted[:1], *wanted[-1:])
     prefixes = {key.removesuffix(end) for key in state for end in ends if key == end or key.endswith("." + end)}
-    prefix = max(sorted(prefixes, key=len), key=lambda p: sum(p + key in state for key in wanted), default="")
-    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    counts = {prefix: sum(prefix + key in state for key in wanted) for prefix in sorted(prefixes)} or {"": 0}
+    fitting = [prefix for prefix, count in counts.items() if count == max(counts.values())]
+    prefix, *rivals = [prefix for prefix in fitting if not _AVERAGED.search(prefix)] or fitting
+
+    def differs(other: str) -> bool:
+        shared = (key for key in wanted if prefix + key in state and other + key in state)
+        return not all(torch.equal(state[prefix + key], state[other + key]) for key in shared)
+
+    if rival := next(filter(differs, rivals), None):
+        raise InputError(
+            f"{file} holds several models that fit, under {prefix}* and {rival}*. Save the one to explain to a file of "
+            f"its own, as in torch.save({{k: v for k, v in state.items() if k.startswith({rival!r})}}, FILE)."
+        )
+    averaged = [other for other in fitting if other not in (prefix, *rivals)]
+    notes = [f"{file} also holds averaged weights, {other}*. Its {prefix}* was loaded." for other in averaged[:1]]
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}, notes
 
 
 def _rename_head(model: nn.Module, state: dict[str, Tensor]) -> list[str]:

@@ -42,7 +42,7 @@ def load_spec(spec: str) -> Any:
     state, notes = read_checkpoint(usable_path(weights)) if weights else (None, [])
     try:
         with borrowed_random_state(), torch.inference_mode(False):
-            model = _build(source, name, pretrained=state is None)
+            model = _build(source, name, state)
             if state is not None:
                 setattr(model, LOAD_NOTES, (*notes, *load_into(model, state, weights)))
                 setattr(model, OWN_WEIGHTS, True)
@@ -60,10 +60,17 @@ def load_spec(spec: str) -> Any:
     return model
 
 
-def _build(source: str, name: str, *, pretrained: bool) -> Any:
-    purpose = f"A {source}: model"
+def _build(source: str, name: str, state: dict[str, torch.Tensor] | None) -> Any:
+    purpose, pretrained = f"A {source}: model", state is None
     if source == "timm":
-        return require("timm", "timm", purpose).create_model(name, pretrained=pretrained)
+        create = require("timm", "timm", purpose).create_model
+        model = create(name, pretrained=pretrained)
+        if state and model.num_classes == 0:  # a self-supervised tag has no head, but what was tuned from it has
+            heads = model.pretrained_cfg.get("classifier") or ()
+            ends = tuple(f".{head}.weight" for head in ([heads] if isinstance(heads, str) else heads))
+            if widths := [len(weight) for key, weight in state.items() if f".{key}".endswith(ends)]:
+                return create(name, pretrained=False, num_classes=widths[0])
+        return model
     if source == "hf":
         auto = require("transformers", "transformers", purpose).AutoModelForImageClassification
         model, report = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
