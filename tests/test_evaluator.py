@@ -28,9 +28,11 @@ def assert_equal(got, wanted):
 
 def test_each_override_is_honoured_and_then_forgotten():
     model = cnn()
-    evaluator = Evaluator(model, **SETTINGS)
+    shared = SETTINGS | {"preprocess": "imagenet"}
+    evaluator = Evaluator(model, **shared)
     for overrides in (
         {},
+        {"preprocess": "centred"},
         {"baseline": "blur", "perturbation": "square"},
         {"baseline": image(5, (3, 20, 24))},
         {"methods": ["smoothgrad", Method(own_gradient, name="mine", kind="gradient")], "metrics": "sensitivity"},
@@ -41,7 +43,7 @@ def test_each_override_is_honoured_and_then_forgotten():
         {"device": DEVICE, "batch_size": 3},
         {},
     ):
-        assert_equal(evaluator.evaluate(pixels(), **overrides), run(model, pixels(), **SETTINGS | overrides))
+        assert_equal(evaluator.evaluate(pixels(), **overrides), run(model, pixels(), **shared | overrides))
 
 
 def test_another_device_is_refused():

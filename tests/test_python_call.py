@@ -15,6 +15,8 @@ from tests.test_pictures import encoded
 from xai_widgets import Box, InputError, Method, Metric, Result, StudyExplorer, compare, evaluate, examples
 from xai_widgets.settings import NAMES
 
+QUICK = {"methods": "gradient", "preprocess": "imagenet"}
+
 
 @pytest.fixture
 def notebook(monkeypatch):
@@ -65,7 +67,7 @@ def test_paths_boxes_labels_and_examples_need_no_variable(make, notebook, tmp_pa
     notebook["net"] = cnn()
     Image.fromarray(pixels()).save(path := tmp_path / "it's.png")
     for img in (path, examples.digit(3)):
-        explorer = make(notebook["net"], img, methods="gradient", mask=[Box(0, 0, 8, 4)], labels=["a", NASTY, "c", "d"])
+        explorer = make(notebook["net"], img, **QUICK, mask=[Box(0, 0, 8, 4)], labels=["a", NASTY, "c", "d"])
         assert_same(pasted(notebook, call_of(explorer)), explorer.result)
 
 
@@ -80,7 +82,7 @@ def files(tmp_path):
 
 def opened_in_a_study(notebook, out, picture, mask, then=dict):
     notebook["net"] = cnn()
-    settings = {"methods": "gradient", "metrics": "localisation", "progress": False}
+    settings = QUICK | {"metrics": "localisation", "progress": False}
     study = compare({"m": notebook["net"]}, {"a": picture}, masks={"a": mask}, out=out, **settings)
     return StudyExplorer(study, **then()).explore("m", "a")
 
@@ -91,7 +93,7 @@ def test_a_mask_is_named_as_it_was_given(make, notebook, files, tmp_path, given)
     if "study" in given:
         explorer = opened_in_a_study(notebook, tmp_path / "study", picture, mask)
     else:
-        explorer = make(notebook.setdefault("net", cnn()), picture, mask=mask, methods="gradient")
+        explorer = make(notebook.setdefault("net", cnn()), picture, mask=mask, **QUICK)
     call = call_of(explorer)
     assert ("xai_widgets.Box(" if "box" in given else "region.png") in call
     again, shown = (result.scores["gradient"].mass_in_mask for result in (pasted(notebook, call), explorer.result))
@@ -136,7 +138,7 @@ def test_an_object_with_no_name_is_asked_for(make, notebook, name, value):
 @pytest.mark.parametrize("change", ["upload", "rebind", "edit", "train"])
 def test_what_has_changed_since_is_asked_for(make, notebook, change):
     notebook.update(model=cnn(), img=pixels())
-    explorer = make(notebook["model"], notebook["img"], methods="gradient", metrics="sparseness")
+    explorer = make(notebook["model"], notebook["img"], **QUICK, metrics="sparseness")
     assert "..." not in call_of(explorer)
     if change == "upload":
         upload(explorer, "phone.png", encoded(pixels(1), "PNG"))

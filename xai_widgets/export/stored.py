@@ -41,7 +41,7 @@ def _plain_scores(scores: Mapping[str, Score]) -> dict[str, Any]:
 
 
 def to_json(record: Record) -> bytes:
-    settings = {name: value for name, value in record.settings.plain().items() if name not in ("preprocess", "device")}
+    settings = {name: value for name, value in record.settings.plain().items() if name != "device"}
     document = {
         "format": FORMAT,
         "format_version": VERSION,
@@ -49,7 +49,7 @@ def to_json(record: Record) -> bytes:
         "model": record._model_name,
         "image": record._image_name,
         "device": record.settings.device,
-        "own_preprocess": record.settings.preprocess is not None,
+        "own_preprocess": callable(record.settings.preprocess),
         "finished": record.finished,
         "settings": settings,
         "target": record.target,

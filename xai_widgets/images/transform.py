@@ -127,7 +127,7 @@ class Transform:
         return None if self._only_deep else Colours.of(self)
 
     def on_own_values(self, picture: Picture) -> OwnValues | None:
-        """For a deep picture, if the function scales it itself. With None, it is to get a picture from black to white."""
+        """For a deep picture, if the function scales it itself. With None, it gets one from black to white."""
         if picture.stored is None:
             if self._only_deep:
                 raise self._only_deep[1]

@@ -12,10 +12,12 @@ from xai_widgets.engine.scorers.altered import FLAT
 from xai_widgets.engine.scorers.deletion import DELETION
 from xai_widgets.engine.scorers.insertion import INSERTION
 from xai_widgets.records import in_words
+from xai_widgets.settings import SCALES
 from xai_widgets.study.chosen import Chosen
 from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import settings_of
 from xai_widgets.study.row_notes import notes_in
+from xai_widgets.study.scales import other_scales_in_words
 
 _MOST_EXCEPTIONS = 4  # that are listed one by one
 
@@ -78,6 +80,8 @@ def choices(chosen: Chosen) -> str:
     parts = [f"a {settings.fill_in_words} for removal"] if "fill" in of_metrics else []
     parts += [f"a {settings.baseline_in_words}"] if "baseline" in of_methods | of_metrics else []
     parts += [chosen.view.layers({m: chosen.title(m, m) for m in chosen.models})] if "layer" in of_methods else []
+    others = other_scales_in_words(chosen.view.manifest, {m: chosen.title(m, m) for m in chosen.models})
+    parts += [others] if others and of_metrics & set(SCALES) else []
     return f"We use {in_words(parts)}." if parts else ""
 
 

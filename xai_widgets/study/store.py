@@ -9,7 +9,7 @@ import contextlib
 import json
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
 from xai_widgets.study.layout import KEY, schema_of
-from xai_widgets.study.manifest import Manifest, read_manifest
+from xai_widgets.study.manifest import Manifest, read_manifest, with_guesses_named
 from xai_widgets.study.places import Places, converted_manifest, converted_rows
 from xai_widgets.study.shards import Damaged, encoded, read_shard
 
@@ -123,7 +123,9 @@ class Store:
         # If another run has migrated or grown the study meanwhile, its shards were judged by an outdated manifest.
         while manifest is not None and (contents is None or contents.manifest != manifest):
             contents, manifest = self.read_with(manifest), self.manifest()
-        return contents if manifest else None
+        if contents is None or manifest is None:
+            return None
+        return replace(contents, manifest=with_guesses_named(manifest, contents.rows))
 
     def read_with(self, manifest: Manifest) -> Contents:
         schema, tables, damaged = schema_of(manifest), dict[Path, pa.Table](), dict[Path, str]()

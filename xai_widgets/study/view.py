@@ -25,6 +25,7 @@ from xai_widgets.study.layout import metrics_of
 from xai_widgets.study.manifest import Manifest, settings_of
 from xai_widgets.study.planned import Intent, Pair, read_planned
 from xai_widgets.study.reopen import Origin
+from xai_widgets.study.scales import other_scales_in_words
 from xai_widgets.study.status import status_of
 from xai_widgets.study.store import Store, damage_error, frame_of
 from xai_widgets.study.summary import Summary
@@ -98,7 +99,8 @@ class View:
 
     def settings_line(self) -> str:
         settings, models = settings_of(self.manifest), {name: name for name in self.manifest["models"]}
-        parts = [*(m.summary for m in self.metrics), settings.baseline_in_words, self.layers(models)]
+        parts = [*(m.summary for m in self.metrics), other_scales_in_words(self.manifest, models)]
+        parts += [settings.baseline_in_words, self.layers(models)]
         line = " · ".join(filter(None, [*parts, f"seed {settings.seed}"]))
         return f"{line[0].upper()}{line[1:]}."
 
@@ -121,6 +123,8 @@ class View:
             f"one {score} for each of {self.frame.image.nunique():,} images in {', '.join(self.manifest['models'])}"
         )
         methods = [from_plain(MethodInfo, method["info"]) for method in self.manifest["methods"].values()]
+        if others := other_scales_in_words(self.manifest, {name: name for name in self.manifest["models"]}):
+            subject += f" (with {others})"
         return wording.methods_paragraph(subject, methods, self.metrics, self.manifest["settings"]["seed"], score)
 
     def inputs(self, output: Path) -> set[str]:
