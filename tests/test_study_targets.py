@@ -28,6 +28,7 @@ FILES = {
     "UTF-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "UTF-16 with no BOM": PLAIN.encode("utf-16-be"),
     "Windows-1252": PLAIN.encode("cp1252"),
+    "a stray NUL": ("My\0 labels\n" + PLAIN).encode(),
     "UTF-32": PLAIN.encode("utf-32"),
     "a title with other separators": ("Labels, final\nby A, B and C\n\n" + PLAIN.replace(",", ";")).encode(),
     "a title that names an image": ("2\n" + PLAIN.replace(",", "|")).encode(),

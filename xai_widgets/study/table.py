@@ -123,7 +123,8 @@ def _text(path: Path, encoding: str | None) -> str:
             "Save it as UTF-8 CSV, or pass its encoding, such as encoding='shift_jis'."
         )
     # The library ranks by how much like prose they look, which for a short table can put valid UTF-8 second.
-    text = str(min(readings, key=lambda reading: ("\0" in str(reading).rstrip("\0"), reading.encoding != "utf_8")))
+    # Read as UTF-8, UTF-16 is half NULs.
+    text = str(min(readings, key=lambda one: (str(one).count("\0") > len(data) / 4, one.encoding != "utf_8")))
     return text.replace("\ufeff", "").rstrip("\x1a\0")
 
 
