@@ -32,13 +32,15 @@ def test_a_models_own_transform_and_names_are_used():
 def test_a_transform_that_the_model_applies_itself_is_not_applied_twice():
     model = Wired(lambda net, x: net(net.transform(x)))
     model.net.transform = lambda x: 3 * (x if isinstance(x, torch.Tensor) else unit(x))
-    assert has_note(run(model, PICTURE, **QUICK), "does not say how to preprocess")
+    with pytest.raises(InputError, match="does not say how"):
+        run(model, PICTURE, **QUICK)
 
 
-def test_a_models_training_transform_is_left_with_a_note():
+def test_a_models_training_transform_is_not_used():
     model = cnn()
     model.transform = lambda picture: unit(picture) + torch.rand(())
-    assert has_note(run(model, PICTURE, **QUICK), "transform is random")
+    with pytest.raises(InputError, match=r"transform is random.*does not say how"):
+        run(model, PICTURE, **QUICK)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,11 @@ def test_a_transform_gets_the_form_that_it_takes(preprocess):
     assert random.getstate() == state
 
 
+def test_a_function_of_a_tensor_gets_the_range_that_it_is_written_for():
+    for preprocess in (lambda x: (x.float() - 0.5) / 0.5, lambda x: x.float() / 127.5 - 1):
+        torch.testing.assert_close(run(img=PICTURE, preprocess=preprocess, **QUICK).input, 2 * unit(PICTURE) - 1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_transform_with_its_own_generator_is_found_random(seed):
     coin = random.Random(seed)
@@ -70,13 +77,12 @@ def test_a_fourth_band_reaches_the_transform():
     assert result.scores["gradient"].mass_in_mask is not None
     infrared = run(img=BANDS, preprocess=lambda picture: unit(picture)[[3, 0, 1]], **QUICK)
     torch.testing.assert_close(infrared.input, unit(BANDS)[[3, 0, 1]])
-    assert has_note(run(cnn(channels=4), PICTURE, preprocess=unit, **QUICK), "no fourth")
 
 
 def test_a_sixteen_bit_tiff_in_which_zero_is_white(tmp_path):
     tifffile, grey = pytest.importorskip("tifffile"), PICTURE[..., 0]
     tifffile.imwrite(tmp_path / "scan.tif", grey.astype(np.uint16) * 257, photometric="miniswhite")
-    result = run(cnn(channels=1), tmp_path / "scan.tif", **QUICK)
+    result = run(cnn(channels=1), tmp_path / "scan.tif", preprocess="0..1", **QUICK)
     torch.testing.assert_close(result.input, 1 - torch.from_numpy(grey)[None] / 255)
 
 
@@ -133,7 +139,9 @@ def test_properties_that_raise_are_no_evidence():
     lightning = type(
         "Lit", (nn.Sequential,), dict.fromkeys(("transform", "classes", "num_classes"), property(detached))
     )
-    torch.testing.assert_close(run(lightning(cnn()), PICTURE, **QUICK).input, run(cnn(), PICTURE, **QUICK).input)
+    with pytest.raises(InputError, match="does not say how"):
+        run(lightning(cnn()), PICTURE, **QUICK)
+    torch.testing.assert_close(run(lightning(cnn()), PICTURE, preprocess="0..1", **QUICK).input, unit(PICTURE))
 
 
 @pytest.mark.parametrize(
@@ -150,8 +158,8 @@ def test_a_model_that_normalises_gets_plain_pixels(inside, white):
     "inside", [lambda x: 0.458 * x - 0.03, lambda x: x - x.mean(), lambda x: 1.1 * (x - 0.5), lambda x: 3 * x]
 )
 def test_other_arithmetic_on_the_input_is_no_normalisation(inside):
-    got = run(Wired(lambda m, x: m(inside(x))), PICTURE, **QUICK).input
-    torch.testing.assert_close(got, run(cnn(), PICTURE, **QUICK).input)
+    with pytest.raises(InputError, match="does not say how"):
+        run(Wired(lambda m, x: m(inside(x))), PICTURE, **QUICK)
 
 
 def test_a_wrapper_that_normalises_keeps_the_inner_models_size():

@@ -23,6 +23,7 @@ _SAMPLE_SIZE = (264, 280)  # no usual transform resizes to this
 _RUNS, _RUNS_IF_IT_DRAWS = 24, 500
 _ONLY_GLOBAL_GENERATORS = ("torchvision.", "timm.", "transformers.")
 _LIBRARIES = (*_ONLY_GLOBAL_GENERATORS, "torch.", "albumentations.", "kornia.")
+_MOST_FROM_BYTES = 300
 _LEAST_SPAN_OF_8_BITS = 0.1
 
 
@@ -92,6 +93,8 @@ class Transform:
                 except InputError as error:
                     failures.append(error)
                     continue
+                if form is _as_bytes and output.abs().max() > _MOST_FROM_BYTES:
+                    continue  # it normalises 0..1, as in (x - 0.5) / 0.5
                 fits = len(output) == self._model_channels or (self._model_channels is None and len(output) <= 4)
                 if fits and min(output.shape[1:]) > 4:  # a form with other axes than it expects leaves a sliver
                     return output
