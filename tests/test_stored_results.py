@@ -50,7 +50,8 @@ def test_version_2_opens_whole_with_its_baseline_as_the_fill(tmp_path):
     }
     assert all(verdict.items() <= new["verdicts"][name].items() for name, verdict in old["verdicts"].items())
     assert stored.verdict is stored.verdicts["removal"]
-    assert stored.advice
+    old["verdicts"]["removal"]["best"] = "integrated_gradients"
+    assert "filled with its baseline, which favours it" in opened(old, tmp_path).advice
 
 
 def test_version_2_repeats():

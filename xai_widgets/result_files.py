@@ -97,7 +97,13 @@ def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
     """Version 2's removal test filled with the baseline, and its notes were only text."""
     settings = old["settings"] | {"fill": old["settings"]["baseline"]}
     methods, metrics = ({one["name"]: one["title"] for one in old[kind]} for kind in ("methods", "metrics"))
+    verdicts = dict(old["verdicts"])
+    favoured = [method["name"] for method in old["methods"] if "baseline" in method["settings"]]
+    if verdicts.get("removal", {}).get("best") in favoured:
+        reason = "though the test filled with its baseline, which favours it"
+        verdicts["removal"] |= {"reason": reason, "next_step": "evaluate again with fill='median'"}
     return old | {
+        "verdicts": verdicts,
         "note_tags": [
             tags_by_words(note, methods, metrics) | {"severity": "caution" if note in old["cautions"] else "note"}
             for note in old["notes"]

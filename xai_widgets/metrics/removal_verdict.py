@@ -126,16 +126,17 @@ def with_reservations(
         sentences.append(f"The fill is also the baseline of {in_words(shared)}, which is an advantage in this test.")
     if alike := [name for name in named if name in class_blind]:
         sentences += [f"The map of {titles[name]} is nearly the same for another class." for name in alike]
-        advised, reason = advice_on_class_blind(named, alike, titles)
+        advised, reason = advice_on_class_blind(named, alike, titles, verdict.reason)
         verdict = replace(verdict, advised=() if verdict.best else advised, reason=reason)
     return replace(verdict, text=" ".join(sentences))
 
 
 def advice_on_class_blind(
-    named: Sequence[str], alike: Sequence[str], titles: Mapping[str, str]
+    named: Sequence[str], alike: Sequence[str], titles: Mapping[str, str], reason: str
 ) -> tuple[tuple[str, ...], str]:
     """The methods to use, and why: among equals, those whose map tells the classes apart."""
     hardly = "hardly depends on the class" if len(alike) == 1 else "hardly depend on the class"
     if others := tuple(name for name in named if name not in alike):
         return others, f"as {in_words(titles[name] for name in alike)} {hardly}"
-    return tuple(named), f"though {'its map' if len(alike) == 1 else 'their maps'} {hardly}"
+    opening = f"{reason} and" if reason.startswith("though") else "though"
+    return tuple(named), f"{opening} {'its map' if len(alike) == 1 else 'their maps'} {hardly}"

@@ -161,7 +161,7 @@ class Contest:
                 alike += [name] if found.median() >= ALIKE else []
         remarks += [(f"The map of {self._titles[name]} is nearly the same for another class", "") for name in alike]
         if alike:
-            advised, reason = advice_on_class_blind(finding.advised, alike, self._titles)
+            advised, reason = advice_on_class_blind(finding.advised, alike, self._titles, finding.reason)
             finding = replace(finding, advised=advised, reason=reason)
         return replace(finding, remarks=tuple(remarks))
 
