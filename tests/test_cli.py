@@ -7,14 +7,14 @@ import pytest
 
 from tests.browser.hosts import ROOT, jupyter
 from tests.saved_files import view_in
-from tests.support import cnn, run
+from tests.support import run
 from tests.test_study import fill
 from xai_widgets import Result, Study
 from xai_widgets.cli import main
 from xai_widgets.export.html import bundle
 from xai_widgets.settings import NAMES
 
-MODEL = ["--model", "tests.support:cnn", "--n-samples", "4", "--ig-steps", "6"]
+MODEL = ["--model", "tests.support:cnn", "--n-samples", "4", "--ig-steps", "6", "--preprocess", "imagenet"]
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_explain_gives_evaluates_numbers(photos, tmp_path, capsys):
     assert main(["explain", str(picture), *MODEL, *flags, "--out", str(out), "--out", str(tmp_path / "a.png")]) == 0
     assert (
         Result.open(out).scores
-        == run(cnn(), picture, methods=["ig", "gbp"], target=1, perturbation="square", seed=3).scores
+        == run(None, picture, methods=["ig", "gbp"], target=1, perturbation="square", seed=3).scores
     )
     printed = capsys.readouterr()
     assert "Integrated Gradients" in printed.out

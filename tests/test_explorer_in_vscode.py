@@ -13,7 +13,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 SETUP = """
 from tests.support import *
 from xai_widgets import *
-study = compare({"m": cnn()}, {"a": pixels()}, methods="gradient", metrics="sparseness", out="study", progress=False)
+quick = dict(methods="gradient", metrics="sparseness", preprocess="imagenet", progress=False)
+study = compare({"m": cnn()}, {"a": pixels()}, out="study", **quick)
 """
 WIDGETS = ["MetricExplorer(cnn(), image(), metrics='sparseness')", "ToyExplorer()", "StudyExplorer(study)"]
 

@@ -142,7 +142,7 @@ def test_the_pages_of_a_value_speak_of_no_logit(tmp_path):
     page = words_in(run(model, **settings).save(tmp_path / "a.html"))
     assert "further the value falls" in page
     assert "no place counts for this output" in page
-    study = compare({"a": model}, {"i": pixels(0)}, out=tmp_path / "study", **settings)
+    study = compare({"a": model}, {"i": pixels(0)}, out=tmp_path / "study", preprocess="imagenet", **settings)
     explorer = StudyExplorer(study)
     assert "logit" not in str(explorer._overview._view["columns"])
     explorer.close()

@@ -20,7 +20,7 @@ from xai_widgets import InputError, Method, Study, StudyExplorer, compare
 from xai_widgets.study import run as run_module
 from xai_widgets.study.store import Store
 
-QUICK = {"n_samples": 3, "ig_steps": 4}
+QUICK = {"n_samples": 3, "ig_steps": 4, "preprocess": "imagenet"}
 NUMBERS = ["model", "image", "method", "target", "seed", *METRICS]
 
 
@@ -152,20 +152,16 @@ def scaled(factor):
     )
 
 
-def test_a_study_that_normalised_twice_is_not_continued(photos, tmp_path, monkeypatch):
+def test_a_study_that_normalised_twice_is_not_continued(photos, tmp_path):
     models = {"a": Wired(lambda m, x: m(2 * x - 1))}
-    with monkeypatch.context() as as_released:
-        as_released.setattr("xai_widgets.models.network.own_white", lambda *_: None)
-        study(photos, tmp_path / "out", models, limit=1)
+    study(photos, tmp_path / "out", models, limit=1, preprocess="imagenet")
     with pytest.raises(InputError, match="changed preprocess"):
-        study(photos, tmp_path / "out", models)
+        study(photos, tmp_path / "out", models, preprocess=None)
 
 
-def test_a_study_of_tensors_outlives_a_change_in_the_assumed_preprocessing(tmp_path, monkeypatch):
+def test_a_study_of_tensors_outlives_a_change_in_the_preprocessing(tmp_path):
     models, tensors = {"a": Wired(lambda m, x: m(2 * x - 1))}, [image(seed) for seed in range(3)]
-    with monkeypatch.context() as as_released:
-        as_released.setattr("xai_widgets.models.network.own_white", lambda *_: None)
-        study(tensors, tmp_path / "out", models, limit=1)
+    study(tensors, tmp_path / "out", models, limit=1, preprocess="centred")
     resumed = study(tensors, tmp_path / "out", models)
     assert_same_rows(resumed, study(tensors, tmp_path / "fresh", models), tolerance=1e-3)
     assert "data:image" in resumed.select().save(tmp_path / "page.html").read_text()

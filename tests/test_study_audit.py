@@ -140,7 +140,7 @@ def test_the_command_line_takes_a_table_masks_truth_and_a_metric(photos, out, tm
     )
     flags = f"--images {photos}/list.csv --masks {masks} --truth-column answer --out {out} --methods gradient"
     flags += f" --metrics removal localisation {tmp_path}/mine.py:largest --removal-samples 2 --precision full"
-    assert main(["compare", "--model", "a=tests.support:cnn", *flags.split()]) == 0
+    assert main(["compare", "--model", "a=tests.support:cnn", "--preprocess", "imagenet", *flags.split()]) == 0
     assert "Regions that matter" in capsys.readouterr().out
     rows = Study.open(out).to_frame()
     assert rows[["site", "truth", "mask_area"]].to_numpy().tolist() == [["north", 0, 0.25], ["south", 3, 0.5]]

@@ -13,6 +13,7 @@ from xai_widgets import Box, Metric, StudyExplorer, compare
 
 IMAGES = {f"i{n}": pixels(n) for n in range(6)}
 QUICK = {"methods": ["gradient", "gradcam"], "n_samples": 2, "removal_samples": 2, "progress": False}
+QUICK |= {"preprocess": "imagenet"}
 
 
 def peak(attribution):

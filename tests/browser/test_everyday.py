@@ -33,7 +33,8 @@ CELLS = [
     "while not pathlib.Path('go').exists(): time.sleep(0.05)",
     "toy = ToyExplorer()\ntoy",
     "images = {f'i{n}': pixels(n) for n in range(12)}\n"
-    "StudyExplorer(compare({'a': cnn()}, images, out='everyday', metrics='sparseness', progress=False, **settings))",
+    "quick = dict(metrics='sparseness', preprocess='imagenet', progress=False)\n"
+    "StudyExplorer(compare({'a': cnn()}, images, out='everyday', **quick, **settings))",
 ]
 
 

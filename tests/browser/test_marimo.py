@@ -15,7 +15,7 @@ app = marimo.App(width="full")
 def _():
     import xai_widgets as xai
     from tests import support
-    settings = dict(n_samples=4, ig_steps=6)
+    settings = dict(n_samples=4, ig_steps=6, preprocess="imagenet")
     xai.MetricExplorer(support.cnn(), support.image(), **settings)
 
 @app.cell

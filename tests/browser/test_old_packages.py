@@ -21,7 +21,8 @@ CELLS = [
     screen.SETUP,
     screen.SHOW,
     "ToyExplorer()",
-    "StudyExplorer(compare({'a': cnn()}, {'i': pixels(0), 'j': pixels(1)}, out='study', progress=False, **settings))",
+    "StudyExplorer(compare({'a': cnn()}, {'i': pixels(0), 'j': pixels(1)}, out='study', progress=False, "
+    "preprocess='imagenet', **settings))",
 ]
 
 

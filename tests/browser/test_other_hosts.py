@@ -70,7 +70,8 @@ def test_notebook_7_with_eight_methods_on_a_narrow_screen(page, server):
 
 
 def test_the_habits_of_vscodes_page(page, server):
-    study = "compare({'a': cnn()}, {'i': pixels()}, out='vscode', metrics='sparseness', progress=False, **settings)"
+    quick = "metrics='sparseness', preprocess='imagenet', progress=False"
+    study = f"compare({{'a': cnn()}}, {{'i': pixels()}}, out='vscode', {quick}, **settings)"
     open_notebook(page, server, "vscode", [f"{screen.SETUP}\nStudyExplorer({study})"])
     page.evaluate(AS_VSCODE)
     run_cell(page, 0)
