@@ -91,7 +91,7 @@ def _plain(frame):
     return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
 
 
-def assert_cells_kept(before, after, but=("metrics", "best", "removal_best")):
+def assert_cells_kept(before, after, but=("metrics", "best", "removal_best", "revisions")):
     """Exactly, and not just up to rounding."""
     before = before.drop(columns=list(but), errors="ignore").set_index(KEY)
     pd.testing.assert_frame_equal(after.set_index(KEY).loc[before.index, list(before)], before, check_exact=True)

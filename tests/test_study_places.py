@@ -14,7 +14,7 @@ def masked_study(home, **more):
     (home / "masks").mkdir()
     for name in ("0.png", "1.png"):
         square_mask(home / "masks" / name, 8)
-    return cheap(photos, home / "runs/out", masks=home / "masks", metrics=["localisation"], **more)
+    return cheap(photos, home / "runs/out", masks=home / "masks", metrics=["localisation", "sparseness"], **more)
 
 
 @pytest.mark.parametrize("was_absolute", [False, True])
@@ -25,6 +25,8 @@ def test_a_study_finds_its_images_and_masks_after_a_move(tmp_path, was_absolute)
             patch.setattr(Places, "stored", lambda self, path: path)
         masked_study(home)
     if was_absolute:
+        for shard in (home / "runs/out/rows").iterdir():
+            pd.read_parquet(shard).drop(columns=["note_tags", "revisions"]).to_parquet(shard)
         assert Study.open(home / "runs/out").to_frame().path[0] == str(home / "photos/0.png")
         cheap(home / "photos", home / "runs/out")
     assert "private" not in (home / "runs/out/manifest.json").read_text()
@@ -53,9 +55,14 @@ def test_a_study_that_is_opened_through_a_link_finds_its_images(tmp_path):
     assert Study.open(tmp_path / "runs/out").to_frame().path.max() == str(tmp_path / "photos/2.png")
 
 
-def test_a_study_that_has_moved_alone_resumes(tmp_path):
+@pytest.mark.parametrize("by_another_user", [False, True])
+def test_a_study_that_has_moved_alone_resumes(tmp_path, monkeypatch, by_another_user):
     masked_study(tmp_path)
     out = (tmp_path / "runs/out").rename(tmp_path / "out")
+    assert tmp_path.name.encode() not in (out / ".locks/homes").read_bytes()
+    if by_another_user:
+        monkeypatch.setenv("HOME", str(tmp_path))
+    assert (Study.open(out).to_frame().path[0] == str(tmp_path / "photos/0.png")) != by_another_user
     with watched() as cells:
         rows = cheap(tmp_path / "photos", out).to_frame()
     assert not cells

@@ -11,7 +11,7 @@ from xai_widgets.engine.run import progress_of
 from xai_widgets.engine.scorers.base import Outcome, Scorer
 from xai_widgets.engine.scorers.built_in import BUILT_IN_COLUMNS
 from xai_widgets.engine.scorers.names import scorers_for
-from xai_widgets.errors import Note, merged_notes, note_about
+from xai_widgets.errors import Caution, Note, merged_notes, note_about
 from xai_widgets.methods.names import as_setting
 from xai_widgets.methods.saved import Saved
 from xai_widgets.records import Cell, Frozen, Record, Score, Verdict
@@ -68,6 +68,8 @@ def record_of(job: Job) -> Record:
 
 def _input_files(job: Job) -> Iterator[str]:
     yield from filter(None, [job.prepared.source.file])
+    if mask := job.settings.mask:
+        yield from (mask.original or mask).files
     for method in job.methods:
         if isinstance(method.algorithm, Saved):
             yield from method.algorithm.source.files
@@ -99,7 +101,8 @@ def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
     masked = next((scorer.name for scorer in scorers if "mask" in scorer.depends_on), None)
     yield from (note_about(note, metric=masked) for note in (job.laid_mask.notes if job.laid_mask else ()))
     cams = [method.name for method in job.methods if method.algorithm.uses_layer]
-    yield from (note_about(note, name) for note in _layer_notes(job) for name in cams or [None])
+    for note in _layer_notes(job):
+        yield from [note_about(note, name) for name in cams if isinstance(note, Caution)] or [note]
     for method in job.methods:
         yield from (note_about(note, method.name) for note in _method_notes(job, method))
 

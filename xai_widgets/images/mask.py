@@ -23,7 +23,7 @@ from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
 from xai_widgets.images.geometry import Step, followed, is_mostly_lost
 from xai_widgets.images.mask_values import Label, Reading, read_array, read_picture
 from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import name_of
+from xai_widgets.images.read import file_of, name_of
 from xai_widgets.images.voc import read_boxes
 
 _FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes or files."
@@ -49,6 +49,7 @@ class Mask:
     parts: tuple[Mask, ...] = ()  # of a union, which has no region of its own
     name: str | None = None  # the class of a box from an annotation
     drawn_on: tuple[int, int] | None = None  # and the (H, W) of that annotation's picture
+    files: tuple[str, ...] = ()  # where it was read from, so that nothing is saved over them
 
     @property
     def names(self) -> list[str]:
@@ -101,7 +102,13 @@ def read_mask(mask: Any) -> Mask:
     if not (found.failure or any(is_filled)):
         empty = "The mask is empty: no pixel is inside it."
         raise InputError(" ".join([empty, *found.notes, "Mark the evidence with True, 1 or white."]))
-    return found
+    return found if found is mask else replace(found, files=_files(mask))
+
+
+def _files(mask: Any) -> tuple[str, ...]:
+    if isinstance(mask, list | tuple):
+        return tuple(file for one in mask if _is_whole_mask(one) for file in _files(one))
+    return (mask.original or mask).files if isinstance(mask, Mask) else tuple(filter(None, [file_of(mask)]))
 
 
 def _read(mask: Any) -> Mask:

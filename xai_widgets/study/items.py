@@ -41,7 +41,7 @@ class Loaded:
         if not isinstance(self.content, bytes):
             return self.content
         try:
-            return picture_from_file(io.BytesIO(self.content), self.name)
+            return replace(picture_from_file(io.BytesIO(self.content), self.name), file=self.path)
         except InputError as error:
             return describe(error)
 
@@ -82,7 +82,9 @@ class Item:
                 with open(source, "rb") as file:
                     if os.fstat(file.fileno()).st_size > _LARGEST_HELD:
                         digest = hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
-                        return Loaded(self.name, self.place, digest, picture_from_file(file, self.name))
+                        return Loaded(
+                            self.name, self.place, digest, replace(picture_from_file(file, self.name), file=self.place)
+                        )
                     source = file.read()
             content = source if isinstance(source, bytes) else read_image(source)
         except Exception as error:  # a Dataset may raise anything

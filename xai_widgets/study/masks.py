@@ -108,8 +108,8 @@ class Masks:
         return other
 
     def remembering(self, rows: pa.Table, moved: Mapping[str, str]) -> Masks:
-        """A run that is given no masks goes on with those of the study's rows."""
-        if self.given:
+        """An image that the run has no mask for, or whose file is away, goes on with the one of its rows."""
+        if self._shared is not None:
             return self
         used: dict[str, dict[str | None, LoadedMask]] = defaultdict(dict)
         columns = rows.select(["image", "mask_digest", "mask_path"]).to_pydict().values()
@@ -120,9 +120,13 @@ class Masks:
             # Where an image's rows were scored on different masks, only the user can say which holds.
             image: next(iter(own.values())) if len(own) == 1 else LoadedMask(content=NOT_AT_HAND)
             for image, own in used.items()
-            if own.keys() != {None}
+            if own.keys() != {None} and not self._has(image)
         }
         return other
+
+    def _has(self, image: str) -> bool:
+        source = self._sources.get(image)
+        return source is not None and all(absolute(file).exists() for file in _files_of(source))
 
     def is_lost(self, item: Item) -> bool:
         """Whether the study has a mask for it that this run cannot read again."""

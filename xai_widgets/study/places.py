@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import itertools
+import json
+import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -11,9 +15,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from xai_widgets.export.atomic import write_atomically
+from xai_widgets.from_plain import from_plain
 from xai_widgets.images.read import printable
 
 Convert = Callable[[str], str]
+_HOMES = ".locks/homes"  # beside the other files that matter only on this machine
 
 
 class Places:
@@ -24,19 +31,21 @@ class Places:
 
     def __init__(self, folder: Path) -> None:
         self._as_named, self._real = os.path.abspath(folder), os.path.realpath(folder)
+        self._former = [home for home in _homes(folder) if home != self._as_named]
         self._start = functools.cache(self._start_for)
 
-    def _start_for(self, climbs: int) -> str:
-        """The folder as the user spells it, unless ".." would then pass a link, and so lead elsewhere."""
-        named, real = (os.path.normpath(os.path.join(f, *[".."] * climbs)) for f in (self._as_named, self._real))
-        return printable(self._as_named if os.path.realpath(named) == real else self._real)
+    def _start_for(self, climbs: int, name: str) -> str:
+        """Where a path that goes up, and then into `name`, is counted from: here, unless the study has moved alone."""
+        homes = [_spelt(home, climbs) for home in (self._as_named, *self._former)]
+        return printable(next((home for home in homes if os.path.exists(Path(_above(home, climbs), name))), homes[0]))
 
     def absolute(self, stored: str) -> str:
         """Versions 1 and 2 stored absolute paths, which stay as they are."""
         if os.path.isabs(stored):
             return stored
-        climbs = len(list(itertools.takewhile("..".__eq__, stored.split("/"))))
-        return os.path.normpath(os.path.join(self._start(climbs), stored))
+        parts = [*stored.split("/"), ""]
+        climbs = len(list(itertools.takewhile("..".__eq__, parts)))
+        return os.path.normpath(os.path.join(self._start(climbs, parts[climbs] if self._former else ""), stored))
 
     def stored(self, path: str) -> str:
         """What shares only the root with the study, such as /datasets, does not move with it, and stays absolute."""
@@ -46,6 +55,41 @@ class Places:
                 if self.absolute(relative) == path:
                     return relative
         return path
+
+    def from_here(self, table: pa.Table) -> pa.Table:
+        """Stored rows, with the paths that still start from a former place of the study counted from this one."""
+        return converted_rows(table, lambda path: self.stored(self.absolute(path))) if self._former else table
+
+
+def _above(folder: str, climbs: int) -> str:
+    return os.path.normpath(os.path.join(folder, *[".."] * climbs))
+
+
+def _spelt(folder: str, climbs: int) -> str:
+    """The folder as the user spells it, unless ".." would then pass a link, and so lead elsewhere."""
+    real = os.path.realpath(folder)
+    return folder if os.path.realpath(_above(folder, climbs)) == _above(real, climbs) else real
+
+
+def _scrambled(content: bytes) -> bytes:
+    """Its own reverse. It keeps the folders' names from someone who is sent the study, but is no encryption."""
+    key = hashlib.shake_256(os.fsencode(os.path.expanduser("~"))).digest(len(content))
+    return bytes(map(operator.xor, content, key))
+
+
+def _homes(folder: Path) -> list[str]:
+    """Where this user has run the study, the latest first."""
+    try:
+        return list(from_plain(tuple[str, ...], json.loads(_scrambled((folder / _HOMES).read_bytes()))))
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def remember_home(folder: Path) -> None:
+    """So that the study still finds its images when it is moved or copied without them."""
+    homes = list(dict.fromkeys([os.path.abspath(folder), *_homes(folder)]))
+    with contextlib.suppress(OSError):  # a full disk is reported when the rows are written
+        write_atomically(folder / _HOMES, _scrambled(json.dumps(homes).encode()))
 
 
 def converted_rows(table: pa.Table, convert: Convert) -> pa.Table:

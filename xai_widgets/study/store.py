@@ -22,7 +22,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.export.atomic import write_atomically
 from xai_widgets.study.layout import KEY, schema_of
 from xai_widgets.study.manifest import Manifest, read_manifest, with_guesses_named
-from xai_widgets.study.places import Places, converted_manifest, converted_rows
+from xai_widgets.study.places import Places, converted_manifest, converted_rows, remember_home
 from xai_widgets.study.shards import Damaged, encoded, read_shard
 
 
@@ -59,9 +59,10 @@ class Store:
         return None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        if manifest != self.manifest():
-            stored = converted_manifest(manifest, Places(self.folder).stored)
+        stored = converted_manifest(manifest, Places(self.folder).stored)
+        if not self._manifest.is_file() or stored != read_manifest(self._manifest):
             self.write(self._manifest, json.dumps(stored, indent=1, ensure_ascii=False).encode())
+        remember_home(self.folder)
 
     def remove_manifest(self) -> None:
         self._manifest.unlink()
@@ -162,13 +163,15 @@ class Store:
 
         `edit` gives what is to remain of a shard's rows. Hold the lock "folder". A kill at any point loses nothing.
         """
-        schema, shards = schema_of(manifest), self.shards()
+        schema, shards, places = schema_of(manifest), self.shards(), Places(self.folder)
 
         def read(shard: Path) -> tuple[pa.Table, bool]:
             try:
-                return read_shard(shard, manifest, schema)
+                table, is_current = read_shard(shard, manifest, schema)
             except Damaged as error:
                 raise damage_error({shard: str(error)}) from error
+            from_here = places.from_here(table)
+            return from_here, is_current and from_here.equals(table)
 
         keys, is_settled = [], []
         for shard in shards:
