@@ -66,8 +66,8 @@ class Given:
 
     def __init__(self, value: Any) -> None:
         self._id, self._content = id(value), _content(value)
-        is_file = isinstance(value, str | os.PathLike) and os.path.isfile(value)
-        self._path, self._as_typed = (os.path.abspath(value), os.fspath(value)) if is_file else (None, "")
+        self._as_typed: str = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+        self._path = os.path.abspath(self._as_typed) if os.path.isfile(self._as_typed) else None
         boxes = value if isinstance(value, list | tuple) else [value]
         are_boxes = all(isinstance(box, Box) for box in boxes)
         self._literal = repr(value).replace("Box(", "xai_widgets.Box(") if are_boxes else None
@@ -108,7 +108,7 @@ class GivenModel:
     def code(self, network: Network) -> str | None:
         if self._spec is not None:
             return self._spec.code()
-        model = self._model and self._model()
+        model = None if self._model is None else self._model()
         is_as_it_was = model is not None and _structure(model) == self._structure and not network.is_outdated()
         if is_as_it_was and (variable := variable_holding(lambda value: value is model)):
             return variable
