@@ -102,7 +102,7 @@ def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
     yield from (note_about(note, metric=masked) for note in (job.laid_mask.notes if job.laid_mask else ()))
     cams = [method.name for method in job.methods if method.algorithm.uses_layer]
     for note in _layer_notes(job):
-        yield from [note_about(note, name) for name in cams if isinstance(note, Caution)] or [note]
+        yield from (note_about(note, name) for name in cams) if cams and isinstance(note, Caution) else [note]
     for method in job.methods:
         yield from (note_about(note, method.name) for note in _method_notes(job, method))
 
