@@ -12,6 +12,7 @@ export interface Axis {
   format?: (value: number) => string;
 }
 
+const SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹";
 const MARKERS = [
   "M-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0",
   "M-3-3h6v6h-6z",
@@ -59,7 +60,19 @@ export function ticksOf(axis: Axis, most: number): number[] {
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
   const first = Math.ceil(axis.low / step);
-  return Array.from({ length: Math.floor(axis.high / step) - first + 1 }, (_, index) => (first + index) * step);
+  const count = Math.floor(axis.high / step) - first + 1;
+  return count < 2 && axis.high > axis.low
+    ? ticksOf(axis, 2 * most)
+    : Array.from({ length: count }, (_, index) => (first + index) * step);
+}
+
+/** The ticks in words, and the axis's label. Tiny or huge numbers leave their power of ten to the label. */
+export function labelsOf(axis: Axis, ticks: number[]): [string[], string] {
+  if (axis.format || axis.ticks) return [ticks.map((tick) => (axis.format ?? short)(tick)), axis.label];
+  const power = Math.floor(Math.log10(Math.max(...ticks.map(Math.abs))) + 1e-9);
+  if (power >= -2 && power < 4) return [ticks.map((tick) => short(tick, 6)), axis.label];
+  const raised = String(power).replace(/./g, (sign) => SUPERSCRIPTS[Number(sign)] ?? "⁻");
+  return [ticks.map((tick) => short(tick / 10 ** power, 6)), `${axis.label} (×10${raised})`];
 }
 
 export class Chart {
@@ -73,7 +86,7 @@ export class Chart {
     width = 420,
     height = 230,
   ) {
-    const box = { left: 54, right: width - 14, top: 8, bottom: height - 36 };
+    const box = { left: 54, right: width - 18, top: 8, bottom: height - 36 };
     this.box = box;
     this.element = svg("svg", {
       class: "xai-chart",
@@ -82,16 +95,18 @@ export class Chart {
       "aria-label": description,
     });
     this.element.style.maxWidth = `${width * 1.15}px`;
-    for (const tick of ticksOf(up, height / 45)) {
+    const [xs, ys] = [ticksOf(across, (box.right - box.left) / 50), ticksOf(up, height / 45)];
+    const [[xTexts, xLabel], [yTexts, yLabel]] = [labelsOf(across, xs), labelsOf(up, ys)];
+    ys.forEach((tick, place) => {
       this.add(svg("path", { class: "xai-grid-line", d: `M${box.left} ${this.y(tick)}H${box.right}` }));
-      this.text(box.left - 5, this.y(tick) + 3.5, (up.format ?? short)(tick), "end");
-    }
-    for (const tick of ticksOf(across, width / 60)) {
+      this.text(box.left - 5, this.y(tick) + 3.5, yTexts[place] ?? "", "end");
+    });
+    xs.forEach((tick, place) => {
       this.add(svg("path", { class: "xai-grid-line", d: `M${this.x(tick)} ${box.top}V${box.bottom}` }));
-      this.text(this.x(tick), box.bottom + 14, (across.format ?? short)(tick));
-    }
-    this.text((box.left + box.right) / 2, height - 5, across.label);
-    this.text(-(box.top + box.bottom) / 2, 11, up.label).setAttribute("transform", "rotate(-90)");
+      this.text(this.x(tick), box.bottom + 14, xTexts[place] ?? "");
+    });
+    this.text((box.left + box.right) / 2, height - 5, xLabel);
+    this.text(-(box.top + box.bottom) / 2, 11, yLabel).setAttribute("transform", "rotate(-90)");
   }
 
   x(value: number): number {

@@ -32,6 +32,8 @@ export interface Source<View> {
   blob(id: string | null | undefined): ArrayBuffer | undefined;
   set(changes: Message): void;
   send(type: string, content?: Message): void;
+  /** Sends a message that need not be acknowledged. */
+  tell(type: string, content?: Message): void;
   request(type: string, content: Message): Promise<string>;
   onChange(listener: () => void): void;
 }
@@ -48,6 +50,7 @@ export function stored<View>(view: View, texts: Record<string, string>): Source<
     blob: (id) => blobs.get(id ?? ""),
     set() {},
     send() {},
+    tell() {},
     request: () => Promise.reject(new Error("This file has no kernel.")),
     onChange: (listener) => listener(),
   };
@@ -65,6 +68,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   private unsent: Message | null = null;
   private resting = false;
   private sequence = 0;
+  private last = { type: "", at: 0 };
   private pendingSince = 0;
   private heardAt = Date.now();
   private polledAt = 0;
@@ -132,7 +136,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   send(type: string, content: Message = {}): void {
     if (!this.pending) this.pendingSince = Date.now();
     this.sendChanges();
-    this.tell(type, { ...content, client: this.client, seq: ++this.sequence });
+    this.sendNumbered(type, content);
     this.listener();
   }
 
@@ -143,13 +147,17 @@ export class Connection<View extends Envelope> implements Source<View> {
     });
   }
 
-  /** Sends a message that need not be acknowledged. */
   tell(type: string, content: Message = {}): void {
     try {
       if (!this.gone) this.model.send({ ...content, type });
     } catch {
       this.broken = true; // only a closed line throws
     }
+  }
+
+  private sendNumbered(type: string, content: Message): void {
+    this.last = { type, at: Date.now() };
+    this.tell(type, { ...content, client: this.client, seq: ++this.sequence });
   }
 
   /** A throttle, since a debounce would send nothing during a steady drag. */
@@ -161,7 +169,7 @@ export class Connection<View extends Envelope> implements Source<View> {
 
   private sendChanges(): void {
     if (this.unsent === null) return;
-    this.tell("set", { changes: this.unsent, client: this.client, seq: ++this.sequence });
+    this.sendNumbered("set", { changes: this.unsent });
     this.unsent = null;
   }
 
@@ -209,7 +217,10 @@ export class Connection<View extends Envelope> implements Source<View> {
     const silent = Date.now() - this.heardAt > SILENCE_MS && (this.pending || this.expectsMore(this.view));
     if ((silent || this.lacksBlob) && Date.now() - this.polledAt > POLL_AGAIN_MS) {
       this.polledAt = Date.now();
-      this.tell("poll", { have: [...this.blobs.keys()] });
+      // Messages keep their order, so a kernel that gets this one without the awaited one knows that it was lost.
+      const isOverdue = this.pending && Date.now() - this.last.at > SILENCE_MS;
+      const awaits = { client: this.client, seq: this.sequence, what: this.last.type };
+      this.tell("poll", { have: [...this.blobs.keys()], ...(isOverdue && { awaits }) });
     }
   }
 }

@@ -93,7 +93,8 @@ export interface ResultView {
   methods: MethodView[];
   bars: Record<string, Bar>;
   verdicts: Record<string, Verdict>;
-  disagreement: string | null;
+  /** Which map to use for what, and the next step. */
+  advice: string | null;
   notes: Note[];
   finished: boolean;
 }
@@ -173,6 +174,8 @@ export type SweepPanel = Panel<{
 }>;
 
 export interface SanityPanel extends Panel<{ stage: string; method: string; similarity: number | null }> {
+  /** The heading of each stage. */
+  titles?: Record<string, string>;
   flagged?: string[];
   threshold?: number;
 }
@@ -183,7 +186,7 @@ export interface RemovalPanel
   shares?: number[];
   maps?: (Named & { order: string })[];
   controls?: Named[];
-  /** The baseline, as a picture. */
+  /** The fill, as a picture. */
   fill?: string;
 }
 
@@ -210,8 +213,9 @@ export interface ExplorerView extends Envelope {
   offered?: Named[];
   open?: string[];
   panels?: { removal?: RemovalPanel; draws?: DrawsPanel; sweep?: SweepPanel; sanity?: SanityPanel };
-  /** Only in an exported file. */
+  /** As a view last had them. */
   display?: Display;
+  hasPartOfUpload?: boolean;
 }
 
 export interface ToyView extends Envelope {
@@ -260,7 +264,7 @@ export interface StudyChoice {
   correct: boolean | null;
 }
 
-export interface StudyView extends Envelope, Pick<ResultView, "verdicts" | "disagreement"> {
+export interface StudyView extends Envelope, Pick<ResultView, "verdicts" | "advice"> {
   questions: Question[];
   status: string;
   models: string[];

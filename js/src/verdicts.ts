@@ -1,4 +1,4 @@
-/** The verdicts side by side, each under its question, and the sentence for when they disagree. */
+/** The advice, and under it the verdicts side by side, each after its question. */
 
 import { h, rebuild, setText } from "./dom";
 import type { Question, ResultView, Verdict } from "./types";
@@ -9,20 +9,21 @@ export function verdictLook(verdict: Verdict | undefined, before: string, outdat
   return live ? { text: before || "Computing…", dimmed: true } : { text: "No verdict yet.", dimmed: false };
 }
 
-function verdictBox({ name, question, symbol }: Question) {
-  const text = h("div", { class: "xai-verdict", role: "status" });
+function verdictBox({ name, symbol }: Question) {
+  const [question, text] = [h("span"), h("div", { class: "xai-verdict", role: "status" })];
   const mark = h("span", { class: "xai-badge", "aria-hidden": "true" }, symbol);
-  return { text, element: h("div", { "data-verdict": name }, h("b", {}, mark, " ", question), text) };
+  return { question, text, element: h("div", { "data-verdict": name }, h("b", {}, mark, " ", question), text) };
 }
 
 export function verdictRow() {
-  const [row, disagreement] = [h("div", { class: "xai-verdicts" }), h("p", { class: "xai-disagreement" })];
+  const advice = h("p", { class: "xai-advice", role: "status" });
+  const row = h("div", { class: "xai-verdicts" });
   const boxes = new Map<string, ReturnType<typeof verdictBox>>();
   return {
-    element: h("div", {}, row, disagreement),
+    element: h("div", {}, advice, row),
     show(
       asking: Question[],
-      answers: Pick<ResultView, "verdicts" | "disagreement"> | undefined,
+      answers: Pick<ResultView, "verdicts" | "advice"> | undefined,
       isOutdated: (metric: Question) => boolean,
       live: boolean,
     ) {
@@ -32,15 +33,17 @@ export function verdictRow() {
         boxes.set(metric.name, box);
         const verdict = answers?.verdicts[metric.name];
         const { text, dimmed } = verdictLook(verdict, box.text.textContent ?? "", isOutdated(metric), live);
+        setText(box.question, metric.question);
         setText(box.text, text);
         box.text.classList.toggle("xai-stale", dimmed);
         box.element.dataset.outcome = verdict?.state ?? "pending";
         settled &&= !dimmed;
       }
       rebuild(row, asking, () => asking.map(({ name }) => boxes.get(name)?.element));
-      disagreement.hidden = asking.length < 2;
-      disagreement.classList.toggle("xai-stale", !settled);
-      if (settled) setText(disagreement, answers?.disagreement ?? "");
+      advice.hidden = !asking.length;
+      advice.classList.toggle("xai-stale", !settled);
+      // It rests on every verdict, so it waits for the last.
+      setText(advice, settled ? (answers?.advice ?? "") : advice.textContent || "Working out which map to use…");
     },
   };
 }

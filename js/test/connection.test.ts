@@ -97,6 +97,21 @@ for (const working of [true, false]) {
   });
 }
 
+test("a poll names the message whose answer is overdue, so that the kernel can tell that it was lost", (context) => {
+  const { line, sent, pass, say } = connect(context);
+  pass(2000);
+  line.send("upload");
+  pass(300);
+  assert.deepEqual(sent.at(-1), { type: "poll", have: [] });
+  say({ type: "state", view: { revision: 1 }, blobs: {} });
+  pass(1500);
+  assert.deepEqual(sent.at(-1), {
+    type: "poll",
+    have: [],
+    awaits: { client: sent[0]?.client, seq: 1, what: "upload" },
+  });
+});
+
 test("a line that throws means that the kernel is gone, and nothing waits for it", async (context) => {
   const { line, model, pass } = connect(context);
   model.send = () => assert.fail("Cannot send");

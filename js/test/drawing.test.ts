@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { axisFor, ticksOf } from "../src/chart";
+import { axisFor, labelsOf, ticksOf } from "../src/chart";
 import { stored } from "../src/connection";
 import { short } from "../src/dom";
 import { cardsPerRow } from "../src/explorer/board";
@@ -14,6 +14,18 @@ test("an axis holds zero and every value, with round ticks", () => {
   assert.ok(axis.low < -1.2 && axis.high > 3.9);
   assert.deepEqual(ticksOf(axis, 4), [0, 2, 4]);
   assert.deepEqual([axisFor("", []).low, axisFor("", []).high], [0, 1]);
+});
+
+test("an axis has two ticks or more, with short and different labels, at any scale", () => {
+  for (let size = 1.3e-12; size < 1e12; size *= 1.37) {
+    for (const low of [0, -0.4, -1]) {
+      const axis = axisFor("drop", [low * size, (low + 1) * size]);
+      const [texts] = labelsOf(axis, ticksOf(axis, 3.6));
+      assert.ok(texts.length >= 2 && new Set(texts).size === texts.length, `${texts}`);
+      assert.ok(Math.max(...texts.map((text) => text.length)) <= 6, `${texts}`);
+    }
+  }
+  assert.deepEqual(labelsOf(axisFor("drop", []), [-2e-5, 0, 2e-5]), [["−2", "0", "2"], "drop (×10⁻⁵)"]);
 });
 
 test("colours saturate at the percentile, or at the peak of a sparse map", () => {

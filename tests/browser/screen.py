@@ -94,7 +94,7 @@ def assert_shows_evaluates_numbers(view, **settings):
                     metric,
                 )
     assert view.locator(".xai-verdict").all_inner_texts() == [verdict.text for verdict in result.verdicts.values()]
-    assert view.locator(".xai-disagreement").text_content() == (result.disagreement or "")
+    assert view.locator(".xai-advice").text_content() == (result.advice or "")
     return shown
 
 
@@ -108,11 +108,12 @@ def assert_accessible(view):
         skip_unless_ci("axe-core is not installed; run npm ci in js/")
     view.page.evaluate(f"(() => {{ const define = undefined; {script.read_text()} }})()")
     found = view.evaluate("async (element) => (await axe.run(element)).violations")
-    assert [
+    serious = [
         (v["id"], v["nodes"][0]["html"], v["nodes"][0]["failureSummary"])
         for v in found
         if v["impact"] in ("serious", "critical")
-    ] == []
+    ]
+    assert not serious, serious
 
 
 def assert_fits(view):

@@ -77,7 +77,7 @@ def test_the_other_controls_and_the_keyboard(page, view):
     expect(view.locator(".xai-chip[aria-pressed=true]")).to_contain_text(NASTY)
     view.get_by_role("button", name="More settings").click()
     view.get_by_role("radio", name="Square").check()
-    view.get_by_role("radio", name="Blur").check()
+    view.get_by_role("radiogroup", name="Baseline").get_by_role("radio", name="Blur").check()
     view.get_by_role("checkbox", name="Sparseness").check()
     view.get_by_role("button", name="New draws").click()
     view.get_by_role("combobox", name="Grad-CAM layer").select_option("features.2")
@@ -116,7 +116,7 @@ def test_a_busy_kernel_is_waited_for(page, view, server, cell):
     assert assert_shows_evaluates_numbers(view)["noise_std"] > 0.1
 
 
-def test_display_controls_stay_in_the_browser_and_reach_exports(page, view, tmp_path):
+def test_display_controls_compute_nothing_and_reach_exports(page, view, tmp_path):
     kernel_says(page, "heard = []; explorer.on_msg(lambda _, message, __: heard.append(message['type']))")
     view.get_by_role("radio", name="Absolute").check()
     drag(view, "Overlay", 0.8, 0.5)
@@ -134,7 +134,7 @@ def test_display_controls_stay_in_the_browser_and_reach_exports(page, view, tmp_
     assert set(view.locator(".xai-tile canvas").evaluate_all("all => all.map(c => c.style.transform)")) == {
         "scale(2) translate(-25%, -25%)"
     }
-    assert kernel_says(page, "print(heard)") == "[]"
+    assert kernel_says(page, "print(set(heard) <= {'display'})") == "True"
     figure = result.figure(mode="absolute", overlay=overlay, zoom=(0.25, 0.25, 0.5))
     on_screen = np.reshape(screen.pixels_of(tile.locator("canvas")), (16, 16, 4))[..., :3]
     assert np.abs(on_screen - figure.axes[3].images[0].get_array()).max() <= 3

@@ -21,6 +21,7 @@ from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.export.charts import draws_figure
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.export.wording import score_of
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Frozen
@@ -58,6 +59,16 @@ def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
     return entry.on_cpu.clone()
 
 
+def _text(job: Job, has_sensitivity: bool) -> str:
+    change = "with noise added" if job.settings.perturbation == "gaussian" else "with a square removed"
+    points = (
+        f"Each point is one draw, the picture {change}: how far the {score_of(job.settings.output)} dropped, against "
+        "the drop that the map predicted. A faithful map's points lie on the dashed line."
+    )
+    maps = "Beside them is the map before and after the small change of the picture that moved it most."
+    return f"{points} {maps}" if has_sensitivity else points
+
+
 def draws_steps(job: Job) -> Iterator[Draws | None]:
     scorers = scorers_for(job.settings)
     if INFIDELITY not in scorers:
@@ -73,11 +84,12 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
     ]
     frame, result = pd.DataFrame(rows, columns=["method", "draw", "predicted", "actual"]), result_of(job)
     worst: dict[str, Tensor] = {}
-    yield Draws(result, "", frame, Frozen(worst))
+    text = _text(job, SENSITIVITY in scorers and job.settings.sensitivity_draws > 0)
+    yield Draws(result, text, frame, Frozen(worst))
     for method in job.mapped if SENSITIVITY in scorers else ():
         if len(distances := SENSITIVITY.per_draw(job, method)):
             worst[method.name] = _worst_map(job, method, int(distances.argmax()))
-            yield Draws(result, "", frame, Frozen(worst))
+            yield Draws(result, text, frame, Frozen(worst))
 
 
 def inspect_draws(model: Any, img: Any, **settings: Any) -> Draws:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,8 +26,16 @@ from xai_widgets.models.private_copy import Copier
 from xai_widgets.result import result_of
 
 UNCHANGED = 0.9
-_SWAPPED = " swapped"  # after "class" or "output", as the last stage's name
 _STAGES_BELOW_HEAD = 4
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One change of the model or of the class, after which the maps are made again."""
+
+    name: str  # in the frame
+    title: str  # for a reader, to whom a layer called "10" must not look like a count
+    swaps: bool = False  # the class, and not the weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +43,12 @@ class SanityCheck(Analysis):
     """The frame has a row for each stage and method, with the map's `similarity` to the original."""
 
     flagged: tuple[str, ...]  # the methods whose map stayed as it was at some stage
+    _stages: Mapping[str, Stage]  # by name
 
     def figure(self) -> ReportFigure:
-        swaps = bool(self._frame.stage.astype(str).str.endswith(_SWAPPED).any())
-        return sanity_figure(self.result, self._frame, self.text, UNCHANGED, swaps)
+        titled = self._frame.assign(stage=[self._stages[name].title for name in self._frame.stage])
+        swaps = any(stage.swaps for stage in self._stages.values())
+        return sanity_figure(self.result, titled, self.text, UNCHANGED, swaps)
 
 
 def similarity(before: Tensor, after: Tensor) -> float:
@@ -76,7 +86,7 @@ def _swappable(job: Job) -> str | None:
     return "output" if job.settings.output == "value" else "class"
 
 
-def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
+def _stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
     prepared, settings = (
         job.prepared,
         job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
@@ -91,11 +101,9 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
             # The same size as before, so that signals neither die nor overflow under the stored norms.
             noise = torch.randn(weight.shape, generator=generator).to(weight)
             weight.data.copy_(noise * weight.square().mean().sqrt())
-        stage = (
-            "all layers"
-            if group[-1] == len(weights) - 1
-            else f"down to {weights[group[-1]][0].removesuffix('.weight')}"
-        )
+        layer = weights[group[-1]][0].removesuffix(".weight")
+        is_last = group[-1] == len(weights) - 1
+        stage = Stage("all layers", "all layers") if is_last else Stage(f"down to {layer}", f"down to layer “{layer}”")
         try:
             scrambled = PreparedImage(prepared.bench.with_module(module), prepared.source)
             scrambled.classifier.checkpoint = prepared.classifier.checkpoint
@@ -106,16 +114,16 @@ def _stages(job: Job) -> Iterator[tuple[str, Job | None]]:
         other = prepared.least_likely if prepared.least_likely != job.target else prepared.target_index(None)
         if other == job.target:  # all outputs are equal
             other = (other + 1) % prepared.classifier.classes
-        yield noun + _SWAPPED, Job(prepared, settings.changed(target=other))
+        yield Stage(f"{noun} swapped", f"{noun} swapped", swaps=True), Job(prepared, settings.changed(target=other))
 
 
-def _summary(job: Job, frame: pd.DataFrame) -> tuple[tuple[str, ...], str]:
+def _summary(job: Job, frame: pd.DataFrame, by_name: Mapping[str, Stage]) -> tuple[tuple[str, ...], str]:
     stuck = frame[frame.similarity >= UNCHANGED]
     sentences, noun = [], _swappable(job)
     for method in job.mapped:
-        stages = list(stuck[stuck.method == method.algorithm.name].stage)
-        causes = [f"weights are randomised ({stage})" for stage in stages if not stage.endswith(_SWAPPED)][-1:]
-        causes += [f"the {noun} is swapped" for stage in stages if stage.endswith(_SWAPPED)]
+        stages = [by_name[name] for name in stuck[stuck.method == method.algorithm.name].stage]
+        causes = [f"weights are randomised ({stage.title})" for stage in stages if not stage.swaps][-1:]
+        causes += [f"the {noun} is swapped" for stage in stages if stage.swaps]
         sentences += [f"{method.algorithm.title} barely changes when {' or when '.join(causes)}."] if causes else []
     changed = f"the weights or the {noun}" if noun else "the weights"
     return tuple(dict.fromkeys(stuck.method)), " ".join(sentences) or f"No map stays as it was when {changed} change."
@@ -125,17 +133,19 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
     yield from advance([job])
     result = result_of(job)
     rows: list[tuple[str, str, float]] = []
+    stages: dict[str, Stage] = {}
     for stage, other in _stages(job):
+        stages = stages | {stage.name: stage}
         if other is not None:
             yield from maps_only([other])
         maps = {one.name: one.map.on_cpu for one in other.mapped if one.algorithm.is_computed} if other else {}
         rows += [
-            (stage, name, similarity(before, maps[name]) if name in maps else np.nan)
+            (stage.name, name, similarity(before, maps[name]) if name in maps else np.nan)
             for name, before in result.attributions.items()
         ]
         frame = pd.DataFrame(rows, columns=["stage", "method", "similarity"])
-        flagged, text = _summary(job, frame)
-        yield SanityCheck(result, text, frame, flagged)
+        flagged, text = _summary(job, frame, stages)
+        yield SanityCheck(result, text, frame, flagged, stages)
 
 
 def sanity_check(model: Any, img: Any, **settings: Any) -> SanityCheck:

@@ -145,7 +145,8 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
 
 def _display_line(records: Sequence[Record], display: Display) -> str:
     outline = " Outline: the mask." * any(record._mask is not None for record in records)
-    return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%.{outline}"
+    zoomed = f", enlarged {1 / display.zoom[2]:.3g} times" if display.zoom[2] < 1 else ""
+    return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%{zoomed}.{outline}"
 
 
 def result_figure(record: Record, display: Display, width: float = 7.0) -> ReportFigure:
@@ -176,13 +177,13 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
             _draw_map(page, record, name, x, top, cell, display, 6)
         y = top + tile_size(record, cell)[1] + 0.27
         for column in shown_columns(record._metrics):
-            page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED, most=1)
+            below = page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED)
             page.line([MARGIN, MARGIN + inner], [y - 0.02] * 2)
             for name, x in row.items():
                 _draw_value(page, x, y, cell, column, record.scores[name].cell(column.key))
                 if column.key in bars:
                     _draw_bar(page, x, y + 0.15, cell, bars[column.key], record.scores[name].cell(column.key))
-            y += _ROW_WITH_BAR if column.key in bars else _ROW
+            y = max(below + 0.02, y + (_ROW_WITH_BAR if column.key in bars else _ROW))
         y += 0.06
     if marks := [mark for bar in bars.values() for mark in bar.marks]:
         y = _draw_key(page, y, marks)

@@ -72,10 +72,10 @@ def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -
     return f'<img alt="{escape(description)}" style="max-width:100%" src="data:image/png;base64,{png}">', png
 
 
-def snapshot(record: Record) -> dict[str, str]:
+def snapshot(record: Record, display: Display | None = None) -> dict[str, str]:
     """A notebook output that shows the result with no kernel and no script."""
     summary = f"{wording.headline(record)}. {wording.verdicts_text(record)} {wording.settings_line(record)}."
-    image, png = figure_tag(result_figure(record, Display()), summary)
+    image, png = figure_tag(result_figure(record, display or Display()), summary)
     items = "".join(f"<li>{escape(note)}</li>" for note in record.notes)
     notes = f"<details><summary>Notes ({len(record.notes)})</summary><ul>{items}</ul></details>" if items else ""
     # MathJax would read a pair of dollar signs in a name as a formula.

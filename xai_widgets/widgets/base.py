@@ -97,6 +97,7 @@ class ViewWidget(_Slotted):
         if not isinstance(message, Mapping):
             return
         if message.get("type") == "poll":
+            self._notice_loss(message.get("awaits"))
             self._answer_poll(message.get("have"))
             return
         if message.get("type") == "snapshot":  # the notebook's picture is older
@@ -110,6 +111,8 @@ class ViewWidget(_Slotted):
             if handler is None:
                 raise InputError("The view sent a message that this version does not know. Reload the page.")
             handler(message)
+        except KeyboardInterrupt:  # the user has interrupted the kernel
+            self._on_lost({"what": message.get("type")})
         except Exception as error:  # a handler's traceback would land in the log, where nobody looks
             self._notice = describe(error)
         with self._lock:
@@ -131,6 +134,16 @@ class ViewWidget(_Slotted):
 
     def _on_unseen(self, _: Mapping[str, Any]) -> None:
         """A view has left the page."""
+
+    def _on_lost(self, _: Mapping[str, Any]) -> None:
+        """A message of the type `what` did not arrive, or was not handled to its end."""
+        self._notice = "Your last action was interrupted before the kernel had finished it. Do it again."
+
+    def _notice_loss(self, awaited: Any) -> None:
+        """Messages keep their order. One that was sent before a poll and has not come yet never will."""
+        if isinstance(awaited, Mapping) and self._acknowledged.get(awaited["client"], 0) < awaited["seq"]:
+            self._receive(None, {**awaited, "type": "lost"}, None)
+            self._flush()
 
     def _answer_poll(self, have: Any) -> None:
         """For hosts that drop a thread's updates or binary buffers: https://github.com/googlecolab/colabtools/issues/3373"""

@@ -11,6 +11,7 @@ from typing import Any
 
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
+from xai_widgets.export.display import Display
 from xai_widgets.export.html import snapshot
 from xai_widgets.result import Result
 from xai_widgets.widgets import cells
@@ -30,7 +31,8 @@ class Computing(ViewWidget):
         self._result: Result | None = None
         self._outcome: tuple[Request | None, Exception | None] = (None, None)
         self._changed = threading.Condition()
-        self._pictured: object = None  # what the snapshot shows: a result, an error, or nothing yet
+        self._display = Display()  # as a view last had it
+        self._pictured: tuple[object, Display] | None = None  # the result or error in the snapshot, and how it is shown
         self._worker = Worker(self._work)
 
     @property
@@ -114,6 +116,12 @@ class Computing(ViewWidget):
     def _on_retry(self, _: Mapping[str, Any]) -> None:
         self._ask(attempt=self._request.attempt + 1)
 
+    def _on_display(self, message: Mapping[str, Any]) -> None:
+        self._display = Display.of(message["display"])
+        if self._snapshot.is_shown and (self._is_settled or self._request.stopped):
+            # Here it would hold up the sliders, and on the worker it would cancel a panel.
+            threading.Thread(target=self._update_snapshot, name="xai-widgets-snapshot").start()
+
     def _work(self) -> None:
         request, session, worker = self._request, self._session, self._worker
         if session is None:
@@ -147,15 +155,15 @@ class Computing(ViewWidget):
 
     def _update_snapshot(self) -> None:
         with self._snapshot.lock:
-            shown = self._error or self._result
-            if not self._snapshot.is_shown or (shown is not None and shown is self._pictured):
+            shown, display = self._error or self._result, self._display
+            if not self._snapshot.is_shown or (shown, display) == self._pictured:
                 return
             if isinstance(shown, Result):
-                self._snapshot.update(snapshot(shown))
+                self._snapshot.update(snapshot(shown, display))
             else:
                 text = f"The explorer failed: {describe(shown)}" if shown else "Stopped before the first result."
                 self._snapshot.update(in_words(text))
-            self._pictured = shown
+            self._pictured = shown, display
         self._publish()
 
 

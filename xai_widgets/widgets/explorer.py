@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from xai_widgets.widgets.origins import Given, GivenModel, Named, variable_holdi
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.request import Request, Upload
 from xai_widgets.widgets.session import Session
-from xai_widgets.widgets.uploads import Uploads
+from xai_widgets.widgets.uploads import INTERRUPTED, Uploads
 
 _OF_THE_IMAGE = ("target", *(name for name, setting in DECLARED.items() if setting.scope == "image"))
 _WithSettings: Any = traitlets.MetaHasTraits("_WithSettings", (Computing,), {name: Checked() for name in LIVE_SETTINGS})
@@ -85,8 +85,8 @@ class MetricExplorer(_WithSettings):
         super().__setattr__(name, value)
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Wait for the result, then save it as `Result.save` does."""
-        return self.wait().save(path, **options)
+        """Wait for the result, then save it as `Result.save` does, by default with the screen's mode and zoom."""
+        return self.wait().save(path, **asdict(self._display) | options)
 
     def _resolved(self, name: str, value: Any) -> Any:
         value = checked(name, value)
@@ -170,6 +170,8 @@ class MetricExplorer(_WithSettings):
             "changed": sorted(request.changed_since(main.request) - {"attempt"}),
             **self._choices.view(session.bench, request.settings),
             "offered": [{"name": method.name, "title": method.title} for method in session.bench.catalogue.offered()],
+            "display": asdict(self._display),
+            "hasPartOfUpload": self._uploads.has_part,
             "open": sorted(request.panels),
             "panels": {
                 name: part.view | {"stale": not session.is_current(name, request)} for name, part in panels.items()
@@ -200,6 +202,12 @@ class MetricExplorer(_WithSettings):
                 self._before_upload = self._before_upload or self._request
                 self._note_target(None)
                 self._ask(upload=upload, settings=self._request.settings.changed(**dict.fromkeys(_OF_THE_IMAGE)))
+
+    def _on_lost(self, message: Mapping[str, Any]) -> None:
+        super()._on_lost(message)
+        if message.get("what") == "upload":
+            self._uploads.discard()
+            self._notice = INTERRUPTED
 
     def _on_export(self, message: Mapping[str, Any]) -> None:
         def make() -> bytes:

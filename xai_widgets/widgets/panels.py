@@ -48,5 +48,6 @@ def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> 
         view |= {"shares": SHARES.tolist(), "fill": blobs.add(pixels_of(analysis._fill))}
     if isinstance(analysis, SanityCheck):
         view |= {"flagged": list(analysis.flagged), "threshold": UNCHANGED}
+        view["titles"] = {name: stage.title for name, stage in analysis._stages.items()}
     # Through pandas, which writes NaN as null.
     return view | {"rows": json.loads(frame.to_json(orient="records", double_precision=15))}

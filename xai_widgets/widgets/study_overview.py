@@ -198,6 +198,9 @@ class Overview(ViewWidget):
         source = self._origin.models.get(name, manifest["models"][name]["spec"])
         picture = Named(image_of(row, self._origin), image, _unchanged_file(row.path, row.digest))
         keywords |= row_keywords(row, self._origin)
+        # A study stores this number even if it only followed n_samples, which the slider must go on moving.
+        if keywords["sensitivity_samples"] == keywords["n_samples"]:
+            keywords["sensitivity_samples"] = None
         if (mask := keywords.get("mask")) is not None:
             boxes = list(mask.region) if isinstance(mask.region, tuple) else None
             keywords["mask"] = Named(mask, image, boxes or _unchanged_file(row.mask_path, row.mask_digest))

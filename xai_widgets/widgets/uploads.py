@@ -13,10 +13,18 @@ from xai_widgets.images.read import printable
 from xai_widgets.widgets.request import Upload
 
 _MAX_BYTES = 200 * 2**20
+INTERRUPTED = "The upload was interrupted, so the earlier picture stays. Choose the file again."
 
 
 class Uploads:
     def __init__(self) -> None:
+        self._received = bytearray()
+
+    @property
+    def has_part(self) -> bool:
+        return bool(self._received)
+
+    def discard(self) -> None:
         self._received = bytearray()
 
     def receive(self, message: Mapping[str, Any]) -> Upload | None:
@@ -24,9 +32,10 @@ class Uploads:
         if message["size"] > _MAX_BYTES:
             raise InputError("The file is over 200 MB. Pass its path to MetricExplorer instead.")
         if message["offset"] == 0:
-            self._received = bytearray()
+            self.discard()
         if message["offset"] != len(self._received):
-            raise InputError("Part of the file was lost on the way. Drop it again.")
+            self.discard()
+            raise InputError(INTERRUPTED)
         self._received += base64.b64decode(message["data"])
         if len(self._received) < message["size"]:
             return None

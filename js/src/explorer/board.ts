@@ -5,9 +5,11 @@ import { inputCard } from "./inputCard";
 import { methodCard } from "./methodCard";
 import { scoreLabels } from "./scores";
 import type { Stage } from "./stage";
+import type { Uploader } from "./upload";
 
-const NARROWEST_CARD = 128;
+const NARROWEST_CARD = 140;
 const MOST_IN_A_ROW = 5;
+const ROWS_ABOVE_SCORES = 2; // the title, and the map
 
 /** How many methods go beside the input, so that the rows come out even. */
 export function cardsPerRow(count: number, width: number): number {
@@ -15,8 +17,8 @@ export function cardsPerRow(count: number, width: number): number {
   return Math.ceil(count / Math.ceil(count / Math.min(room, MOST_IN_A_ROW)));
 }
 
-export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
-  const input = inputCard(stage, root);
+export function board(stage: Stage, root: HTMLElement, uploader: Uploader, signal: AbortSignal) {
+  const input = inputCard(stage, root, uploader);
   const element = h("div", { class: "xai-board" });
   const cards = new Map<string, ReturnType<typeof methodCard>>();
   let arranged = "";
@@ -30,11 +32,14 @@ export function board(stage: Stage, root: HTMLElement, signal: AbortSignal) {
     arranged = wanted;
     for (const name of cards.keys()) if (!names.includes(name)) cards.delete(name);
     root.style.setProperty("--columns", String(perRow + 1));
+    element.style.setProperty("--rows", String(ROWS_ABOVE_SCORES + columns.length));
+    element.classList.toggle("xai-crowded", names.length > perRow);
+    const labels = () => h("div", { class: "xai-scores" }, ...scoreLabels(columns));
     element.replaceChildren(input.element);
     names.forEach((name, place) => {
       const card = cards.get(name) ?? methodCard(stage, name);
       cards.set(name, card);
-      if (place && place % perRow === 0) element.append(h("div", { class: "xai-card xai-lead" }, scoreLabels(columns)));
+      if (place && place % perRow === 0) element.append(h("div", { class: "xai-card xai-lead" }, labels()));
       element.append(card.element);
     });
   };

@@ -12,7 +12,7 @@ const MODES = [
   { name: "absolute", title: "Absolute" },
 ];
 
-function control(source: Source<ExplorerView>, field: Field) {
+export function control(source: Source<ExplorerView>, field: Field) {
   const set = (value: unknown) => source.set({ [field.name]: value });
   if (field.kind === "slider") {
     const { element, show } = slider({ ...field, onInput: set });

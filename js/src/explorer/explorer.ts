@@ -12,6 +12,7 @@ import { header } from "./header";
 import { barKey } from "./scores";
 import { Stage } from "./stage";
 import { isHalted, isOutdated, timeInWords } from "./states";
+import { Uploader } from "./upload";
 
 const MESSAGE_MS = 4000;
 
@@ -32,7 +33,8 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
   const [status, key] = [h("span", { class: "xai-status" }), h("span", { class: "xai-key" })];
   const progress = h("div", { class: "xai-progress" });
   const display = displayControls(stage);
-  const [top, settings, cards] = [header(stage, say), settingControls(stage), board(stage, root, signal)];
+  const uploader = new Uploader(source, render);
+  const [top, settings, cards] = [header(stage, say), settingControls(stage), board(stage, root, uploader, signal)];
   const below = panels(stage, display.element);
   const footing = h("div", { class: "xai-footing" }, key, status);
   root.append(
@@ -49,7 +51,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
   function render() {
     const { view, pending, waiting } = source;
     const { result } = view;
-    root.dataset.state = pending ? "working" : view.state;
+    root.dataset.state = pending || uploader.isBusy ? "working" : view.state;
     verdicts.show(view.questions, result, (metric) => isOutdated(metric, source), source.live && !isHalted(source));
     verdicts.element.hidden = view.state === "error";
     const done = pending || view.changed?.length ? 0 : (view.progress ?? 0);
@@ -57,7 +59,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     const percent = `${Math.floor(100 * done)}%`;
     const left = done && (view.secondsLeft ?? 0) > 1 ? `, ${timeInWords(view.secondsLeft ?? 0)} left` : "";
     const activity = working ? `Computing… ${percent}${left}` : view.state === "stopped" ? `Stopped at ${percent}` : "";
-    setText(status, waiting ? "Waiting for the kernel…" : message || activity);
+    setText(status, waiting ? "Waiting for the kernel…" : uploader.isBusy ? "Uploading…" : message || activity);
     progress.style.setProperty("--progress", share(activity ? done : 0));
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
     if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));

@@ -20,6 +20,9 @@ export function methodCard(stage: Stage, name: string) {
   const title = h("span", { class: "xai-title-text" });
   const badges = h("span", { class: "xai-badges" });
   const layer = dropdown("Grad-CAM layer", (layer) => source.set({ layer }));
+  // A list shows one line only, so it lies unseen over the name, which may wrap.
+  const layerName = h("span", { "aria-hidden": "true" });
+  const layerBox = h("span", { class: "xai-layer" }, layerName, layer.element);
   const others = () => methodsOf(source).filter((other) => other !== name);
   const remove = button("×", () => source.set({ methods: others() }), { class: "xai-icon" });
   const retry = button("Retry", () => source.send("retry"), { class: "xai-link" });
@@ -30,9 +33,13 @@ export function methodCard(stage: Stage, name: string) {
   const element = h(
     "div",
     { class: "xai-card", role: "group", "data-method": name },
-    h("div", { class: "xai-title" }, title, badges, layer.element, retry, remove),
-    picture.element,
-    h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high)),
+    h("div", { class: "xai-title" }, title, badges, retry, remove),
+    h(
+      "div",
+      {},
+      picture.element,
+      h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high, layerBox)),
+    ),
     numbers.element,
   );
   let painted = "";
@@ -45,7 +52,6 @@ export function methodCard(stage: Stage, name: string) {
       const method = result?.methods.find((candidate) => candidate.name === name);
       const label = method?.title ?? offered?.find((candidate) => candidate.name === name)?.title ?? name;
       setText(title, label);
-      title.title = label;
       element.setAttribute("aria-label", label);
       const won = questions.filter(
         (metric) => result?.verdicts[metric.name]?.best === name && !isOutdated(metric, source),
@@ -56,11 +62,12 @@ export function methodCard(stage: Stage, name: string) {
           return h("span", { class: "xai-badge", role: "img", "aria-label": text, title: text }, symbol);
         }),
       );
-      layer.element.hidden = layerOwner !== name || !layers.length;
-      if (!source.pending && !layer.element.hidden) {
+      layerBox.hidden = layerOwner !== name || !layers.length;
+      if (!source.pending && !layerBox.hidden) {
         const options = layers.toReversed().map((name) => ({ name, title: name }));
         layer.show(options, settings.layer ?? result?.layer ?? "");
       }
+      setText(layerName, layer.element.value);
       setAttributes(remove, { "aria-label": `Remove ${label}`, hidden: !source.live || !others().length });
 
       const [plane, backdrop] = [stage.plane(method?.map), stage.backdrop()];

@@ -17,9 +17,11 @@ function term(text: string, help: string): [HTMLElement, HTMLElement] {
   return [word, h("span", { id, role: "tooltip", class: "xai-tip" }, help)];
 }
 
-export function scoreLabels(columns: Column[]): HTMLElement {
-  const rows = columns.map((column) => h("div", { class: rowClass(column) }, ...term(column.label, column.help)));
-  return h("div", { class: "xai-scores" }, ...rows);
+export function scoreLabels(columns: Column[]): HTMLElement[] {
+  return columns.map((column) => {
+    const label = column.label.replace(/ (?=\S$)/, "\u00a0"); // an arrow never stands on a line of its own
+    return h("div", { class: rowClass(column) }, ...term(label, column.help));
+  });
 }
 
 export function barKey(marks: Mark[], hasMask: boolean): HTMLElement[] {

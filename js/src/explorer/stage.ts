@@ -1,4 +1,4 @@
-/** What the tiles share in the browser alone: display options, zoom, the crosshair and decoded arrays. */
+/** What the tiles share: display options, zoom, the crosshair and decoded arrays. */
 
 import type { Source } from "../connection";
 import { clamp } from "../numbers";
@@ -7,12 +7,14 @@ import type { Display, ExplorerView } from "../types";
 
 export const DEFAULT_DISPLAY: Display = { overlay: 0.8, mode: "signed", clip: 99, zoom: [0, 0, 1] };
 const SMALLEST_ZOOM = 1 / 32;
+const QUIET_MS = 400;
 
 export class Stage {
   display: Display;
   /** As shares of the picture. */
   cursor: [number, number] | null = null;
   onChange = () => {};
+  private telling: ReturnType<typeof setTimeout> | undefined;
   private readonly planes = new WeakMap<ArrayBuffer, Float32Array>();
 
   constructor(readonly source: Source<ExplorerView>) {
@@ -21,6 +23,9 @@ export class Stage {
 
   change(display: Partial<Display>): void {
     this.display = { ...this.display, ...display };
+    // The screen does not wait for the kernel, which needs the options only for the saved picture.
+    clearTimeout(this.telling);
+    this.telling = setTimeout(() => this.source.tell("display", { display: this.display }), QUIET_MS);
     this.onChange();
   }
 

@@ -22,10 +22,11 @@ function scatter(panel: DrawsPanel, method: MethodView, series: number, choose: 
     "actual drop",
     rows.map((row) => row.actual),
   );
-  const up = axisFor(
-    "predicted drop",
-    rows.map((row) => row.predicted),
-  );
+  const predictions = rows.map((row) => row.predicted);
+  // A blank map predicts only zeros, which give no scale.
+  const up = predictions.some(Boolean)
+    ? axisFor("predicted drop", predictions)
+    : { ...across, label: "predicted drop" };
   const chart = new Chart(`${method.title}: predicted against actual drop`, across, up, 250, 180);
   const [low, high] = [Math.max(across.low, up.low), Math.min(across.high, up.high)];
   chart.guide([low, low], [high, high]);
@@ -66,7 +67,7 @@ export function drawsPanel(content: HTMLElement, panel: DrawsPanel, result: Resu
     const picker = dropdown("Perturbation shown", (draw) => choose(Number(draw)));
     const draws = [...new Set(panel.rows?.map(({ draw }) => String(draw)))];
     picker.show(
-      draws.map((name) => ({ name, title: `x − I, draw ${name}` })),
+      draws.map((name) => ({ name, title: `Draw ${name}` })),
       String(panel.draw),
     );
     picker.element.dataset.key = "draw";
@@ -79,11 +80,10 @@ export function drawsPanel(content: HTMLElement, panel: DrawsPanel, result: Resu
         ...worstDraw(panel, method, stage),
       ),
     );
-    const help =
-      "A faithful map's points lie on the dashed diagonal. Click one to see its image. The three maps share a colour scale.";
+    const help = "Click a point to see that draw's picture. A method's three maps share a colour scale.";
     const side = h(
       "div",
-      {},
+      { class: "xai-drawn" },
       perturbed && figure(picker.element, (canvas) => paintPicture(canvas, perturbed)),
       h("p", { class: "xai-detail" }, help),
     );

@@ -1,9 +1,10 @@
 /** The row of panels under the controls. The kernel computes one only while it is open. */
 
 import { button, h, rebuild, setAttributes, setText, uniqueId } from "../dom";
+import { control } from "../explorer/controls";
 import type { Stage } from "../explorer/stage";
 import { isHalted } from "../explorer/states";
-import type { Note } from "../types";
+import type { Field, Note } from "../types";
 import { drawsPanel } from "./draws";
 import { removalPanel } from "./removal";
 import { sanityPanel } from "./sanity";
@@ -46,6 +47,10 @@ export function panels(stage: Stage, beside: HTMLElement) {
   const all = [...computed, notes];
   const toggles = h("div", { class: "xai-row xai-toggles" }, ...all.map(({ toggle }) => toggle));
   const removal = removalPanel(stage);
+  const fillField = () => source.view.fields.find(({ name }) => name === "fill") as Field;
+  const fill = control(source, fillField());
+  // Apart from the panel's content, which is dimmed while it is computed for another fill.
+  computed.find(({ name }) => name === "removal")?.content.before(fill.element);
   let cautionsSeen = 0;
 
   return {
@@ -53,6 +58,7 @@ export function panels(stage: Stage, beside: HTMLElement) {
     show() {
       const { result, panels = {}, settings, state } = source.view;
       if (!source.pending) open = new Set(source.view.open);
+      if (!source.pending) fill.show(fillField(), settings.fill);
       const sentences = result?.notes ?? [];
       setText(notes.toggle, `Notes (${sentences.length})`);
       const item = ({ text, severity }: Note) => h("li", { "data-severity": severity }, text);

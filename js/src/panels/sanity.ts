@@ -17,13 +17,14 @@ export function sanityPanel(panel: SanityPanel, methods: Named[]): HTMLElement[]
       text,
     );
   };
-  const head = h("tr", {}, ...["Randomised", ...stages].map((stage) => h("th", { scope: "col" }, stage)));
+  const titles = ["Randomised", ...stages.map((stage) => panel.titles?.[stage] ?? stage)];
+  const head = h("tr", {}, ...titles.map((title) => h("th", { scope: "col" }, title)));
   const body = methods.map(({ name, title }) =>
     h("tr", {}, h("th", { scope: "row" }, title), ...stages.map((stage) => cell(name, stage))),
   );
   const help = `Rank correlation with the original map, as layers are randomised from the top. A map that depends on the model should fall; ⚑ marks ${panel.threshold} or more.`;
   return [
-    h("table", { class: "xai-table" }, h("thead", {}, head), h("tbody", {}, ...body)),
+    h("table", { class: "xai-table xai-sanity" }, h("thead", {}, head), h("tbody", {}, ...body)),
     h("p", { class: "xai-detail" }, help),
   ];
 }
