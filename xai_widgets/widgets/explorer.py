@@ -54,15 +54,19 @@ class MetricExplorer(_WithSettings):
         if isinstance(named := settings.get("mask"), Named):
             settings["mask"], sources["mask"] = named.value, named.source
         checked_settings, image = Settings.of(settings), read_image(img.value)
+        if checked_settings.mask and checked_settings.mask_label == "target":  # a class may have no part of it
+            checked_settings = replace(checked_settings, mask=replace(checked_settings.mask, optional=True))
         bench = Workbench(model.value, checked_settings, threaded=True)
         bench.network.name = model.name or bench.network.name
         bench.network.notes += model.notes
         image = image.detach().clone() if isinstance(image, torch.Tensor) else image
-        mask = bench.settings.mask
+        mask, label = bench.settings.mask, bench.settings.mask_label
         if isinstance(image, torch.Tensor) or mask is not None:  # so that a misfit fails here, not on the worker
             source = bench.intake.prepare(image, "")
             if mask is not None and not mask.optional:
-                lay_over(mask, source.x, source.made_from)
+                lay_over(
+                    mask, source.x, source.made_from, label if label is None or isinstance(label, tuple) else (label,)
+                )
         self._first_upload = Upload(image, img.name)
         self._before_upload: Request | None = None  # until the model has taken the uploaded picture
         self._set_up(bench, Request(self._first_upload, bench.settings))
