@@ -53,7 +53,7 @@ FORMS = {
 def test_each_image_gets_its_own_mask(photos, out, form):
     rows = tiny(photos, out, masks=FORMS[form](photos), **AUDIT).to_frame().query("method == 'gradient'")
     assert rows.mask_area.tolist() == [0.25, 0.5, 0.75]
-    alone = run(cnn(), photos / "1.png", mask=region(8), **AUDIT).scores["gradient"]
+    alone = run(cnn(), photos / "1.png", preprocess="imagenet", mask=region(8), **AUDIT).scores["gradient"]
     assert rows.mass_in_mask.iloc[1] == pytest.approx(alone.mass_in_mask, rel=1e-4)
     assert tiny(photos, out).to_frame().image.nunique() == 3  # a later run without masks takes none for an image
 
@@ -153,7 +153,7 @@ def audit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     photos = album(folder / "photos", 4)
     images = {name: photos / f"{index}.png" for index, name in enumerate(["a", "b", NASTY, "d"])}
-    top = run(cnn(), images["a"], **AUDIT).target
+    top = run(cnn(), images["a"], preprocess="imagenet", **AUDIT).target
     truth, masks = [top, top, (top + 1) % 4, (top + 1) % 4], [region(width) for width in (14, 6, 2, 10)]
     return tiny(images, folder / "out", masks=masks, truth=truth, labels=list("wxyz"), **AUDIT), folder
 

@@ -71,7 +71,16 @@ def calls_to_plan(folder, classes):
     sys.setprofile(lambda *_: calls.append(None))
     try:
         options = Options(targets="folders", truth={f"{name}/0": name.upper() for name in names})
-        Work(Plan(Store(folder / "out"), {"a": model}, folder, {"labels": names}, options, remote=False))
+        Work(
+            Plan(
+                Store(folder / "out"),
+                {"a": model},
+                folder,
+                {"labels": names, "preprocess": "0..1"},
+                options,
+                remote=False,
+            )
+        )
     finally:
         sys.setprofile(None)
     return len(calls)
