@@ -229,7 +229,7 @@ def test_values_from_the_browser_are_checked(make, changes):
 
 
 def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
-    explorer, data = make(target=0), encoded(pixels(), "PNG")
+    explorer, data = make(target=0, preprocess="imagenet"), encoded(pixels(), "PNG")
     upload(explorer, "notes.txt", b"abc")
     assert "notes.txt is not a picture" in explorer._view["notice"]
     assert_same(explorer.wait(), run(target=0))
@@ -248,7 +248,8 @@ def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
 def test_a_mask_is_checked_at_once_outlined_and_left_behind_by_an_upload(make):
     with pytest.raises(InputError, match="mask"):
         make(mask=torch.ones(5, 7))
-    explorer, data = make(methods="gradient", mask=Box(0, 0, 8, 4)), encoded(pixels(shape=(16, 16, 3)), "PNG")
+    explorer = make(methods="gradient", mask=Box(0, 0, 8, 4), preprocess="0..1")
+    data = encoded(pixels(shape=(16, 16, 3)), "PNG")
     assert explorer.wait().scores["gradient"].mask_area == 1 / 8
     explorer._flush()
     edge = np.frombuffer(explorer._blobs[explorer._view["result"]["outline"]], "<f4").reshape(-1, 2)

@@ -301,7 +301,7 @@ def test_the_version_1_study_opens_and_resumes(tmp_path, computed):
     assert computed == [("a", "image 2")]
     assert_same_rows(resumed, study(images, tmp_path / "new"), tolerance=1e-2)
     manifest = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 3}))
+    (out / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         Study.open(out)
 

@@ -197,6 +197,8 @@ export interface ExplorerView extends Envelope {
   columns: Column[];
   questions: Question[];
   error?: string | null;
+  /** The choices, while the error is that the model's preprocessing is not known. */
+  scalings?: (Named & { outcome: string })[];
   /** What has changed since `result` was computed: settings, or "image". */
   changed?: string[];
   progress?: number;

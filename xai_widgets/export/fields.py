@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xai_widgets.settings import DECLARED, Settings
+from xai_widgets.settings import DECLARED, SCALES, Settings
 
 LIVE_SETTINGS = tuple(name for name, setting in DECLARED.items() if setting.live)
 OWN = "own"  # the option that stands for an object of the user's, such as a tensor
@@ -21,9 +21,16 @@ def settings_view(settings: Settings) -> dict[str, Any]:
 
 
 def fields_view(
-    settings: Settings, metrics: Mapping[str, str], own: Collection[str] = (), used: Collection[str] = LIVE_SETTINGS
+    settings: Settings,
+    metrics: Mapping[str, str],
+    own: Collection[str] = (),
+    used: Collection[str] = LIVE_SETTINGS,
+    unit: int = 1,
 ) -> list[dict[str, Any]]:
-    """`metrics` has the titles of those on offer, `own` the settings that offer OWN, and `used` those that matter."""
+    """`metrics` has the titles of those on offer, `own` the settings that offer OWN, and `used` those that matter.
+
+    The sliders of σ and r follow the input's `unit`.
+    """
     values, fields = settings_view(settings), []
     idle = {size for kind, size in _SIZE_OF.items() if kind != settings.perturbation}
     for name in LIVE_SETTINGS:
@@ -31,7 +38,8 @@ def fields_view(
         field: dict[str, Any] = {"name": name, "label": name.replace("_", " ").capitalize(), "help": setting.help}
         state = {"main": name in _ALWAYS_SHOWN, "used": name in used and name not in idle}
         if slider := setting.slider:
-            ends = {"min": slider.low, "max": slider.high, "step": slider.step, "log": slider.log}
+            low, high = (round(end * unit, 9) if name in SCALES else end for end in (slider.low, slider.high))
+            ends = {"min": low, "max": high, "step": slider.step, "log": slider.log}
             ends |= {"least": slider.limits[0], "most": slider.limits[1], "whole": setting.from_text is int}
             fields.append(
                 field | state | ends | {"kind": "slider", "label": slider.label, "boxLabel": slider.box_label}

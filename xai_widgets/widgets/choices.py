@@ -48,13 +48,14 @@ class Choices:
             return [self._scorers[m].as_setting if isinstance(m, str) and m in self._scorers else m for m in value]
         return self._own.get(name, value) if isinstance(value, str) and value == OWN else value
 
-    def view(self, bench: Workbench, settings: Settings) -> dict[str, Any]:
+    def view(self, bench: Workbench, settings: Settings, unit: int) -> dict[str, Any]:
+        settings = settings.in_units(unit)
         scorers, of_maps = scorers_for(settings), map_settings(bench, settings)
         needs = {scorer.name: of_maps | settings_of(scorer) for scorer in scorers}
         ignores = {name: [one for one in LIVE_SETTINGS if one not in needed] for name, needed in needs.items()}
         titles = {name: scorer.title for name, scorer in self._scorers.items()}
         return {
             "settings": settings_view(settings),
-            "fields": fields_view(settings, titles, self._own, set().union(*needs.values())),
+            "fields": fields_view(settings, titles, self._own, set().union(*needs.values()), unit),
             **metrics_view([scorer.info(settings, {}) for scorer in scorers], settings.output, ignores),
         }

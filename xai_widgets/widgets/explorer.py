@@ -13,6 +13,7 @@ import torch
 import traitlets
 
 from xai_widgets.checks import choice, whole_number
+from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export import formats
@@ -21,7 +22,8 @@ from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.mask import lay_over
 from xai_widgets.images.read import name_of, read_image
-from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, Settings, checked
+from xai_widgets.images.recipe import SCALINGS
+from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, SCALES, DefaultScale, Settings, checked
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked
 from xai_widgets.widgets.call import python_call
@@ -30,6 +32,7 @@ from xai_widgets.widgets.computing import Computing
 from xai_widgets.widgets.origins import Given, GivenModel, Named, variable_holding
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.request import Request, Upload
+from xai_widgets.widgets.scalings import scaled_as
 from xai_widgets.widgets.session import Session
 from xai_widgets.widgets.uploads import INTERRUPTED, Uploads
 
@@ -61,8 +64,14 @@ class MetricExplorer(_WithSettings):
         bench.network.notes += model.notes
         image = image.detach().clone() if isinstance(image, torch.Tensor) else image
         mask, label = bench.settings.mask, bench.settings.mask_label
-        if isinstance(image, torch.Tensor) or mask is not None:  # so that a misfit fails here, not on the worker
-            source = bench.intake.prepare(image, "")
+        # So that a misfit fails here, not on the worker; and so does a question that no one is there to answer.
+        if isinstance(image, torch.Tensor) or image.doubt or mask is not None or cells.runs_unattended():
+            try:
+                source = bench.intake.prepare(image, "")
+            except UnknownPreprocessing:
+                if cells.runs_unattended():
+                    raise
+                source = scaled_as(bench, "0..1").intake.prepare(image, "")
             if mask is not None and not mask.optional:
                 lay_over(
                     mask, source.x, source.made_from, label if label is None or isinstance(label, tuple) else (label,)
@@ -75,7 +84,9 @@ class MetricExplorer(_WithSettings):
         self._given = {name: Given(value) for name, value in sources.items() if value is not None}
         # Only a named class or layer makes the constructor run the model, so that a wrong name fails right here.
         start = {name: self._resolved(name, bench.settings[name]) for name in LIVE_SETTINGS}
-        self._request: Request = replace(self._request, settings=bench.settings.changed(**start))
+        resolved = {name: value for name, value in start.items() if name not in SCALES}  # defaults await the input
+        self._request: Request = replace(self._request, settings=bench.settings.changed(**resolved))
+        self._defaults = {name: start[name] for name in SCALES}
         self._trait_values.update(start)
         super().__init__("explorer")
         self._flush()
@@ -101,9 +112,9 @@ class MetricExplorer(_WithSettings):
         if name == "metrics":
             return self._choices.adopt_metrics(self._request.settings, value)
         if name in BACKGROUNDS and not isinstance(value, str):
-            session.prepared(self._request.upload).background(name, value)  # a wrong shape fails here
+            session.for_checks(self._request.upload).background(name, value)  # a wrong shape fails here
         if name == "target" and value is not None:
-            return session.prepared(self._request.upload).target_index(value)
+            return session.for_checks(self._request.upload).target_index(value)
         if name == "layer" and value is not None:
             return session.layer_name(self._request.upload, value)
         return self._choices.remember(name, value)
@@ -112,6 +123,8 @@ class MetricExplorer(_WithSettings):
     def _check(self, proposal: Any) -> Any:
         name, value = proposal["trait"].name, proposal["value"]
         resolved = self._resolved(name, value)
+        if name in SCALES and self._result is None and resolved == getattr(self, name):  # now given, though no change
+            self._ask(settings=self._request.settings.changed(**{name: resolved}))
         if name in BACKGROUNDS and not isinstance(value, str):
             self._given[name] = Given(value)
         return resolved
@@ -131,28 +144,34 @@ class MetricExplorer(_WithSettings):
         super()._report()
         with self._lock:
             session = self._session
-            if self.target is None and session and session.result and self._request.same_run(session.main.request):
-                self._note_target(session.result.target)
+            if session and session.result and self._request.same_run(session.main.request):
+                if self.target is None:
+                    self._note("target", session.result.target)
+                for name in (name for name in SCALES if isinstance(self._request.settings[name], DefaultScale)):
+                    self._follow_default(name, session.result.settings[name])
 
-    def _note_target(self, target: int | None) -> None:
-        """Brings the `target` trait in line with the request, as with the index that None turned out to mean."""
-        old, self._trait_values["target"] = self.target, target
-        if old != target:
-            self.notify_change(
-                traitlets.Bunch(name="target", old=old, new=target, owner=self, type="change", found=True)
-            )
+    def _follow_default(self, name: str, value: float) -> None:
+        if self._defaults[name] != value:  # and else leave the trait, which another thread may be setting
+            self._defaults[name] = value
+            self._note(name, value)
+
+    def _note(self, name: str, value: Any) -> None:
+        """Brings a trait in line with the request, as with the class that None turned out to mean."""
+        old, self._trait_values[name] = getattr(self, name), value
+        if old != value:
+            self.notify_change(traitlets.Bunch(name=name, old=old, new=value, owner=self, type="change", found=True))
 
     def _finish(self, request: Request, error: Exception | None) -> None:
         """An uploaded picture that the model cannot take gives way to the one before it."""
         with self._lock:
             if (before := self._before_upload) and request.upload is self._request.upload is not before.upload:
                 self._before_upload = None
-                if error is not None:
+                if error is not None and not isinstance(error, UnknownPreprocessing):
                     self._notice = (
                         f"{request.upload.name} cannot be used, so the earlier picture stays. {describe(error)}"
                     )
                     theirs = {name: before.settings[name] for name in _OF_THE_IMAGE}
-                    self._note_target(theirs["target"])
+                    self._note("target", theirs["target"])
                     self._ask(upload=before.upload, settings=self._request.settings.changed(**theirs))
                     return
         super()._finish(request, error)
@@ -172,7 +191,8 @@ class MetricExplorer(_WithSettings):
             "stopped": request.stopped,
             "error": describe(error) if settled and error is not None else None,
             "changed": sorted(request.changed_since(main.request) - {"attempt"}),
-            **self._choices.view(session.bench, request.settings),
+            **self._choices.view(session.bench, request.settings, session.unit),
+            "scalings": session.scalings if settled and isinstance(error, UnknownPreprocessing) else [],
             "offered": [{"name": method.name, "title": method.title} for method in session.bench.catalogue.offered()],
             "display": asdict(self._display),
             "hasPartOfUpload": self._uploads.has_part,
@@ -194,6 +214,13 @@ class MetricExplorer(_WithSettings):
         if refusals:
             raise InputError(" ".join(refusals))
 
+    def _on_preprocess(self, message: Mapping[str, Any]) -> None:
+        name = choice("preprocess", message["name"], tuple(SCALINGS))
+        with self._lock:
+            if self._session and self._session.scalings and not self._request.settings.preprocess:  # the first answer
+                self._session.bench.preprocess_as(name)
+                self._ask(settings=self._request.settings.changed(preprocess=name))
+
     def _on_panels(self, message: Mapping[str, Any]) -> None:
         self._ask(panels=frozenset(choice("panel", name, tuple(STEPS)) for name in message["open"]))
 
@@ -204,7 +231,7 @@ class MetricExplorer(_WithSettings):
         if (upload := self._uploads.receive(message)) is not None:
             with self._lock:
                 self._before_upload = self._before_upload or self._request
-                self._note_target(None)
+                self._note("target", None)
                 self._ask(upload=upload, settings=self._request.settings.changed(**dict.fromkeys(_OF_THE_IMAGE)))
 
     def _on_lost(self, message: Mapping[str, Any]) -> None:

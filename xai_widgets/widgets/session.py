@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.engine.run import maps_only, progress_of
@@ -23,6 +24,7 @@ from xai_widgets.widgets.pace import Pace
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
 from xai_widgets.widgets.remedies import layers_that_work, worth_retrying
 from xai_widgets.widgets.request import Request, Upload
+from xai_widgets.widgets.scalings import scaled_as, scalings_view
 
 _REPORT_SECONDS = 0.1
 _FIRST_REPORT_SECONDS = 0.03  # a metric that is this quick would spend much of its time on reports
@@ -50,6 +52,8 @@ class Session:
         self._attempt, self._pace = 0, Pace()
         self._better_layers: dict[str, str] = {}  # for the blank maps
         self.result: Result | None = None
+        self.unit = 1  # of the input, once there is one
+        self.scalings: list[dict[str, Any]] = []  # the answers to UnknownPreprocessing
         self.main = Part()
         self.panels: dict[str, Part] = {}
 
@@ -58,16 +62,31 @@ class Session:
             if self._prepared is None or self._prepared[0] is not upload:
                 self._prepared = upload, PreparedImage(self.bench, self.bench.intake.prepare(upload.image, upload.name))
                 prepared = self._prepared[1]
+                self.unit = prepared.source.unit
                 self._labels = json.dumps([*map(prepared.label, range(prepared.classifier.classes))]).encode()
             return self._prepared[1]
 
+    def for_checks(self, upload: Upload) -> PreparedImage:
+        """Classes, layers and shapes are the same under any scaling, so they can be checked before it is known."""
+        try:
+            return self.prepared(upload)
+        except UnknownPreprocessing:
+            with self._examining:
+                trial = scaled_as(self.bench, "0..1")
+                return PreparedImage(trial, trial.intake.prepare(upload.image, upload.name), passes=0)
+
     def layer_name(self, upload: Upload, layer: Any) -> str:
-        classifier = self.prepared(upload).classifier
+        classifier = self.for_checks(upload).classifier
         with self._examining:
             return self.bench.layer_name(classifier, layer)
 
     def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
-        prepared = self.prepared(request.upload)
+        try:
+            prepared = self.prepared(request.upload)
+        except UnknownPreprocessing:
+            with self._examining:
+                self.scalings = scalings_view(self.bench, request.upload)
+            raise
         with self._examining:
             prepared.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker
         if request.attempt != self._attempt:

@@ -15,8 +15,21 @@ const MODES = [
 export function control(source: Source<ExplorerView>, field: Field) {
   const set = (value: unknown) => source.set({ [field.name]: value });
   if (field.kind === "slider") {
-    const { element, show } = slider({ ...field, onInput: set });
-    return { element, show: (_: Field, value: unknown) => show(value as number) };
+    let [max, shown] = [field.max, slider({ ...field, onInput: set })];
+    return {
+      get element() {
+        return shown.element;
+      },
+      show(now: Field, value: unknown) {
+        if (now.kind === "slider" && now.max !== max) {
+          // The ends follow the input's units, which are known only once there is an input.
+          const old = shown.element;
+          [max, shown] = [now.max, slider({ ...now, onInput: set })];
+          old.replaceWith(shown.element);
+        }
+        shown.show(value as number);
+      },
+    };
   }
   const several = field.kind === "several";
   const choices = segments(field.label, (chosen) => set(several ? chosen : chosen[0]), several);

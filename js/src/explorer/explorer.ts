@@ -9,6 +9,7 @@ import { verdictRow } from "../verdicts";
 import { board } from "./board";
 import { displayControls, settingControls } from "./controls";
 import { header } from "./header";
+import { scalingQuestion } from "./scalings";
 import { barKey } from "./scores";
 import { Stage } from "./stage";
 import { isHalted, isOutdated, timeInWords } from "./states";
@@ -30,6 +31,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     source,
     button("Retry", () => source.send("retry")),
   );
+  const question = scalingQuestion(source);
   const [status, key] = [h("span", { class: "xai-status" }), h("span", { class: "xai-key" })];
   const progress = h("div", { class: "xai-progress" });
   const display = displayControls(stage);
@@ -42,6 +44,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     settings.element,
     verdicts.element,
     problem.element,
+    question.element,
     cards.element,
     footing,
     progress,
@@ -64,7 +67,9 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
     if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));
     for (const part of [top, settings, cards, display, below]) part.show();
-    problem.show(root, view.error);
+    const asks = question.show();
+    root.classList.toggle("xai-asking", asks);
+    problem.show(root, asks ? null : view.error);
   }
   stage.onChange = render;
   source.onChange(render);

@@ -1,0 +1,45 @@
+"""The explorer's question, for a model that does not say how its pictures are scaled."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.workbench import Workbench
+from xai_widgets.errors import InputError
+from xai_widgets.images.recipe import SCALINGS
+from xai_widgets.widgets.request import Upload
+
+_TITLES = {
+    "imagenet": "ImageNet's mean and std",
+    "0..1": "0 to 1, as ToTensor gives",
+    "centred": "−1 to 1",
+    "0..255": "0 to 255",
+}
+
+
+def scaled_as(bench: Workbench, name: str) -> Workbench:
+    """For a trial, which leaves the question open."""
+    other = copy.copy(bench)
+    other.preprocess_as(name)
+    return other
+
+
+def scalings_view(bench: Workbench, upload: Upload) -> list[dict[str, Any]]:
+    """Each answer with the top class that it gives. If the model fails on all of them, that is raised instead."""
+    options, failures = [], []
+    for name in SCALINGS:
+        trial = scaled_as(bench, name)
+        try:
+            prepared = PreparedImage(trial, trial.intake.prepare(upload.image, upload.name), passes=0)
+        except InputError as error:
+            failures.append(error)
+            outcome = "the model fails"
+        else:
+            top = prepared.predictions(prepared.target_index(None))[0]
+            outcome = f"{top.label} {top.probability:{'.0%' if prepared.classifier.gives_probabilities else '.3g'}}"
+        options.append({"name": name, "title": _TITLES[name], "outcome": outcome})
+    if len(failures) == len(options):
+        raise failures[0]
+    return options
