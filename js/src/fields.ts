@@ -13,7 +13,8 @@ interface SliderOptions extends BoxOptions {
 }
 
 export function slider(options: SliderOptions) {
-  const position = (value: number) => (options.log ? Math.log10(value) : value);
+  // Rounded, so that a whole number of steps leads from one end to the other.
+  const position = (value: number) => (options.log ? Number(Math.log10(value).toFixed(6)) : value);
   const id = uniqueId();
   const range = h("input", { id, type: "range", min: position(options.min), max: position(options.max) });
   range.step = String(options.step);
