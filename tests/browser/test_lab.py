@@ -25,7 +25,7 @@ CELLS = [
     "display(pair[0], ipywidgets.VBox([pair[1]]))",
     "toy = ToyExplorer()\ntoy",
     "study = compare({NASTY: cnn(), 'b': cnn(1)}, {f'i{n}': "
-    "pixels(n) for n in range(9)}, out='study', progress=False, "
+    "pixels(n) for n in range(9)}, out='study', preprocess='imagenet', progress=False, "
     "masks=[Box(0, 0, 12, 10)] * 9, truth=[n % 4 for n in range(9)], **settings)\nStudyExplorer(study)",
 ]
 
@@ -187,6 +187,7 @@ def test_a_picture_can_be_chosen_or_dropped(page, view, tmp_path):
     for name in ("a.png", "b.png"):
         Image.fromarray(pixels(ord(name[0]))).save(tmp_path / name)
     view.locator("input[type=file]").set_input_files(tmp_path / "a.png")
+    view.get_by_role("button", name='preprocess="imagenet"').click()  # a tensor needed no answer
     expect(view.locator(".xai-caption")).to_have_text("a.png")
     assert_shows_evaluates_numbers(view, img=tmp_path / "a.png")
     script = (

@@ -185,7 +185,7 @@ def _decode_in_part(image: Any, lacking: InputError) -> Picture:
 def _deep_png(image: Any, file: IO[bytes], head: bytes) -> Picture:
     codec, extent, offset, packing = image.tile[0]
 
-    def unpacked(packing: str) -> NDArray[np.uint16]:
+    def unpacked(packing: str) -> NDArray[Any]:
         again: Any = Image.open(rewound(file, ""))
         parts = (codec, extent, offset, packing)
         again.tile = [getattr(again.tile[0], "_make", tuple)(parts)]
