@@ -44,6 +44,7 @@ CELLS = [
     "explorer = MetricExplorer(cnn(), pixels(), preprocess=to_input, **settings)\nexplorer",
     "study = compare({'a': cnn()}, {f'i{n}': image(n) for n in range(2)}, out='readable', progress=False, **settings)\n"
     "StudyExplorer(study)",
+    "MetricExplorer(cnn(), image(), n_samples=100_000, ig_steps=6)",
 ]
 # Any text that its box, or a box around it, hides in part.
 CUT_OFF = """root => [...root.querySelectorAll('.xai-card *')].filter(e => {
@@ -115,6 +116,11 @@ def test_names_the_layer_and_a_blank_message_are_whole(crowded):
     screen.assert_accessible(crowded)
 
 
+def test_the_saved_picture_has_a_metrics_whole_name(page, crowded):
+    texts = kernel_says(page, "print(*(text.get_text() for text in crowded.result.figure().texts))")
+    assert texts.count(f"{METRIC} ↑") == 2
+
+
 def test_a_score_stays_level_with_its_label(crowded):
     tops = "card => [...card.querySelectorAll('.xai-score')].map(row => row.getBoundingClientRect().top)"
     labels = [card.evaluate(tops) for card in crowded.locator(".xai-lead").all()]
@@ -155,8 +161,8 @@ def test_the_sanity_check_calls_a_layer_a_layer(crowded):
     assert "down to 10" not in panel.inner_text()
 
 
-def test_the_advice_comes_first_and_nothing_moves_when_it_arrives(page, view, server, browser):
-    advice, tile = view.locator(".xai-advice"), view.locator(".xai-tile").first
+def test_the_advice_comes_first_on_screen_and_is_in_what_is_saved(page, view, server, browser):
+    advice = view.locator(".xai-advice")
     expect(advice).to_have_text(kernel_says(page, "print(explorer.result.advice)"))
     assert advice.bounding_box()["y"] < view.locator(".xai-verdicts").bounding_box()["y"]
     expect(saved_picture(page)).to_have_attribute("alt", re.compile(re.escape(advice.inner_text())))
@@ -166,11 +172,16 @@ def test_the_advice_comes_first_and_nothing_moves_when_it_arrives(page, view, se
         saved.goto((server.folder / "page.html").as_uri())
         expect(saved.locator(".xai-advice")).to_have_text(advice.inner_text())
 
+
+def test_the_maps_do_not_move_when_the_advice_arrives(page):
+    run_cell(page, 4)
+    view = page.locator(".jp-Cell").nth(4).locator(".xai-explorer")
+    advice, tile = view.locator(".xai-advice"), view.locator(".xai-tile").last
+    expect(tile.locator("canvas")).to_be_visible()
+    expect(advice).to_have_text("Working out which map to use…")
     top = tile.bounding_box()["y"] - view.bounding_box()["y"]
-    kernel_says(page, "explorer.n_samples = 100_000")
-    expect(advice).to_have_class(re.compile("xai-stale"))
-    view.get_by_role("button", name="Stop").click()
-    expect(advice).to_be_empty()
+    type_in(view, "n_samples", 10)
+    expect(settled(view).locator(".xai-advice")).to_contain_text("Next,")
     assert tile.bounding_box()["y"] - view.bounding_box()["y"] == pytest.approx(top, abs=0.5)
 
 
