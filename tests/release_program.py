@@ -137,7 +137,7 @@ def numbers(result):
         "methods": list(result.scores),
         "scores": {name: score | {"unavailable": bool(score["unavailable"])} for name, score in scores.items()},
         "controls": {name: members(score, "infidelity explained") for name, score in result.controls.items()},
-        "best": result.verdict.best,
+        "best": result.verdicts["infidelity"].best,
     }
 
 
@@ -269,7 +269,7 @@ def studies(folder, **extra):
     yield "parquet", table(pd.read_parquet(out / "rows").sort_values(["model", "image", "method"]))[["explained"]]
     summary = study.summary()
     yield "summary", members(summary, "table win_rates by_prediction agreement")
-    yield "verdict", [summary.verdict.best, bool(summary.verdict.text), bool(summary.status), study.figure()]
+    yield "verdict", [summary.verdicts["infidelity"].best, bool(summary.verdict.text), bool(summary.status), study.figure()]
     for suffix in ("html", "png", "svg", "pdf", "csv", "tex", "md"):
         yield suffix, study.save(folder / f"a.{suffix}").stat().st_size > 100
     widget = StudyExplorer(study, models=models, images=images, labels=LABELS)

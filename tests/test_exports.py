@@ -177,7 +177,7 @@ def test_the_version_1_result_opens_and_repeats(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [('{"format": "xai-widgets-result", "format_version": 3}', "Upgrade"), ("[]", "not a whole"), ("{", "not a whole")],
+    [('{"format": "xai-widgets-result", "format_version": 4}', "Upgrade"), ("[]", "not a whole"), ("{", "not a whole")],
 )
 def test_other_json_is_refused(content, words, tmp_path):
     (tmp_path / "a.json").write_text(content)
@@ -222,7 +222,7 @@ def test_both_verdicts_are_given_with_removal_first(nasty, suffix, tmp_path):
     }
     text = replace(nasty, verdicts=verdicts).save(tmp_path / f"a.{suffix}").read_text()
     assert text.index("Regions that matter") < text.index("Response to noise")
-    assert text.index("Answer one") < text.index("Answer two") < text.index("The tests ask different questions")
+    assert text.index("to see which regions") < text.index("Answer one") < text.index("Answer two")
 
 
 def test_a_bar_holds_negative_gains_their_intervals_and_the_controls(nasty):

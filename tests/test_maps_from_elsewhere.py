@@ -105,7 +105,7 @@ def test_a_missing_map_is_an_error_row_that_names_the_file_until_it_is_there(fol
     (root / "maps/b.v2.npy").unlink()
     errors = study_of(root, root / "maps").to_frame().error
     assert errors.notna().tolist() == [False, True, False]
-    assert str(root / "maps/b.v2.npy") in errors[1]
+    assert errors[1] == "there is no file b.v2.npy"
     np.save(root / "maps/b.v2.npy", maps["b.v2"])
     rows = study_of(root, root / "maps", retry_errors=True).to_frame()
     assert rows.sparseness.tolist() == sparseness_of(*maps.values())

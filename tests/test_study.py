@@ -239,7 +239,7 @@ def test_a_stopped_run_resumes(tmp_path, monkeypatch, computed, fault):
 
     def failing(*arguments):
         calls.append(1)
-        if len(calls) > 3:
+        if len(calls) > (3 if fault == "interrupt" else 4):  # three small files come before the first rows
             raise KeyboardInterrupt if fault == "interrupt" else OSError(28, "No space left on device")
         return real(*arguments)
 

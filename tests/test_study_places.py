@@ -55,14 +55,13 @@ def test_a_study_that_is_opened_through_a_link_finds_its_images(tmp_path):
     assert Study.open(tmp_path / "runs/out").to_frame().path.max() == str(tmp_path / "photos/2.png")
 
 
-@pytest.mark.parametrize("by_another_user", [False, True])
-def test_a_study_that_has_moved_alone_resumes(tmp_path, monkeypatch, by_another_user):
+@pytest.mark.parametrize("without_locks", [False, True])
+def test_a_study_that_has_moved_alone_resumes(tmp_path, without_locks):
     masked_study(tmp_path)
     out = (tmp_path / "runs/out").rename(tmp_path / "out")
-    assert tmp_path.name.encode() not in (out / ".locks/homes").read_bytes()
-    if by_another_user:
-        monkeypatch.setenv("HOME", str(tmp_path))
-    assert (Study.open(out).to_frame().path[0] == str(tmp_path / "photos/0.png")) != by_another_user
+    if without_locks:
+        shutil.rmtree(out / ".locks")
+    assert (Study.open(out).to_frame().path[0] == str(tmp_path / "photos/0.png")) != without_locks
     with watched() as cells:
         rows = cheap(tmp_path / "photos", out).to_frame()
     assert not cells

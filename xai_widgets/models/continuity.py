@@ -47,6 +47,8 @@ GENTLE = Continuity(is_certain=True)  # made of the gentle operators alone
 
 def continuity_of(logits_of: Callable[[Tensor], Tensor], x: Tensor) -> Continuity:
     """x is a batch of one."""
+    if x.device.type in ("lazy", "xla"):  # their tensors have no memory to follow, and asking for it crashes
+        return Continuity()
     logits, recorder = _record(logits_of, x, nudges=False)
     flow = recorder.flow_of(logits)
     if flow is None:

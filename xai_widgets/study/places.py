@@ -1,13 +1,11 @@
-"""A study stores paths relative to its folder, so that it can move with its images and names no home folder."""
+"""A study stores paths relative to its folder, so that it can move with its images."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import json
-import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -71,16 +69,10 @@ def _spelt(folder: str, climbs: int) -> str:
     return folder if os.path.realpath(_above(folder, climbs)) == _above(real, climbs) else real
 
 
-def _scrambled(content: bytes) -> bytes:
-    """Its own reverse. It keeps the folders' names from someone who is sent the study, but is no encryption."""
-    key = hashlib.shake_256(os.fsencode(os.path.expanduser("~"))).digest(len(content))
-    return bytes(map(operator.xor, content, key))
-
-
 def _homes(folder: Path) -> list[str]:
-    """Where this user has run the study, the latest first."""
+    """Where the study has been run, the latest first."""
     try:
-        return list(from_plain(tuple[str, ...], json.loads(_scrambled((folder / _HOMES).read_bytes()))))
+        return list(from_plain(tuple[str, ...], json.loads((folder / _HOMES).read_bytes())))
     except (OSError, ValueError, TypeError):
         return []
 
@@ -89,7 +81,7 @@ def remember_home(folder: Path) -> None:
     """So that the study still finds its images when it is moved or copied without them."""
     homes = list(dict.fromkeys([os.path.abspath(folder), *_homes(folder)]))
     with contextlib.suppress(OSError):  # a full disk is reported when the rows are written
-        write_atomically(folder / _HOMES, _scrambled(json.dumps(homes).encode()))
+        write_atomically(folder / _HOMES, json.dumps(homes).encode())
 
 
 def converted_rows(table: pa.Table, convert: Convert) -> pa.Table:
