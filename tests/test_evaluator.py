@@ -161,8 +161,8 @@ def test_a_model_that_holds_its_evaluator_can_be_copied_and_saved(duplicate):
 
 
 def test_the_epoch_loop_of_the_docs_logs_flat_means():
-    manual = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
-    (loop,) = (code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "epochs" in code)
+    manual = (Path(__file__).parents[1] / "docs/guides/your-own-model.md").read_text(encoding="utf-8")
+    (loop,) = (code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "for epoch in" in code)
     model, images, logged = cnn(), torch.stack([image(1), image(2)]), []
     names = {"model": model, "epochs": 2, "train_one_epoch": one_step, "images": images, "labels": torch.tensor([0, 3])}
     exec(loop, names | {"log": logged.append})

@@ -175,7 +175,7 @@ def test_pytorch_grad_cam_is_told_how_a_vit_lays_out_its_tokens():
 def test_the_recipe_for_zennit_gives_lrp():
     """With no biases, LRP conserves the logit."""
     pytest.importorskip("zennit")
-    page = (Path(__file__).parents[1] / "docs/papers.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/guides/your-own-method.md").read_text(encoding="utf-8")
     recipe = {"Method": Method}
     exec(next(block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "zennit" in block), recipe)
     layers = [nn.Conv2d, 3, 4, 3], [nn.Conv2d, 4, 4, 3], [nn.Linear, 4 * 12 * 12, 3]
