@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from xai_widgets import Method, Result
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, drain, prepare_image
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance, drain, prepare_image
 
 SHAPE = (3, 12, 12)
 

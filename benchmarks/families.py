@@ -66,11 +66,11 @@ def _small(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
 
 def _answer(name: str) -> dict[str, Any]:
     from xai_widgets import InputError, evaluate
-    from xai_widgets.models import speedups
-    from xai_widgets.settings import NAMES
+    from xai_widgets.models.speedups import verified as speedups
+    from xai_widgets.settings import DECLARED
 
     model, x = _small(name)
-    no_metrics = {"metrics": ["sparseness"]} if "metrics" in NAMES else {}
+    no_metrics = {"metrics": ["sparseness"]} if "metrics" in DECLARED else {}
     try:
         # Grad-CAM never uses the speed-ups, and their check would take most of the time.
         with mock.patch.object(speedups, "is_worth_rewriting", return_value=False, create=True):

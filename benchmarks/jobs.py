@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xai_widgets import MetricExplorer, Result, evaluate, examples
-from xai_widgets.engine.run import prepare_image
+from xai_widgets.scoring.schedule import prepare_image
 
 METRICS = ("infidelity", "sensitivity")  # those that Captum has
 
@@ -166,7 +166,7 @@ def grad_cam_times(model: nn.Module, x: Tensor, layer: str) -> dict[str, float]:
     from pytorch_grad_cam import GradCAM
 
     from xai_widgets.engine.job import Job
-    from xai_widgets.engine.run import drain, maps_only
+    from xai_widgets.scoring.schedule import drain, maps_only
 
     def timed(work: Callable[[int], object]) -> float:
         times = []

@@ -26,9 +26,9 @@ from benchmarks.families import SMALLEST, gap
 from xai_widgets.engine.intake import Intake
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.recipe import Recipe
-from xai_widgets.models.libraries.common import HEADS
-from xai_widgets.models.libraries.torchvision_models import Weightless
-from xai_widgets.models.metadata import read_metadata
+from xai_widgets.models.loading.libraries.common import HEADS
+from xai_widgets.models.loading.libraries.torchvision_models import Weightless
+from xai_widgets.models.loading.metadata import read_metadata
 from xai_widgets.models.network import Network
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (250, 330, 3), dtype=np.uint8)

@@ -29,11 +29,11 @@ from torch import Tensor, nn
 from benchmarks.planted_models import KINDS, Marked, Sample, trained
 from xai_widgets import Method
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, drain, prepare_image
-from xai_widgets.engine.scorers.removal import REMOVAL, scores_with_kept
-from xai_widgets.metrics import removal
-from xai_widgets.metrics.removal_verdict import mean_interval
+from xai_widgets.metrics.removal import cells as removal
+from xai_widgets.metrics.removal.scorer import REMOVAL, scores_with_kept
+from xai_widgets.metrics.removal.verdict import mean_interval
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance, drain, prepare_image
 
 METHODS = ["guided_backprop", "integrated_gradients", "grad_cam", "gradient"]
 DRAWS, BLIND_KNOTS, RESAMPLES = 10, (4, 7, 14), 1000
@@ -81,7 +81,7 @@ def measure(model: nn.Module, sample: Sample, seed: int, device: str, long_run: 
         "gains": {name: one.gains.head(DRAWS).tolist() for name, one in contestants.items()},
         "winner": result.verdict.best,
         "text": result.verdict.text,
-        "cannot see": bool(result._facts["removal_blind"]),
+        "cannot see": bool(result.record.facts["removal_blind"]),
         "infidelity": result.verdicts["infidelity"].best,
         "blind winner": result_of(blind).verdict.best,
         "more gains": gains_in(job, range(DRAWS, long_run)),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.study_support import album
 from xai_widgets import MetricExplorer, examples
 
 settings.register_profile(
@@ -70,3 +71,13 @@ def make():
     yield build
     for explorer in made:
         explorer.close()
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return album(tmp_path / "photos")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

@@ -269,7 +269,10 @@ def studies(folder, **extra):
     yield "parquet", table(pd.read_parquet(out / "rows").sort_values(["model", "image", "method"]))[["explained"]]
     summary = study.summary()
     yield "summary", members(summary, "table win_rates by_prediction agreement")
-    yield "verdict", [summary.verdicts["infidelity"].best, bool(summary.verdict.text), bool(summary.status), study.figure()]
+    yield (
+        "verdict",
+        [summary.verdicts["infidelity"].best, bool(summary.verdict.text), bool(summary.status), study.figure()],
+    )
     for suffix in ("html", "png", "svg", "pdf", "csv", "tex", "md"):
         yield suffix, study.save(folder / f"a.{suffix}").stat().st_size > 100
     widget = StudyExplorer(study, models=models, images=images, labels=LABELS)
@@ -329,7 +332,7 @@ def samples(folder, **extra):
     yield "photos", {name: examples.photo(name=name).size for name in ("cat", "coffee", "astronaut", "rocket")}
     yield "defaults", [examples.photo().size, np.asarray(examples.digit()), callable(examples.resnet18)]
     # Training amplifies rounding, so only the prediction is held.
-    result = evaluate(examples.digits_cnn(), examples.digit(index=3), **QUICK, **extra)
+    result = evaluate(examples.digits_net(), examples.digit(index=3), **QUICK, **extra)
     yield "digit", [result.input, members(result.predictions[0], "index label")]
 
 

@@ -7,7 +7,7 @@ import torch
 
 from tests.support import run
 from xai_widgets.metrics.draws import imputation_noise, tie_order
-from xai_widgets.metrics.removal import RemovalDraw
+from xai_widgets.metrics.removal.cells import RemovalDraw
 
 SIGNED = ("integrated_gradients", "grad_cam")
 
@@ -24,7 +24,7 @@ def importance(result, name):
 
 def infidelity(model, result, name):
     x, phi = result.input, result.attributions[name]
-    phi = phi / (x - result._baseline) if name == "integrated_gradients" else phi
+    phi = phi / (x - result.record.baseline) if name == "integrated_gradients" else phi
     noises = result.draws("infidelity")
     actual = np.array([f(model, x, result.target) - f(model, x - noise, result.target) for noise in noises])
     predicted = np.array([float((noise * phi).sum()) for noise in noises])
@@ -130,7 +130,7 @@ def area_between(model, result, plane, start, end):
 
 @beside_chance
 def deletion(model, result, plane):
-    return area_between(model, result, plane, result.input, result._baseline)
+    return area_between(model, result, plane, result.input, result.record.baseline)
 
 
 @beside_chance

@@ -12,8 +12,8 @@ from PIL import Image
 
 from tests.support import cnn, own_gradient, pixels
 from xai_widgets import InputError, Method, compare
-from xai_widgets.study import run as run_module
-from xai_widgets.study.store import Store
+from xai_widgets.study.run import runner as run_module
+from xai_widgets.study.store.folder import Store
 
 KEY = ["model", "image", "method"]
 # A small batch keeps each image on its own, and so spares the padding.

@@ -12,7 +12,7 @@ from tests.test_study import fill
 from xai_widgets import Result, Study
 from xai_widgets.cli import main
 from xai_widgets.export.html import bundle
-from xai_widgets.settings import NAMES
+from xai_widgets.settings import DECLARED
 
 MODEL = ["--model", "tests.support:cnn", "--n-samples", "4", "--ig-steps", "6", "--preprocess", "imagenet"]
 
@@ -41,7 +41,7 @@ def test_every_keyword_is_a_flag(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     text = capsys.readouterr().out
-    assert [name for name in NAMES if f"--{name.replace('_', '-')} " not in text] == []
+    assert [name for name in DECLARED if f"--{name.replace('_', '-')} " not in text] == []
 
 
 @pytest.mark.parametrize(

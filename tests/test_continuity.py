@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from tests.support import Wired, cnn, has_note, image, run, seeded, spied
-from xai_widgets.models.continuity import DETACH, JUMP, Continuity, continuity_of
+from xai_widgets.models.graph.continuity import DETACH, JUMP, Continuity, continuity_of
 
 ALONE = {"metrics": "infidelity", "methods": "gradient"}
 

@@ -10,8 +10,8 @@ import xai_widgets
 from tests.support import assert_same, cnn, has_note, image, run, spied
 from xai_widgets import InputError, Method, evaluate
 from xai_widgets.engine.cache import Cache, Series
-from xai_widgets.engine.run import prepare_image
 from xai_widgets.models import devices
+from xai_widgets.scoring.schedule import prepare_image
 
 
 def test_the_public_names():

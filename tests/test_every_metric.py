@@ -11,9 +11,9 @@ from tests import slow_formulas
 from tests.saved_files import table_cell, texts_in, view_in
 from tests.support import cnn, image, run, spied
 from xai_widgets import Box, InputError, Result, compare
-from xai_widgets.engine.scorers.built_in import BUILT_IN
 from xai_widgets.export.markup import latex_text
 from xai_widgets.export.wording import number
+from xai_widgets.metrics.built_in import BUILT_IN
 from xai_widgets.records import percent
 
 ALL = [scorer.name for scorer in BUILT_IN]
@@ -68,7 +68,11 @@ def test_the_other_metrics_change_nothing(scorer):
 def test_it_survives_each_format(scorer, tmp_path):
     result = scored(scorer.name)
     opened = Result.open(result.save(tmp_path / "a.json"))
-    assert (opened.scores, opened.verdicts, opened._metrics) == (result.scores, result.verdicts, result._metrics)
+    assert (opened.scores, opened.verdicts, opened.record.metrics) == (
+        result.scores,
+        result.verdicts,
+        result.record.metrics,
+    )
     for frame in (opened.to_frame(), pd.read_csv(opened.save(tmp_path / "a.csv"))):
         cells = frame.set_index("method")
         assert {key: cells.loc[key] for key in values(result, scorer)} == pytest.approx(values(result, scorer))

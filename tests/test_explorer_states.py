@@ -130,7 +130,9 @@ def test_a_blank_map_says_why_and_names_a_layer_that_works(make):
     assert list(better) == ["grad_cam", "smooth_grad_cam"]
     for name, layer in better.items():
         assert run(model, methods=name, metrics="sparseness", target=0, layer=layer).attributions[name].any()
-    assert "equals the baseline" in why_blank(run(img=torch.zeros(3, 8, 8), methods="ig"), "integrated_gradients")
+    assert "equals the baseline" in why_blank(
+        run(img=torch.zeros(3, 8, 8), methods="ig").record, "integrated_gradients"
+    )
 
 
 @pytest.mark.slow

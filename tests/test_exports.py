@@ -35,6 +35,10 @@ EIGHT += [
 ]
 
 
+def changed(result, **fields):
+    return Result(replace(result.record, **fields))
+
+
 @pytest.fixture(scope="module")
 def nasty():
     return run(
@@ -138,7 +142,7 @@ def test_markdown_keeps_text(nasty, tmp_path):
 
 
 def test_latex_compiles_alone_and_as_part_of_a_paper(nasty, tmp_path):
-    odd = replace(nasty, notes=('猫 -- é \\ [x] ~^# "`|*',))
+    odd = changed(nasty, notes=('猫 -- é \\ [x] ~^# "`|*',))
     assert "=1+1 </script> $x" in compiled(odd.save(tmp_path / "table.tex"))
     paper = tmp_path / "paper.tex"
     paper.write_text(
@@ -188,7 +192,7 @@ def test_other_json_is_refused(content, words, tmp_path):
 @pytest.mark.parametrize("suffix", ["svg", "html", "md", "tex"])
 def test_an_unfinished_result_is_marked(nasty, suffix, tmp_path):
     assert "Unfinished" not in nasty.save(tmp_path / f"a.{suffix}").read_text()
-    assert "Unfinished" in replace(nasty, finished=False).save(tmp_path / f"a.{suffix}").read_text()
+    assert "Unfinished" in changed(nasty, finished=False).save(tmp_path / f"a.{suffix}").read_text()
 
 
 def test_a_failed_save_leaves_the_old_file(nasty, tmp_path, monkeypatch):
@@ -220,14 +224,14 @@ def test_both_verdicts_are_given_with_removal_first(nasty, suffix, tmp_path):
         "removal": replace(nasty.verdicts["removal"], best=first, leader=first, text="Answer one"),
         "infidelity": replace(nasty.verdicts["infidelity"], best=second, leader=second, text="Answer two"),
     }
-    text = replace(nasty, verdicts=verdicts).save(tmp_path / f"a.{suffix}").read_text()
+    text = changed(nasty, verdicts=verdicts).save(tmp_path / f"a.{suffix}").read_text()
     assert text.index("Regions that matter") < text.index("Response to noise")
     assert text.index("to see which regions") < text.index("Answer one") < text.index("Answer two")
 
 
 def test_a_bar_holds_negative_gains_their_intervals_and_the_controls(nasty):
-    scores = {"a": Score.of({"removal_gain": Cell(-2.0, (-3.0, -1.0), 10, 10)})}
-    bar = bars_of(replace(nasty, scores=scores))["removal_gain"]
+    scores = {"a": Score({"removal_gain": Cell(-2.0, (-3.0, -1.0), 10, 10)})}
+    bar = bars_of(replace(nasty.record, scores=scores))["removal_gain"]
     assert [mark.value for mark in bar.marks] == list(nasty.verdicts["removal"].controls.values())
     assert 0 < bar.place(-3) < bar.place(-2) < bar.place(0) < 1
     assert all(0 < bar.place(mark.value) < 1 for mark in bar.marks)
@@ -249,7 +253,7 @@ def test_an_outline_is_every_edge_between_inside_and_outside(mask):
 def test_figures_outline_the_mask_on_the_input_and_on_each_map(nasty):
     mask = torch.zeros(16, 16, dtype=torch.bool)
     mask[4:8, 8:] = True
-    for figure in ((masked := replace(nasty, _mask=mask)).figure(), figure_grid([masked])):
+    for figure in ((masked := changed(nasty, mask=mask)).figure(), figure_grid([masked])):
         corners = [np.concatenate(axes.collections[0].get_segments()) for axes in figure.axes if axes.collections]
         assert [(*one.min(0), *one.max(0)) for one in corners] == [(0.5, 0.25, 1, 0.5)] * 3
 

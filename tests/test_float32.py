@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.support import Wired, assert_same, gap, gradient, has_note, image, own_gradient, run, seeded
 from xai_widgets import Method
-from xai_widgets.models import float32
 from xai_widgets.models.devices import exact_autograd
-from xai_widgets.models.float32 import input_gradient, product_in_parts
+from xai_widgets.models.graph import float32
+from xai_widgets.models.graph.float32 import input_gradient, product_in_parts
 
 pytestmark = pytest.mark.usefixtures("default_flags")
 
@@ -162,7 +162,7 @@ def test_a_models_own_cast_to_half_precision_gets_a_caution(autocast):
         with torch.autocast(x.device.type, torch.float16, enabled=autocast):
             return net(x.half() if autocast else x.half().float()).float()
 
-    assert any("computes in half precision" in note for note in run(Wired(forward))._cautions)
+    assert any("computes in half precision" in note for note in run(Wired(forward)).record.cautions)
 
 
 def test_a_checkpoint_beside_the_models_own_autocast_keeps_its_gradients(device):

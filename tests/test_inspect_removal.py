@@ -20,7 +20,7 @@ def test_each_point_is_the_models_logit_on_the_picture_shown(looked):
     assert list(result.verdicts) == ["removal"]
     assert frame.method.nunique() == 4 + 3
     for row in frame[frame.method.isin(result.scores)].itertuples():
-        top, x, b = looked.top(row.method, row.share), result.input, result._fill
+        top, x, b = looked.top(row.method, row.share), result.input, result.record.fill
         logits = cnn()(torch.stack([torch.where(top, x, b), torch.where(top, b, x)]))[:, result.target]
         assert [row.kept, row.removed] == pytest.approx(logits.tolist(), abs=1e-5)
         assert float(top.float().mean()) == pytest.approx(row.share, abs=0.005)

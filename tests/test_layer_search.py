@@ -190,7 +190,7 @@ def test_a_layer_whose_patches_reach_nothing_names_the_cause():
     block = seeded(lambda: nn.TransformerEncoderLayer(8, 2, 8, batch_first=True, norm_first=True))
     parts = nn.ModuleDict({"net": net(), "before": nn.LayerNorm(8), "block": block, "after": nn.LayerNorm(8)})
     result = run(Wired(forward, parts), X, layer="net.after", **QUICK)
-    assert any("class token" in note and "net.block.norm1" in note for note in result._cautions)
+    assert any("class token" in note and "net.block.norm1" in note for note in result.record.cautions)
     with pytest.raises(InputError, match="no spatial feature map"):
         run(Wired(forward, parts), X, layer="net.net.head", **QUICK)
 

@@ -105,7 +105,7 @@ def test_a_released_result_loses_its_folders_when_it_is_saved_again(tmp_path):
     opened = Result.open(tmp_path / "old.json")
     assert_no_leak(saved(opened, tmp_path, (*TEXTS, "json")))
     assert opened.notes[-1] == "there is no file 0.npy"
-    assert opened.notes[-1] in opened._cautions
+    assert opened.notes[-1] in opened.record.cautions
 
 
 def test_a_study_names_files_and_an_unnamed_model_without_their_folders(home, tmp_path, monkeypatch):

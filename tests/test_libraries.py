@@ -12,7 +12,7 @@ from torch import nn
 
 from tests.support import assert_same, gap, has_note, image, pixels, run, seeded
 from xai_widgets import InputError
-from xai_widgets.engine.run import prepare_image
+from xai_widgets.scoring.schedule import prepare_image
 
 pytestmark = pytest.mark.slow
 

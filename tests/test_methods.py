@@ -9,9 +9,13 @@ from torch.nn import functional as F
 
 from tests.support import cnn, gap, gradient, has_note, image, own_gradient, run, spied
 from xai_widgets import InputError, Method
+from xai_widgets.methods import names
+from xai_widgets.methods.grad_cam import GradCam
+from xai_widgets.methods.integrated_gradients import IntegratedGradients
 from xai_widgets.methods.smooth import unit_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
 X = image()
 
 
@@ -191,3 +195,23 @@ def test_a_method_gets_a_plain_copy_that_it_cannot_spoil_for_others():
         result.scores["integrated_gradients"].sensitivity
         == run(methods="ig").scores["integrated_gradients"].sensitivity
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "overrides"),
+    [(IntegratedGradients, {"baseline": "blur", "ig_steps": 3}), (GradCam, {"layer": "features.0"})],
+)
+def test_a_method_may_override_the_settings_of_its_run(monkeypatch, ours, overrides):
+    variant = type("Variant", (ours,), {"name": "variant", "overrides": overrides})
+    monkeypatch.setitem(names._BY_NAME, "variant", variant)
+    both = run(methods=["gradient", ours.name, "variant"], metrics="sensitivity")
+    for name, alone in ((ours.name, {}), ("variant", overrides)):
+        wanted = run(methods=ours.name, metrics="sensitivity", **alone)
+        assert gap(both.attributions[name], wanted.attributions[ours.name]) < 1e-4
+        assert both.scores[name].sensitivity == pytest.approx(wanted.scores[ours.name].sensitivity, rel=1e-3)
+    assert gap(both.attributions["variant"], both.attributions[ours.name]) > 0.01
+
+
+def test_a_method_of_ones_own_shadows_a_built_in_name():
+    result = run(methods=[Method(own_gradient, "grad_cam", "gradient"), "gradient"], metrics="sparseness")
+    assert gap(result.attributions["grad_cam"], result.attributions["gradient"]) < 1e-5

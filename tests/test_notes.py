@@ -11,7 +11,8 @@ import torch
 from tests.study_support import album, tiny
 from tests.support import own_gradient, run
 from xai_widgets import Method, Result, Study
-from xai_widgets.study.shards import encoded
+from xai_widgets.study.store.shards import encoded
+from xai_widgets.study.study import view_of
 
 CONSTANT = Method(lambda model, x, targets: torch.ones_like(x).cumsum(2), name="mine", kind="gradient")
 MENDED = Method(own_gradient, name="mine", kind="gradient")
@@ -53,7 +54,7 @@ def test_a_caution_goes_with_its_method(tmp_path, ending, version):
     study = tiny(photos, out, methods=["gradient", CONSTANT, BLANK], metrics=["sensitivity"])
     for shard in (out / "rows").iterdir() if version == 2 else ():
         table = pq.read_table(shard).drop_columns(["note_tags", "revisions"])
-        shard.write_bytes(encoded(table, study._view().manifest["id"]))
+        shard.write_bytes(encoded(table, view_of(study).manifest["id"]))
     text = paper(study, tmp_path)
     assert r"\ddagger" in next(line for line in text.splitlines() if line.startswith("mine"))
     assert "blank has 2 blank maps" in text

@@ -66,7 +66,7 @@ def test_an_assumed_softmax_names_the_setting():
     ],
 )
 def test_doubt_is_a_caution(model, words):
-    assert any(words in note for note in run(model, **QUICK)._cautions)
+    assert any(words in note for note in run(model, **QUICK).record.cautions)
 
 
 def test_an_embedding_is_refused_unless_it_is_asked_for():

@@ -54,9 +54,15 @@ def test_a_failure_leaves_an_empty_cell_with_its_reason(fn, reason):
     assert result.finished
 
 
-@pytest.mark.parametrize(
-    "name", ["target", "seed", "controls", "Explained", "removal_best", "infidelity_low", "unavailable", "ceiling", " "]
-)
+@pytest.mark.parametrize("name", ["controls", "Explained", "removal_best", "infidelity_low", "ceiling", "removal"])
+def test_a_name_of_ours_is_free_unless_both_are_asked_for(name):
+    result = run(metrics=[Metric(peak, name, "lower")], methods="gradient")
+    assert result.scores["gradient"].cell(name).value == pytest.approx(float(peak(result.attributions["gradient"])))
+    with pytest.raises(InputError, match="share a column"):
+        run(metrics=["infidelity", "removal", Metric(peak, name, "lower")])
+
+
+@pytest.mark.parametrize("name", ["target", "seed", "unavailable", " "])
 def test_a_name_that_a_column_has_is_refused(name):
     with pytest.raises(InputError, match="name"):
         Metric(peak, name, "lower")

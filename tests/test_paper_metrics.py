@@ -10,8 +10,8 @@ from torch import nn
 from tests.slow_formulas import filled_from_neighbours
 from tests.support import Wired, cnn, has_note, image, linear, run
 from xai_widgets import Method
-from xai_widgets.engine.scorers import road
-from xai_widgets.metrics.imputation import imputed
+from xai_widgets.metrics import road
+from xai_widgets.metrics.road import imputed
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array_wrap__")  # pytorch-grad-cam's
 METRICS = ["deletion", "insertion", "road", "average_drop"]

@@ -17,12 +17,12 @@ from tests.test_maps_from_elsewhere import of_another_model, scaled
 from xai_widgets import InputError, Method, Metric, Study
 from xai_widgets.cli import main
 from xai_widgets.columns import Column
-from xai_widgets.engine.scorers.built_in import BUILT_IN
-from xai_widgets.export import bibliography
-from xai_widgets.export.mathtext import as_mathtext
-from xai_widgets.export.paper_cells import Entry, Notation
 from xai_widgets.methods.names import Catalogue
-from xai_widgets.study.paired import holm
+from xai_widgets.metrics.built_in import BUILT_IN
+from xai_widgets.study.paper import bibliography
+from xai_widgets.study.paper.mathtext import as_mathtext
+from xai_widgets.study.paper.paired import holm
+from xai_widgets.study.paper.table_cells import Notation, TableEntry
 
 IMAGES = 7
 RANDOM = np.random.default_rng(0).random((IMAGES, 4, 4))
@@ -122,7 +122,7 @@ def test_the_table_has_the_means_ranks_marks_and_chance(study, tmp_path):
     ],
 )
 def test_a_column_has_one_notation(means, printed):
-    notation = Notation.of(Column("c", "C", "", "higher"), [Entry(mean) for mean in means])
+    notation = Notation.of(Column("c", "C", "", "higher"), [TableEntry(mean) for mean in means])
     assert [notation.text(mean) for mean in means] == printed
     assert (r"\times10^{-6}" in notation.heading("C", 9).source) == (means[0] == 2.5e-6)
 

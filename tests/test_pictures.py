@@ -69,7 +69,7 @@ def test_a_path_in_any_script_reaches_the_model_normalised_and_is_shown_as_it_wa
     path.write_bytes(encoded(RGB, "PNG"))
     result = look(str(path))
     torch.testing.assert_close(result.input, (torch.from_numpy(RGB).permute(2, 0, 1) / 255 - MEAN) / STD)
-    np.testing.assert_array_equal(result._picture, RGB)
+    np.testing.assert_array_equal(result.record.picture, RGB)
     assert has_note(result, "preprocessed as imagenet")
 
 
@@ -147,7 +147,7 @@ GEOMETRY = [v1.Resize(16), v1.CenterCrop((12, 16))]
 def test_preprocess_is_undone_for_display(steps):
     result = look(RGB, preprocess=v1.Compose(steps), baseline="black", perturbation="square", square_size=1)
     crop = np.asarray(v1.Compose(GEOMETRY)(Image.fromarray(RGB)))
-    assert np.abs(result._picture.numpy().astype(int) - crop).max() <= 2
+    assert np.abs(result.record.picture.numpy().astype(int) - crop).max() <= 2
     black = look(np.zeros_like(RGB), preprocess=v1.Compose(steps)).input
     inside = result.draws("infidelity")[0] != 0
     torch.testing.assert_close((result.input - result.draws("infidelity")[0])[inside], black[inside], atol=1e-4, rtol=0)
@@ -168,7 +168,7 @@ def test_a_float_tensor_is_never_normalised_again():
         result = look(x[None], preprocess=transform)
         assert torch.equal(result.input, x)
         assert has_note(result, "unnormalised") == warned
-        np.testing.assert_array_equal(result._picture, RGB)
+        np.testing.assert_array_equal(result.record.picture, RGB)
 
 
 def png_header(width, height):

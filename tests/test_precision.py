@@ -7,12 +7,12 @@ from torch import nn
 from tests.support import cnn, gap, image, run, seeded
 from xai_widgets import Result, evaluate, examples
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, drain, prepare_image
-from xai_widgets.engine.scorers import precision
-from xai_widgets.models.arithmetic import Arithmetic
-from xai_widgets.models.float32 import recast
-from xai_widgets.models.ops import OperatorMode
+from xai_widgets.metrics.sensitivity import precision
+from xai_widgets.models.graph.float32 import recast
+from xai_widgets.models.graph.ops import OperatorMode
+from xai_widgets.models.speedups.arithmetic import Arithmetic
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance, drain, prepare_image
 
 SETTINGS = {"methods": "ig", "metrics": ["infidelity", "sensitivity"], "n_samples": 6, "ig_steps": 10, "device": "cpu"}
 X = image(1, (3, 32, 32))
@@ -98,7 +98,7 @@ def test_a_stored_result_and_its_paragraph_say_what_was_used(offer, tmp_path):
     offer(TEN_BITS)
     opened = Result.open(run(model(), X, **SETTINGS, radius=0.3).save(tmp_path / "result.json"))
     assert opened.precision == "ten"
-    assert "path gradients used ten" in " ".join(metric.description for metric in opened._metrics)
+    assert "path gradients used ten" in " ".join(metric.description for metric in opened.record.metrics)
 
 
 def test_the_devices_own_arithmetic_stays_within_one_percent(resnet18, device):

@@ -13,7 +13,7 @@ from tests.explorers import exported, upload
 from tests.support import NASTY, assert_same, cnn, image, own_gradient, pixels
 from tests.test_pictures import encoded
 from xai_widgets import Box, InputError, Method, Metric, Result, StudyExplorer, compare, evaluate, examples
-from xai_widgets.settings import NAMES
+from xai_widgets.settings import DECLARED
 
 QUICK = {"methods": "gradient", "preprocess": "imagenet"}
 
@@ -178,7 +178,7 @@ def test_a_transform_or_layer_that_was_edited_in_place_is_asked_for(make, notebo
     assert f"Replace ... with {wanted}" in line
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", DECLARED)
 def test_no_setting_takes_the_placeholder(name):
     with pytest.raises(InputError, match=f"^{name} is `...`, which is a placeholder"):
         evaluate(cnn(), image(), **{name: ...})

@@ -9,7 +9,7 @@ import pytest
 from tests.browser.hosts import ROOT
 from tests.test_study import assert_no_duplicates, assert_same_rows, fill, study
 from xai_widgets import Study
-from xai_widgets.study.ray_cluster import connected, loopback_environment
+from xai_widgets.study.run.ray.cluster import connected, loopback_environment
 
 pytestmark = pytest.mark.slow
 MODEL_FILE = """
@@ -69,7 +69,7 @@ sys.exit(code)
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_rows_equal_the_local_runs_though_a_worker_is_killed(tmp_path, nodes):
-    from xai_widgets.models.spec import import_object
+    from xai_widgets.models.loading.spec import import_object
 
     photos, out, file = fill(tmp_path / "photos", 24), tmp_path / "out", tmp_path / "net.py"
     file.write_text(

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from tests import release_program
-from xai_widgets.settings import NAMES
+from xai_widgets.settings import DECLARED
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "release-0.1.0.json").read_text())
-FULL = {"precision": "full"} if "precision" in NAMES else {}
+FULL = {"precision": "full"} if "precision" in DECLARED else {}
 
 
 def differences(got, wanted, where=""):

@@ -12,10 +12,10 @@ from tests import slow_formulas
 from tests.support import Wired, cnn, has_note, image, linear, run, spied
 from xai_widgets import Method
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance, drain, prepare_image
-from xai_widgets.metrics.removal import RemovalDraw
-from xai_widgets.metrics.removal_verdict import chance_draws, decide, mean_interval
+from xai_widgets.metrics.removal.cells import RemovalDraw
+from xai_widgets.metrics.removal.verdict import chance_draws, decide, mean_interval
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance, drain, prepare_image
 
 
 def test_a_linear_model_gives_the_closed_form():
@@ -54,7 +54,9 @@ def test_the_fill_is_each_channels_median_whatever_the_baseline():
 def test_the_controls_equal_their_plain_formulas():
     x = image(shape=(3, 30, 44)).sigmoid()
     result = run(cnn(), x, metrics="removal", removal_samples=2)
-    grey = F.pad((result._picture.double() @ torch.tensor([0.299, 0.587, 0.114]).double())[None], [1] * 4, "replicate")
+    grey = F.pad(
+        (result.record.picture.double() @ torch.tensor([0.299, 0.587, 0.114]).double())[None], [1] * 4, "replicate"
+    )
     sobel = torch.tensor([[1.0, 2, 1], [0, 0, 0], [-1, -2, -1]]).double()
     down, across = torch.meshgrid(*((torch.arange(n).double() + 0.5) / n - 0.5 for n in (30, 44)), indexing="ij")
     planes = {
@@ -86,7 +88,8 @@ def test_a_draw_removes_its_share_and_breaks_ties_alike(seed, height, width, lev
 def test_a_blind_map_expects_nothing():
     result = run(methods=fixed("blank", torch.zeros(1, 16, 16)), metrics="removal", removal_samples=300)
     for low, high in (
-        score.removal_gain_interval for score in (result.scores["blank"], result._controls["removal"]["chance"])
+        score.removal_gain_interval
+        for score in (result.scores["blank"], result.record.control_scores["removal"]["chance"])
     ):
         assert low < 0 < high
 

@@ -48,7 +48,7 @@ def test_another_metric_or_method_of_the_same_name_is_refused(out, given, words)
 
 
 def test_a_metric_that_is_not_passed_gets_a_caution(out):
-    (caution,) = (note for note in opened(out)._cautions if "mine" in note)
+    (caution,) = (note for note in opened(out).record.cautions if "mine" in note)
     assert "metrics=[...]" in caution
 
 

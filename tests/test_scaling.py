@@ -25,7 +25,7 @@ QUICK = {"methods": "gradient", "metrics": "sparseness"}
 def test_a_name_gives_its_formula_and_is_stored(name, tmp_path):
     result = run(cnn(), PICTURE, preprocess=name, **QUICK)
     torch.testing.assert_close(result.input, INPUTS[name])
-    assert torch.equal(result._picture, torch.from_numpy(PICTURE))
+    assert torch.equal(result.record.picture, torch.from_numpy(PICTURE))
     assert Result.open(result.save(tmp_path / "a.json")).settings.preprocess == name
 
 

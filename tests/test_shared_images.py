@@ -9,16 +9,17 @@ from tests.support import cnn, image
 from tests.test_paper_output import cells_of
 from xai_widgets import Method, Metric
 from xai_widgets.columns import Column
-from xai_widgets.export.paper_cells import Entry, Notation
-from xai_widgets.study.shared_images import shared_means, standings
-from xai_widgets.study.summary import Summary
+from xai_widgets.study.paper.table_cells import Notation, TableEntry
+from xai_widgets.study.report.statistics import shared_means, standings
+from xai_widgets.study.report.summary import SummaryRecord
+from xai_widgets.study.study import view_of
 
 GAP = np.nan
 
 
 def places(better="higher", **values):
     frame = pd.DataFrame(values)
-    entries = [Entry(frame[name].mean(), shared=tuple(means)) for name, means in shared_means(frame).iterrows()]
+    entries = [TableEntry(frame[name].mean(), shared=tuple(means)) for name, means in shared_means(frame).iterrows()]
     return Notation.of(Column("c", "C", "", better), entries).places(entries)
 
 
@@ -62,11 +63,11 @@ def test_the_table_bolds_and_stars_the_method_that_wins_on_the_shared_images(tmp
 def test_a_summarys_winner_and_agreement_go_by_the_shared_images(tmp_path):
     """The second method loses to the first on every image. On the model a it has only the easiest."""
     images, methods = {str(at): image(at) for at in range(8)}, ["gradient", "input_x_gradient", "guided_backprop"]
-    view = tiny(images, tmp_path, {"a": cnn(), "b": cnn(1)}, methods=methods, metrics="infidelity")._view()
+    view = view_of(tiny(images, tmp_path, {"a": cnn(), "b": cnn(1)}, methods=methods, metrics="infidelity"))
     frame = view.frame.assign(controls=0.0)
     frame["explained"] = 0.3 + 0.08 * frame.image.astype(int) - 0.05 * frame["method"].map(methods.index)
     frame.loc[(frame.model == "a") & (frame["method"] == methods[1]) & (frame.image < "3"), "explained"] = GAP
-    summary = Summary(frame, view.manifest)
+    summary = SummaryRecord(frame, view.manifest)
     table = summary.table.query("model == 'a'")
     assert table.explained.idxmax() == 1
     assert (table.best.tolist(), table.mean_rank.tolist()) == ([True, False, False], [1, 2, 3])

@@ -6,12 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.support import Wired, assert_same, cnn, gap, image, run, seeded
-from xai_widgets.engine.run import prepare_image
-from xai_widgets.models import rewritten, speedups
-from xai_widgets.models.arithmetic import faster_arithmetics
 from xai_widgets.models.devices import exact_autograd
-from xai_widgets.models.packed_convolution import PackedConvolution
-from xai_widgets.models.winograd import Winograd
+from xai_widgets.models.speedups import rewritten
+from xai_widgets.models.speedups import verified as speedups
+from xai_widgets.models.speedups.arithmetic import faster_arithmetics
+from xai_widgets.models.speedups.packed_convolution import PackedConvolution
+from xai_widgets.models.speedups.winograd import Winograd
+from xai_widgets.scoring.schedule import prepare_image
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support import Wired, assert_same, cnn, has_note, image, run, spied
 from xai_widgets import evaluate, examples
 from xai_widgets.metrics.draws import infidelity_draws
-from xai_widgets.metrics.path_gaps import SampledPath
+from xai_widgets.metrics.infidelity.stein_check import SampledPath
 
 X = (image() * 15).round() / 15  # in the middle of a level, where a check at a small σ would see no jump
 ALONE = {"metrics": "infidelity", "methods": "gradient", "n_samples": 10}

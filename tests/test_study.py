@@ -17,8 +17,8 @@ from tests.browser.hosts import ROOT
 from tests.support import METRICS, Wired, cnn, image, own_gradient, pixels, run, spied
 from tests.test_exports import FIXTURES
 from xai_widgets import InputError, Method, Study, StudyExplorer, compare
-from xai_widgets.study import run as run_module
-from xai_widgets.study.store import Store
+from xai_widgets.study.run import runner as run_module
+from xai_widgets.study.store.folder import Store
 
 QUICK = {"n_samples": 3, "ig_steps": 4, "preprocess": "imagenet"}
 NUMBERS = ["model", "image", "method", "target", "seed", *METRICS]

@@ -30,16 +30,6 @@ def draw_masks(folder, widths):
     return folder
 
 
-@pytest.fixture
-def photos(tmp_path):
-    return album(tmp_path / "photos")
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 FORMS = {
     "a folder": lambda photos: draw_masks(photos.parent / "masks", {"0.png": 4, "1.png": 8, "2.png": 12}),
     "a subfolder": lambda photos: draw_masks(photos / "masks", {"0.png": 4, "1.png": 8, "2.png": 12}),

@@ -15,8 +15,8 @@ from tests.support import image
 from xai_widgets import InputError
 from xai_widgets.engine.classes import ClassNames
 from xai_widgets.settings import checked
-from xai_widgets.study.images import find_images
-from xai_widgets.study.targets import Targets
+from xai_widgets.study.inputs.images import find_images
+from xai_widgets.study.inputs.targets import Targets
 
 ANIMALS = ("ant", "cat", "dog", "fox")
 NUMBERS = [str(number) for number in range(12)]

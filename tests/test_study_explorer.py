@@ -102,5 +102,5 @@ def test_an_audit_has_the_true_classes_and_the_users_columns(tmp_path):
     wrong = {one["image"]: one["mistake"] for one in view["images"] if one["mistake"]}
     assert wrong == {image: f"true: {row.truth_label}" for image, row in rows.iterrows() if not row.correct} != {}
     assert [one["text"] for one in select(widget, sort="site", truth=1)["images"]] == ["a", "c"]
-    assert b"the true class is class 1" in widget.selection._html()
+    assert b"the true class is class 1" in widget.selection.html_page()
     widget.close()

@@ -23,7 +23,8 @@ from tests.study_support import (
 from tests.support import cnn, image
 from tests.test_exports import FIXTURES
 from xai_widgets import Box, InputError, Metric, Study, compare
-from xai_widgets.study.store import Store
+from xai_widgets.study.store.folder import Store
+from xai_widgets.study.study import view_of
 
 IMAGES = {f"image {seed}": image(seed) for seed in range(2)}
 
@@ -173,7 +174,7 @@ def test_a_manifest_with_a_missing_or_wrong_entry_opens_or_is_refused(version, t
         parent.pop(key) if wrong is ... else parent.__setitem__(key, wrong)
         (out / "manifest.json").write_text(json.dumps(manifest))
         try:
-            assert Study.open(out)._view().methods_paragraph()
+            assert view_of(Study.open(out)).methods_paragraph()
         except InputError:
             refusals += 1
     assert refusals > 50

@@ -13,11 +13,6 @@ from tests.test_study_audit import draw_masks, region
 from xai_widgets import Box, Study
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def areas(images, out, **more):
     rows = cheap(images, out, metrics="localisation", preprocess="0..1", **more).to_frame()
     return dict(zip(rows.image, rows.mask_area, strict=True))

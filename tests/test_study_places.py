@@ -1,12 +1,14 @@
 """A study moves with its images, and its folder names no others."""
 
+import shutil
+
 import pandas as pd
 import pytest
 
 from tests.study_support import album, cheap, contents, square_mask, watched
 from tests.support import cnn
 from xai_widgets import Study
-from xai_widgets.study.places import Places
+from xai_widgets.study.store.places import Places
 
 
 def masked_study(home, **more):

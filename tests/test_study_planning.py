@@ -10,11 +10,11 @@ import pytest
 from tests.study_support import album, cheap, paint, refused
 from tests.support import cnn
 from xai_widgets import InputError
-from xai_widgets.study.items import Item
-from xai_widgets.study.plan import Options, Plan
-from xai_widgets.study.ray_layout import Layout, lay_out
-from xai_widgets.study.store import Store
-from xai_widgets.study.work import Work
+from xai_widgets.study.inputs.items import Item
+from xai_widgets.study.run.plan import Options, Plan
+from xai_widgets.study.run.ray.resources import ActorResources, share_resources
+from xai_widgets.study.run.work import Work
+from xai_widgets.study.store.folder import Store
 
 TABLE = "path;class;site;dose;id;seed\nimg/0.png;1;north;0.5;007;4\nimg\\2.png;3;;2;010;5\n"
 
@@ -108,17 +108,17 @@ def test_a_large_file_is_hashed_as_a_stream(tmp_path):
 @pytest.mark.parametrize(
     ("gpus", "usable", "device", "workers", "wanted"),
     [
-        (1, False, None, 8, Layout(8, 2, 2, 0, "cpu")),
-        (2, True, None, 8, Layout(2, 4, 0, 1, None)),
-        (2, True, "cpu", None, Layout(16, 1, 1, 0, "cpu")),
-        (2, True, "cuda:1", 8, Layout(1, 16, 0, 0, "cuda:1")),
+        (1, False, None, 8, ActorResources(8, 2, 2, 0, "cpu")),
+        (2, True, None, 8, ActorResources(2, 4, 0, 1, None)),
+        (2, True, "cpu", None, ActorResources(16, 1, 1, 0, "cpu")),
+        (2, True, "cuda:1", 8, ActorResources(1, 16, 0, 0, "cuda:1")),
     ],
 )
 def test_actors_get_only_gpus_that_torch_can_use(gpus, usable, device, workers, wanted):
     nodes = [{"CPU": 16, "GPU": gpus}]
-    assert lay_out(nodes, device, workers, is_this_machine=True, gpus_work=lambda: usable) == wanted
+    assert share_resources(nodes, device, workers, is_this_machine=True, gpus_work=lambda: usable) == wanted
 
 
 def test_a_numbered_gpu_is_refused_on_a_cluster():
     with pytest.raises(InputError, match="device='cuda'"):
-        lay_out([{"CPU": 4, "GPU": 2}], "cuda:1", None, is_this_machine=False, gpus_work=lambda: True)
+        share_resources([{"CPU": 4, "GPU": 2}], "cuda:1", None, is_this_machine=False, gpus_work=lambda: True)

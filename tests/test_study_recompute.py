@@ -9,19 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.study_support import album, cheap, killed_at, paint, powered, refused, square_mask, watched
+from tests.study_support import cheap, killed_at, paint, powered, refused, square_mask, watched
 from tests.support import cnn, own_gradient
 from xai_widgets import Method, Metric, Study
-
-
-@pytest.fixture
-def photos(tmp_path):
-    return album(tmp_path / "photos")
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 def test_a_recompute_with_a_bug_changes_nothing(photos, out):

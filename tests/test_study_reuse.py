@@ -9,26 +9,16 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 
-from tests.study_support import CHEAP, album, assert_cells_kept, cheap, paint, refused, watched
+from tests.study_support import CHEAP, assert_cells_kept, cheap, paint, refused, watched
 from tests.support import Wired, cnn, image, own_gradient
-from xai_widgets import InputError, Method, Study
+from xai_widgets import InputError, Method, Metric, Study
 from xai_widgets.cli import main
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.settings import Settings
-from xai_widgets.study.fingerprints import model_marks
+from xai_widgets.study.compute.fingerprints import model_marks
 
 BOTH_WAYS_ON = "other pictures.*another folder for out.*overwrite=True"
 NAMES = ["0.png", "1.png", "2.png"]
-
-
-@pytest.fixture
-def photos(tmp_path):
-    return album(tmp_path / "photos")
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 def dataset(*seeds):
@@ -262,6 +252,19 @@ def test_a_table_of_images_with_gaps_from_r_and_decomposed_accents(out, tmp_path
     assert study.select(group="<18").to_frame().image.tolist() == ["a.png"]
     with pytest.raises(InputError, match="holds text"):
         study.select(group="<20")
+
+
+def test_code_that_cannot_be_probed_is_compared_on_a_stored_image(out):
+    def on_real_images(factor):
+        real = image(1).sum()
+        return [Metric(lambda input: factor if torch.isclose(input.sum().cpu(), real) else 1 / 0, name="mine")]
+
+    cheap({"a": image(1)}, out, metrics=on_real_images(1))
+    cheap({"a": image(1)}, out, metrics=on_real_images(1))
+    with refused(out, "metric mine has changed"):
+        cheap({"a": image(1)}, out, metrics=on_real_images(2))
+    with refused(out, "only on a scored image"):
+        cheap({"b": image(2)}, out, metrics=on_real_images(1))
 
 
 def test_path_steps_may_change_until_a_stored_method_uses_them(photos, out):

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tests.study_support import assert_pandas_reads_whole_rows, contents, killed_at, paint, powered, square_mask, tiny
 from tests.support import cnn
 from xai_widgets import InputError, Study
-from xai_widgets.study.items import file_digest
+from xai_widgets.study.inputs.items import file_digest
 
 METRICS = ["sparseness", "infidelity"]
 VALUES = {"sparseness": "sparseness", "infidelity": "explained", "localisation": "mass_in_mask"}

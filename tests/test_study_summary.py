@@ -13,11 +13,11 @@ from tests.test_exports import assert_nothing_overlaps, compiled
 from tests.test_study import fill, study
 from xai_widgets import Method
 from xai_widgets.columns import MethodInfo
-from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.from_plain import plain
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.settings import Settings
-from xai_widgets.study.layout import StoredMetric, joined, schema_of
-from xai_widgets.study.manifest import plain
-from xai_widgets.study.summary import Summary
+from xai_widgets.study.report.summary import Summary, SummaryRecord
+from xai_widgets.study.store.layout import StoredMetric, joined, schema_of
 
 
 def summary_of(means, images=200, planned=None, edges=0.0, chance=0.0, more=lambda image, method: {}):
@@ -43,7 +43,7 @@ def summary_of(means, images=200, planned=None, edges=0.0, chance=0.0, more=lamb
         for method, mean in zip(methods, own, strict=True)
     ]
     frame = pa.Table.from_pylist(rows, schema_of(manifest)).to_pandas()
-    return frame, Summary(frame, manifest)
+    return frame, Summary(SummaryRecord(frame, manifest))
 
 
 def test_the_table_equals_plain_formulas():

@@ -6,9 +6,9 @@ import pytest
 
 from xai_widgets import InputError
 from xai_widgets.engine.classes import ClassNames
-from xai_widgets.study.items import Collection, Item
-from xai_widgets.study.table import Reading
-from xai_widgets.study.targets import Targets
+from xai_widgets.study.inputs.items import ImageSet, Item
+from xai_widgets.study.inputs.table import TableOptions
+from xai_widgets.study.inputs.targets import Targets
 
 NAMES = ["cats/é 1.png", "dogs/2.png", "dogs/x.png"]
 LABELS = ("birds", "cats", "dogs")
@@ -17,7 +17,7 @@ PLAIN = "file,class\ncats/é 1.png,cats\ndogs/2.png,dogs\ndogs/x.png,birds\n"
 
 
 def resolved(targets, labels=LABELS, classes=3, names=NAMES, folder="", **more):
-    images = Collection([Item(name, Path(folder, name)) for name in names])
+    images = ImageSet([Item(name, Path(folder, name)) for name in names])
     return Targets(targets, images, images.items, **more).for_model("m", ClassNames(labels, classes), own_labels=False)
 
 
@@ -113,10 +113,10 @@ def test_folders_go_through_labels_or_else_in_order():
 def test_the_user_can_name_the_columns_and_the_encoding(tmp_path):
     text = "前,後,甲,乙\n2.png,猫.png,0,1\n猫.png,2.png,0,2"
     (tmp_path / "t.csv").write_bytes(text.encode("shift_jis"))
-    got = resolved(tmp_path / "t.csv", names=["猫.png", "2.png"], column="乙", reading=Reading("shift_jis", "後"))
+    got = resolved(tmp_path / "t.csv", names=["猫.png", "2.png"], column="乙", reading=TableOptions("shift_jis", "後"))
     assert got == {"猫.png": 1, "2.png": 2}
     with pytest.raises(InputError, match=r"no columns of that name.*'甲'"):
-        resolved(tmp_path / "t.csv", names=["2.png"], column="丙", reading=Reading("shift_jis", "後"))
+        resolved(tmp_path / "t.csv", names=["2.png"], column="丙", reading=TableOptions("shift_jis", "後"))
 
 
 def test_of_two_splits_with_the_same_names_the_images_own_counts(tmp_path):

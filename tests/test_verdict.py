@@ -9,7 +9,7 @@ from benchmarks import intervals
 from benchmarks.closed_form import Quadratic, fixed, normal
 from tests.support import own_gradient, run
 from xai_widgets import Method
-from xai_widgets.engine.scorers.removal import REMOVAL
+from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.records import Verdict, advice
 
 

@@ -5,11 +5,11 @@ from xai_widgets.analysis.draws import inspect_draws
 from xai_widgets.analysis.removal import inspect_removal
 from xai_widgets.analysis.sanity import sanity_check
 from xai_widgets.analysis.sweep import sweep
-from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError
 from xai_widgets.evaluation import Evaluator, evaluate
 from xai_widgets.images.box import Box
-from xai_widgets.methods.method import Method
+from xai_widgets.methods.own.method import Method
+from xai_widgets.metrics.custom import Metric
 from xai_widgets.result import Result, figure_grid
 from xai_widgets.study.compare import compare
 from xai_widgets.study.study import Study

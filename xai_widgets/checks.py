@@ -55,7 +55,7 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 
 def usable_path(given: str | os.PathLike[str]) -> Path:
-    """With ~ expanded. It need not exist, but the system must take its name."""
+    """The path with ~ expanded. It need not exist, but the system must take its name."""
     quoted = repr(os.fspath(given)[:200])
     try:
         path = Path(given).expanduser()

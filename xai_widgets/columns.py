@@ -106,7 +106,7 @@ def chance_columns(metrics: Iterable[MetricInfo]) -> list[Column]:
 
 
 def rankings_of(metrics: Iterable[MetricInfo]) -> dict[str, Ranking]:
-    """By metric, in the order of the columns that they rank by."""
+    """Each metric's ranking, in the order of the columns that they rank by."""
     metrics = list(metrics)
     order = [column.key for column in shown_columns(metrics)]
     rankings = [(metric.name, metric.ranking) for metric in metrics if metric.ranking]

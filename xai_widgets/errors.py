@@ -93,8 +93,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def too_large(shape: Iterable[int], device: str) -> InputError:
-    """For when memory runs out, and the batch cannot be made smaller."""
-    elsewhere = ", free the device's memory, or pass device='cpu'" * (device != "cpu")
+    """The error for memory that runs out when the batch cannot be made smaller."""
+    elsewhere = ", free the device's memory, or pass device='cpu'" if device != "cpu" else ""
     return InputError(
         f"Memory ran out with a single input of shape {tuple(shape)}. Make the input smaller, with a preprocess that "
         f"resizes or crops it, or use a smaller model{elsewhere}."

@@ -9,14 +9,13 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import advance, prepare_image, prepare_on, progress_of
-from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.engine.prepared import PreparedImage, Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Caution, InputError
-from xai_widgets.images.read import name_of, read_image
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.models.devices import choose_device
 from xai_widgets.result import Result, result_of
+from xai_widgets.scoring.schedule import advance, planned_passes, prepare_image, progress_of
 from xai_widgets.settings import DECLARED, Settings
 
 _BAR_AFTER_SECONDS = 2
@@ -31,17 +30,30 @@ _OUTDATED = Caution(
 def evaluate(model: Any, img: Any, *, progress: bool | None = None, **settings: Any) -> Result:
     """Compute saliency maps of one image, and score them.
 
-    `model` is a torch classifier or a SPEC such as "timm:resnet18.a1_in1k". `img` is a picture, or a float tensor that
-    is the model's input as it stands. The main settings are `methods`, `metrics`, `target`, `noise_std`, `radius`,
-    `n_samples` and `seed`; docs/api.md lists them all. `progress` shows a bar; by default only long runs get one.
+    Args:
+        model: A torch classifier, or a SPEC such as "timm:resnet18.a1_in1k".
+        img: A picture, or a float tensor that is the model's input as it stands.
+        progress: Whether to show a bar. By default only long runs get one.
+        **settings: Such as `methods`, `metrics`, `target`, `preprocess`, `mask` and `seed`.
+
+    Returns:
+        The maps, their scores and the verdicts.
+
+    Example:
+        print(evaluate(model, "cat.jpg", methods=["grad_cam", "ig"]).advice)
     """
     return _finished(prepare_image(model, img, settings), progress)
 
 
 class Evaluator:
-    """Copies and examines a model once, for a loop over images. It takes the keywords of `evaluate`.
+    """Copies and examines a model once, for a loop over images. After more training, call `refresh`.
 
-    It holds the weights as they are now. After more training, call `refresh`.
+    Args:
+        model, progress, **settings: As for `evaluate`.
+
+    Example:
+        evaluator = Evaluator(model, metrics="removal")
+        results = [evaluator.evaluate(file) for file in files]
     """
 
     def __init__(self, model: Any, *, progress: bool | None = None, **settings: Any) -> None:
@@ -69,11 +81,12 @@ class Evaluator:
 
     def evaluate(self, img: Any, *, progress: bool | None = None, **overrides: Any) -> Result:
         """What `evaluate(model, img, **settings, **overrides)` gives, whatever was evaluated before."""
-        settings, image = self._settings.changed(**overrides), read_image(img)
+        settings, sample = self._settings.changed(**overrides), Sample.read(img)
         scorers_for(settings)
         with self._lock:  # the copy serves one run at a time
             self._refuse_another_model(settings)
-            prepared = prepare_on(self._bench.afresh(settings), image, name_of(img))
+            bench = self._bench.afresh(settings)
+            prepared = bench.prepare(sample, planned_passes(bench))
             if prepared.bench.network.is_outdated():
                 prepared.notes.append(_OUTDATED)
             return _finished(prepared, self._progress if progress is None else progress)

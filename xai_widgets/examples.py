@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from xai_widgets.errors import describe, require
 from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.widgets.origins import as_example
 
-__all__ = ["digit", "digits_cnn", "digits_net", "photo", "resnet18"]
+__all__ = ["digit", "digits_net", "photo", "resnet18"]
 
 _PHOTOS = {
     "cat": "Chelsea the cat, by Stefan van der Walt (CC0)",
@@ -71,38 +70,18 @@ def digits_net() -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2)
         return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
 
-    def build() -> nn.Module:
-        blocks = OrderedDict(block1=block(1, 12, 5, 2), block2=block(12, 24, 5, 2), block3=block(24, 32, 5, 1))
-        return nn.Sequential(
-            OrderedDict(**blocks, pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), head=nn.Linear(32, 10))
-        )
-
-    return _trained_on_digits("digits_net", build, epochs=5, rate=1e-2)
-
-
-def digits_cnn() -> nn.Module:
-    """The same with a flattening head, which leaves Grad-CAM blank on most digits. `digits_net` does not."""
-
-    def build() -> nn.Module:
-        features = nn.Sequential(
-            *(nn.Conv2d(1, 16, 5, 2, 2), nn.BatchNorm2d(16), nn.ReLU()),
-            *(nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU()),
-        )
-        return nn.Sequential(OrderedDict(features=features, flatten=nn.Flatten(), head=nn.Linear(32 * 8 * 8, 10)))
-
-    return _trained_on_digits("digits_cnn", build, epochs=6, rate=2e-3)
-
-
-def _trained_on_digits(name: str, build: Callable[[], nn.Module], epochs: int, rate: float) -> nn.Module:
     digits = _digits()
     with borrowed_random_state(), torch.inference_mode(False), torch.enable_grad():
         inputs = (
             torch.from_numpy(np.stack([np.asarray(_enlarged(image)) for image in digits.images[100:]]))[:, None] / 255
         )
         labels = torch.from_numpy(digits.target[100:]).long()
-        model = build()
-        optimiser = torch.optim.Adam(model.parameters(), rate)
-        for _ in range(epochs):
+        blocks = OrderedDict(block1=block(1, 12, 5, 2), block2=block(12, 24, 5, 2), block3=block(24, 32, 5, 1))
+        model = nn.Sequential(
+            OrderedDict(**blocks, pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), head=nn.Linear(32, 10))
+        )
+        optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+        for _ in range(5):
             for batch in torch.randperm(len(inputs)).split(64):
                 optimiser.zero_grad()
                 nn.functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
@@ -110,11 +89,11 @@ def _trained_on_digits(name: str, build: Callable[[], nn.Module], epochs: int, r
     model.zero_grad()
     # In timm's convention, which is where xai-widgets looks for preprocessing and class names.
     vars(model)["pretrained_cfg"] = {
-        "architecture": name,
+        "architecture": "digits_net",
         "input_size": (1, 32, 32),
         "mean": (0.0,),
         "std": (1.0,),
         "crop_pct": 1.0,
         "label_names": [f"digit {number}" for number in range(10)],
     }
-    return as_example(model.eval(), f"{name}()")
+    return as_example(model.eval(), "digits_net()")

@@ -1,13 +1,15 @@
-"""Builds our dataclasses from parsed JSON, checking each value against its annotation."""
+"""Builds our dataclasses from parsed JSON, checking each value against its annotation; and the reverse."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
 import types
 import typing
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, Literal
 
 from xai_widgets.checks import short
@@ -43,3 +45,8 @@ def from_plain(kind: Any, value: Any) -> Any:
     elif type(value) is kind:
         return value
     raise TypeError(f"{short(value)} is no {getattr(kind, '__name__', kind)}")
+
+
+def plain(value: Any) -> Any:
+    """A dataclass as JSON gives it back."""
+    return json.loads(json.dumps(asdict(value)))

@@ -26,7 +26,7 @@ def without_folders(text: str) -> str:
 
 
 def file_name(cell: str) -> str:
-    """Of a cell that is an absolute path. A label such as "/m/01g317" is none: it has no suffix, and does not exist."""
+    """The last part of a cell that is an absolute path. A label such as "/m/01g317" is none: it has no suffix."""
     path = PureWindowsPath(cell)  # which takes both separators
     return path.name if path.root and (path.suffix or os.path.exists(cell)) else cell
 

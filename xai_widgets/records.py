@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NoReturn, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, NoReturn, TypeVar, cast
 
 import torch
 
@@ -16,7 +16,19 @@ from xai_widgets.settings import Settings
 V = TypeVar("V")
 Interval = tuple[float, float]
 Fact = str | float | None
-INFIDELITY = "infidelity"  # `Result.controls` is about this metric
+
+
+class Member(Generic[V]):
+    """A documented, read-only member of a public class, which its inner `record` holds under the same name."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> V:
+        return cast(V, self) if instance is None else getattr(instance.record, self._name)
 
 
 class Frozen(dict[str, V]):
@@ -53,30 +65,13 @@ _CELL_PARTS = {"_interval": "interval", "_draws": "draws", "": "value"}
 class Score:
     """One map's numbers. Each column is an attribute, also as `<column>_interval` and `<column>_draws`."""
 
-    # The first release's columns are fields too, so that `dataclasses.asdict` goes on giving them.
-    infidelity: float | None = None
-    scaled_infidelity: float | None = None
-    explained: float | None = None
-    sensitivity: float | None = None
-    sensitivity_abs: float | None = None
-    infidelity_interval: Interval | None = None
-    explained_interval: Interval | None = None
+    cells: Mapping[str, Cell] = field(default_factory=Frozen, hash=False)
     unavailable: str | None = None
-    infidelity_draws: int = 0
-    sensitivity_draws: int = 0
-    cells: Mapping[str, Cell] = field(default_factory=Frozen, hash=False, repr=False)
-    _built_in: tuple[str, ...] = field(default=(), compare=False, repr=False)  # these read as None if not asked for
+    _built_in: tuple[str, ...] = field(default=(), compare=False)  # these read as None if not asked for
 
-    @classmethod
-    def of(cls, cells: Mapping[str, Cell], unavailable: str | None = None, built_in: tuple[str, ...] = ()) -> Score:
-        released = {
-            key + suffix: getattr(cell, part)
-            for key, cell in cells.items()
-            for suffix, part in _CELL_PARTS.items()
-            if key + suffix in _SCORE_FIELDS
-        }
-        reason = unavailable and without_folders(unavailable)
-        return cls(**released, unavailable=reason, cells=Frozen(cells), _built_in=built_in)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cells", Frozen(self.cells))
+        object.__setattr__(self, "unavailable", self.unavailable and without_folders(self.unavailable))
 
     def cell(self, key: str) -> Cell:
         """An empty one, if the column has none yet."""
@@ -92,9 +87,6 @@ class Score:
     def __repr__(self) -> str:
         shown = {key: cell.value for key, cell in self.cells.items()} | {"unavailable": self.unavailable}
         return f"Score({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
-
-
-_SCORE_FIELDS = frozenset(one.name for one in fields(Score))
 
 
 @dataclass(frozen=True)
@@ -143,8 +135,13 @@ def advice(verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], tit
     return f"{text}. Next, {main.next_step}." if main.next_step else f"{text}."
 
 
+def counted(count: int, noun: str) -> str:
+    """The count with its noun, as in "1 draw" and "2,000 draws"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def in_words(items: Iterable[str], conjunction: str = "and") -> str:
-    """As in "a, b and c"."""
+    """The items as a phrase, as in "a, b and c"."""
     *first, last = items
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
@@ -160,7 +157,7 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """All that a run found. Members with a leading underscore are for the package's own exports."""
+    """All that a run found. Users see it through `Result`."""
 
     input: torch.Tensor
     target: int
@@ -171,69 +168,44 @@ class Record:
     notes: tuple[Note, ...]
     predictions: tuple[Prediction, ...]  # the top classes, then the target if it is not among them
     finished: bool
-    _methods: Mapping[str, MethodInfo]
-    _metrics: tuple[MetricInfo, ...]
-    _controls: Mapping[str, Mapping[str, Score]]  # by metric, then by control
-    _facts: Mapping[str, Fact]  # what the metrics found about the whole run
-    _picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
-    _baseline: torch.Tensor
-    _fill: torch.Tensor
-    _model_name: str
-    _image_name: str
-    _mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
-    _versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
-    _inputs: tuple[str, ...] = ()  # the files that it was made from, which are never stored
+    methods: Mapping[str, MethodInfo]
+    metrics: tuple[MetricInfo, ...]
+    control_scores: Mapping[str, Mapping[str, Score]]  # by metric, then by control
+    facts: Mapping[str, Fact]  # what the metrics found about the whole run
+    picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
+    baseline: torch.Tensor
+    fill: torch.Tensor
+    model_name: str
+    image_name: str
+    mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
+    versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
+    inputs: tuple[str, ...] = ()  # the files that it was made from, which are never stored
 
     def __post_init__(self) -> None:
         """A result gets saved and sent, so it names no folders, also if an earlier release wrote it."""
-        object.__setattr__(self, "_model_name", without_folders(self._model_name))
-        object.__setattr__(self, "_image_name", file_name(self._image_name))
+        object.__setattr__(self, "model_name", without_folders(self.model_name))
+        object.__setattr__(self, "image_name", file_name(self.image_name))
 
     @property
-    def _cautions(self) -> tuple[Note, ...]:
+    def cautions(self) -> tuple[Note, ...]:
         """The notes that put the numbers in doubt."""
         return tuple(note for note in self.notes if isinstance(note, Caution))
 
     @property
     def verdict(self) -> Verdict:
-        """The removal test's verdict; without that metric, infidelity's."""
         return main_verdict(self.verdicts)
 
     @property
     def advice(self) -> str | None:
-        """Which map to use for what, and the next step. None while `verdict` is pending, or if no metric ranks."""
-        return advice(self.verdicts, rankings_of(self._metrics), self._titles)
+        return advice(self.verdicts, rankings_of(self.metrics), self.titles)
 
     @property
     def disagreement(self) -> str | None:
-        """`advice`, if the verdicts point to different methods; else None."""
         return self.advice if disagree(self.verdicts) else None
 
     @property
-    def controls(self) -> Mapping[str, Score]:
-        """The scores of infidelity's controls."""
-        return self._controls.get(INFIDELITY, Frozen())
-
-    @property
-    def ceiling(self) -> float | None:
-        """The most that any map could explain, where Stein's identity is used."""
-        found = self._facts.get("ceiling")
-        return None if found is None else float(found)
-
-    @property
-    def estimator(self) -> str | None:
-        """How infidelity was really estimated: "stein" or "sampling"."""
-        found = self._facts.get("estimator")
-        return None if found is None else str(found)
-
-    @property
-    def precision(self) -> str:
-        """The arithmetic of sensitivity's path gradients: "float32", as for all else, or a checked faster one."""
-        return str(self._facts.get("precision") or "float32")
-
-    @property
-    def _titles(self) -> Mapping[str, str]:
-        return {name: method.title for name, method in self._methods.items()}
+    def titles(self) -> Mapping[str, str]:
+        return {name: method.title for name, method in self.methods.items()}
 
 
 def target_of(record: Record) -> Prediction:

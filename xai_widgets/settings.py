@@ -308,7 +308,6 @@ class Settings(Mapping[str, Any]):
 
 
 DECLARED: Mapping[str, Setting] = {one.name: one.metadata["setting"] for one in fields(Settings)}
-NAMES = tuple(DECLARED)
 
 
 def checked(name: str, value: Any) -> Any:

@@ -81,7 +81,7 @@ def assert_shows_evaluates_numbers(view, **settings):
     shown = {name: float(box(settled(view), name).input_value()) for name in BOXES}
     result = run(**shown, **settings)
     for name, score in result.scores.items():
-        for metric in (column.key for column in shown_columns(result._metrics)):
+        for metric in (column.key for column in shown_columns(result.record.metrics)):
             text = view.locator(f'[data-method="{name}"] [data-metric="{metric}"] .xai-value').inner_text()
             wanted = getattr(score, metric)
             if text.endswith("%"):

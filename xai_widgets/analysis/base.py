@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import prepare_image
 from xai_widgets.export.html import figure_tag
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.result import Result
+from xai_widgets.scoring.schedule import prepare_image
 
 _METRICS = ("infidelity", "sensitivity")  # unless others are asked for
 

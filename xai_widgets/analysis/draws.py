@@ -14,18 +14,18 @@ from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.checks import whole_number
 from xai_widgets.engine.batching import Piece, method_batch
 from xai_widgets.engine.job import Job, MapEntry, MethodState
-from xai_widgets.engine.run import advance
-from xai_widgets.engine.scorers.infidelity import INFIDELITY
-from xai_widgets.engine.scorers.infidelity_state import DROP, drops_of
-from xai_widgets.engine.scorers.names import scorers_for
-from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.export.charts import draws_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.wording import score_of
 from xai_widgets.metrics.draws import infidelity_draws, sensitivity_draws
+from xai_widgets.metrics.infidelity.scorer import INFIDELITY
+from xai_widgets.metrics.infidelity.state import DROP, drops_of
+from xai_widgets.metrics.names import scorers_for
+from xai_widgets.metrics.sensitivity.scorer import SENSITIVITY
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Frozen
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,11 +40,11 @@ class Draws(Analysis):
         draw = whole_number("draw", draw, 0, result.settings.n_samples - 1)
         return (
             result.input
-            - infidelity_draws(result.settings, range(draw, draw + 1), result.input, result._baseline)[0][0]
+            - infidelity_draws(result.settings, range(draw, draw + 1), result.input, result.record.baseline)[0][0]
         )
 
     def figure(self) -> ReportFigure:
-        return draws_figure(self.result, self._frame, self.worst)
+        return draws_figure(self.result.record, self._frame, self.worst)
 
 
 def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
@@ -54,7 +54,7 @@ def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
         piece = Piece(job, range(index, index + 1), slice(1))
         with exact_autograd(prepared.classifier.device):
             moved = prepared.x + sensitivity_draws(job.settings, piece.draws, prepared.x)
-            batch = method_batch([piece], moved, scoring=False, with_layer=method.algorithm.uses_layer)
+            batch = method_batch([job.methods.index(method)], [piece], moved, scoring=False)
             entry.fill(method.algorithm.maps(batch).attribution[0], torch.zeros(1), 1)
     return entry.on_cpu.clone()
 
@@ -73,7 +73,7 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
     scorers = scorers_for(job.settings)
     if INFIDELITY not in scorers:
         job = job.varied(metrics=[*(scorer.as_setting for scorer in scorers), INFIDELITY.name])
-    yield from advance([job])
+    yield from (None for _ in advance([job]))
     count, drops = job.settings.n_samples, drops_of(job)
     rows = [
         (method.name, draw, predicted, actual)
@@ -93,8 +93,15 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
 
 
 def inspect_draws(model: Any, img: Any, **settings: Any) -> Draws:
-    """Predicted against actual drops, and each method's map at its worst sensitivity draw.
+    """Show predicted against actual drops, and each method's map at its worst sensitivity draw.
 
-    Keywords as for `evaluate`.
+    Args:
+        model, img, **settings: As for `evaluate`.
+
+    Returns:
+        An analysis, with `text`, `figure()`, `to_frame()` and the run's `result`.
+
+    Example:
+        inspect_draws(model, "cat.jpg", methods="grad_cam").figure()
     """
     return analyse(draws_steps, model, img, settings)

@@ -17,17 +17,17 @@ from xai_widgets.checks import real_number
 from xai_widgets.engine.batching import Piece, in_batches
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance
-from xai_widgets.engine.scorers.removal import REMOVAL, scores_with_kept
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.export.charts import removal_figure
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.wording import in_terms_of, score_of
 from xai_widgets.images.colours import to_screen
-from xai_widgets.metrics.dots import Array
-from xai_widgets.metrics.removal import RemovalDraw
+from xai_widgets.metrics.removal.cells import RemovalDraw
+from xai_widgets.metrics.removal.scorer import REMOVAL, scores_with_kept
+from xai_widgets.numerics import Array
 from xai_widgets.records import Frozen
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance
 
 SHARES = np.arange(21) / 20
 _TEXT = (
@@ -54,10 +54,10 @@ class Removal(Analysis):
         """The pictures at `share`, which is rounded to the nearest 0.05, above the curves."""
         share = float(SHARES[np.abs(SHARES - real_number("share", share, 1.0)).argmin()])
         pictures = {
-            name: torch.where(self.top(name, share)[..., None], self._fill, self.result._picture)
+            name: torch.where(self.top(name, share)[..., None], self._fill, self.result.record.picture)
             for name in self._middles
         }
-        return removal_figure(self.result, self._frame, self.text, pictures, self._controls, share)
+        return removal_figure(self.result.record, self._frame, self.text, pictures, self._controls, share)
 
 
 def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series) -> Iterator[None]:
@@ -73,7 +73,7 @@ def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series)
 
 
 def removal_steps(job: Job) -> Iterator[Removal | None]:
-    yield from advance([job])
+    yield from (None for _ in advance([job]))
     result, draw = result_of(job), RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
     # A method of the user's may be called "edges" too.
     controls = {f"control: {control.name}": control for control in REMOVAL.ranking.controls}
@@ -111,5 +111,15 @@ def _as_picture(job: Job) -> Tensor:
 
 
 def inspect_removal(model: Any, img: Any, **settings: Any) -> Removal:
-    """Each method's picture without its top cells, and the logit against the share. Keywords as for `evaluate`."""
+    """Show each method's picture without its top cells, and the logit against the share removed.
+
+    Args:
+        model, img, **settings: As for `evaluate`.
+
+    Returns:
+        An analysis, with `text`, `figure()`, `to_frame()` and the run's `result`.
+
+    Example:
+        inspect_removal(model, "cat.jpg", methods="grad_cam").figure()
+    """
     return analyse(removal_steps, model, img, settings | {"metrics": settings.get("metrics") or REMOVAL.name})

@@ -15,15 +15,15 @@ from torch import Tensor, nn
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import advance, maps_only
-from xai_widgets.engine.scorers.infidelity import INFIDELITY
 from xai_widgets.errors import InputError
 from xai_widgets.export.charts import sanity_figure
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.metrics.infidelity.scorer import INFIDELITY
 from xai_widgets.models.devices import exact_autograd
-from xai_widgets.models.ops import graph_nodes
+from xai_widgets.models.graph.ops import graph_nodes
 from xai_widgets.models.private_copy import Copier
 from xai_widgets.result import result_of
+from xai_widgets.scoring.schedule import advance, maps_only
 
 UNCHANGED = 0.9
 _STAGES_BELOW_HEAD = 4
@@ -48,7 +48,7 @@ class SanityCheck(Analysis):
     def figure(self) -> ReportFigure:
         titled = self._frame.assign(stage=[self._stages[name].title for name in self._frame.stage])
         swaps = any(stage.swaps for stage in self._stages.values())
-        return sanity_figure(self.result, titled, self.text, UNCHANGED, swaps)
+        return sanity_figure(self.result.record, titled, self.text, UNCHANGED, swaps)
 
 
 def similarity(before: Tensor, after: Tensor) -> float:
@@ -105,7 +105,7 @@ def _stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
         is_last = group[-1] == len(weights) - 1
         stage = Stage("all layers", "all layers") if is_last else Stage(f"down to {layer}", f"down to layer “{layer}”")
         try:
-            scrambled = PreparedImage(prepared.bench.with_module(module), prepared.source)
+            scrambled = prepared.bench.with_module(module).prepare(prepared.sample)
             scrambled.classifier.checkpoint = prepared.classifier.checkpoint
             yield stage, Job(scrambled, settings)
         except InputError:  # the random model overflows
@@ -130,7 +130,7 @@ def _summary(job: Job, frame: pd.DataFrame, by_name: Mapping[str, Stage]) -> tup
 
 
 def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
-    yield from advance([job])
+    yield from (None for _ in advance([job]))
     result = result_of(job)
     rows: list[tuple[str, str, float]] = []
     stages: dict[str, Stage] = {}
@@ -149,7 +149,17 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
 
 
 def sanity_check(model: Any, img: Any, **settings: Any) -> SanityCheck:
-    """How similar each map stays as layers are randomised, and as the class is swapped. Keywords as for `evaluate`."""
+    """Measure how similar each map stays as layers are randomised, and as the class is swapped.
+
+    Args:
+        model, img, **settings: As for `evaluate`.
+
+    Returns:
+        An analysis, with `text`, `figure()`, `to_frame()` and the run's `result`.
+
+    Example:
+        sanity_check(model, "cat.jpg", methods="grad_cam").figure()
+    """
     # The check needs no score, and sensitivity would cost more than the check itself.
     metrics = INFIDELITY.name if settings.get("metrics") is None else settings["metrics"]
     return analyse(sanity_steps, model, img, settings | {"metrics": metrics})

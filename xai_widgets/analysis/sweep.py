@@ -10,14 +10,14 @@ import pandas as pd
 
 from xai_widgets.analysis.base import Analysis, analyse
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import advance
-from xai_widgets.engine.scorers.infidelity import INFIDELITY
-from xai_widgets.engine.scorers.names import scorers_for
-from xai_widgets.engine.scorers.sensitivity import SENSITIVITY
 from xai_widgets.export.charts import sweep_figure
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.metrics.infidelity.scorer import INFIDELITY
+from xai_widgets.metrics.names import scorers_for
+from xai_widgets.metrics.sensitivity.scorer import SENSITIVITY
 from xai_widgets.records import control_level
 from xai_widgets.result import Result, result_of
+from xai_widgets.scoring.schedule import advance
 
 _GRIDS = {
     "noise_std": (0.003, 0.01, 0.03, 0.1, 0.3),
@@ -32,7 +32,7 @@ class Sweep(Analysis):
     """The frame has a row for each metric, value of its setting and method."""
 
     def figure(self) -> ReportFigure:
-        return sweep_figure(self.result, self._frame, self.text)
+        return sweep_figure(self.result.record, self._frame, self.text)
 
 
 def _grid(job: Job, setting: str) -> list[float]:
@@ -43,7 +43,7 @@ def _grid(job: Job, setting: str) -> list[float]:
 
 
 def _winner(result: Result) -> str | None:
-    return result._titles[best] if (best := result.verdicts[INFIDELITY.name].best) else None
+    return result.record.titles[best] if (best := result.verdicts[INFIDELITY.name].best) else None
 
 
 def _comparison(gaussian: Result, square: Result) -> str:
@@ -62,7 +62,7 @@ def _comparison(gaussian: Result, square: Result) -> str:
 def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     pair = [job.varied(perturbation=name, metrics=INFIDELITY.name) for name in ("gaussian", "square")]
     for one in pair:
-        yield from advance([one])
+        yield from (None for _ in advance([one]))
     text = _comparison(*map(result_of, pair))
     rows: list[tuple[Any, ...]] = []
 
@@ -74,7 +74,7 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     leaders = []
     for value in _grid(job, setting):
         point = job.varied(**{setting: value}, metrics=INFIDELITY.name)
-        yield from advance([point])
+        yield from (None for _ in advance([point]))
         result = result_of(point)
         for name in result.attributions:
             score = result.scores[name]
@@ -86,7 +86,7 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
                     name,
                     score.explained,
                     *(score.explained_interval or (None, None)),
-                    control_level(result, INFIDELITY.name),
+                    control_level(result.record, INFIDELITY.name),
                 )
             )
         leaders += [(value, winner)] if (winner := _winner(result)) else []
@@ -100,7 +100,7 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
     has_sensitivity = SENSITIVITY in scorers_for(job.settings) and job.settings.sensitivity_draws
     for value in _grid(job, "radius") if has_sensitivity else ():
         point = job.varied(radius=value, metrics=SENSITIVITY.name)
-        yield from advance([point])
+        yield from (None for _ in advance([point]))
         for method in point.mapped:
             if len(distances := SENSITIVITY.per_draw(point, method)) and method.map.norm > 0:
                 shares = distances / method.map.norm
@@ -117,10 +117,20 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
                     )
                 )
         yield so_far()
-    yield from advance([job])
+    yield from (None for _ in advance([job]))
     yield so_far()
 
 
 def sweep(model: Any, img: Any, **settings: Any) -> Sweep:
-    """Explained against σ or square size, and sensitivity against r. Keywords as for `evaluate`."""
+    """Measure explained against σ or the square size, and sensitivity against r.
+
+    Args:
+        model, img, **settings: As for `evaluate`.
+
+    Returns:
+        An analysis, with `text`, `figure()`, `to_frame()` and the run's `result`.
+
+    Example:
+        sweep(model, "cat.jpg", methods="grad_cam").figure()
+    """
     return analyse(sweep_steps, model, img, settings)

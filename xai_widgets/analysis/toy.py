@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from xai_widgets.engine.batching import Piece, method_batch
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import drain, maps_only, prepare_image
 from xai_widgets.errors import InputError
-from xai_widgets.metrics.dots import as_float64, dots, to_numpy
 from xai_widgets.metrics.draws import infidelity_draws
-from xai_widgets.metrics.infidelity import Terms
-from xai_widgets.metrics.sensitivity import distances, max_sensitivity
+from xai_widgets.metrics.infidelity.estimates import Terms
+from xai_widgets.metrics.sensitivity.scorer import distances, max_sensitivity
 from xai_widgets.models.devices import exact_autograd
+from xai_widgets.numerics import as_float64, dots, to_numpy
 from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.scoring.schedule import drain, maps_only, prepare_image
 
 Grid = tuple[tuple[float, ...], ...]
 LIMIT = 0.5
@@ -122,7 +122,7 @@ class Toy:
         (mapped,) = job.methods
         with exact_autograd(self.prepared.classifier.device):
             x, taken = self.prepared.x[None], torch.tensor(noise, dtype=torch.float32).view(1, 1, 3, 3)
-            batch = method_batch([Piece(job, range(1), slice(1))], x - taken, scoring=False, with_layer=True)
+            batch = method_batch([0], [Piece(job, range(1), slice(1))], x - taken, scoring=False)
             moved = mapped.algorithm.maps(batch).attribution
             logits = as_float64(torch.cat([self.prepared.classifier.logits(one) for one in (x, x - taken)]))
         predicted = to_numpy(dots(as_float64(taken), mapped.map.scored))

@@ -18,17 +18,16 @@ from xai_widgets.cli.flags import add_display, add_settings, display_in, files_n
 from xai_widgets.errors import InputError, require
 from xai_widgets.evaluation import evaluate
 from xai_widgets.export import formats
-from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import Display
 from xai_widgets.export.figure import checked_width
-from xai_widgets.export.overwriting import refuse_to_overwrite
-from xai_widgets.models.spec import FORMS
+from xai_widgets.export.files import checked_destination, refuse_to_overwrite, save_file
+from xai_widgets.models.loading.spec import FORMS
 from xai_widgets.study.compare import compare
-from xai_widgets.study.estimate import estimate
-from xai_widgets.study.plan import Options, Plan
-from xai_widgets.study.store import Store
+from xai_widgets.study.run.estimate import estimate
+from xai_widgets.study.run.plan import Options, Plan
+from xai_widgets.study.run.work import Work
+from xai_widgets.study.store.folder import Store
 from xai_widgets.study.study import SUFFIXES, Study
-from xai_widgets.study.work import Work
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -122,7 +121,7 @@ def _compare(arguments: argparse.Namespace) -> None:
     )
     summary = study.summary()
     print(summary)
-    if len(summary.table) and not any(summary.table[column.key].count() for column in summary._columns):
+    if len(summary.table) and not any(summary.table[column.key].count() for column in summary.record.columns):
         raise InputError("Nothing was scored; the status says why. Fix that, then run this again with --retry-errors.")
 
 
@@ -180,6 +179,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"The system rejects the path {str(error.filename)[:200]!r}: {error.strerror}.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Stopped." + " The same command resumes." * (arguments.command == "compare"), file=sys.stderr)
+        print("Stopped." + (" The same command resumes." if arguments.command == "compare" else ""), file=sys.stderr)
         return 130
     return 0

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from xai_widgets.engine.scorers.metric import Metric
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import MODES, DisplayKeywords
 from xai_widgets.images.picture import check_value_count
 from xai_widgets.images.recipe import SCALINGS
-from xai_widgets.methods.method import Method
-from xai_widgets.models.spec import import_object
+from xai_widgets.methods.own.method import Method
+from xai_widgets.metrics.custom import Metric
+from xai_widgets.models.loading.spec import import_object
 from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 
 _OWN = {"methods": Method, "metrics": Metric}

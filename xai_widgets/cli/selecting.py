@@ -13,10 +13,9 @@ import pandas as pd
 
 from xai_widgets.cli.flags import add_display, add_settings, display_in, files_named, models_in, settings_in
 from xai_widgets.errors import InputError, suggest
-from xai_widgets.export.atomic import checked_destination
-from xai_widgets.export.overwriting import refuse_to_overwrite
-from xai_widgets.study.selection import SUFFIXES
-from xai_widgets.study.study import Study
+from xai_widgets.export.files import checked_destination, refuse_to_overwrite
+from xai_widgets.study.report.selection import SUFFIXES
+from xai_widgets.study.study import Study, view_of
 
 _FLAGS = {"true": True, "false": False}
 
@@ -68,9 +67,9 @@ def select(arguments: argparse.Namespace) -> None:
     for path in paths:
         refuse_to_overwrite(path, files_named(arguments))
     study = Study.open(arguments.study)
-    view = study._view()
+    view = view_of(study)
     given = {"models": models_in(arguments) or None, "images": arguments.images, "masks": arguments.masks}
-    study = study._given(**given, **settings_in(arguments, list(view.manifest["models"])))
+    study = Study.open(view.store.folder, **given, **settings_in(arguments, list(view.manifest["models"])))
     order = {"sort": arguments.sort, "descending": arguments.descending, "limit": arguments.limit}
     selection = study.select(**_conditions(arguments.where, view.frame) | order)
     print(selection)

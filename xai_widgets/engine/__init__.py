@@ -1,1 +1,1 @@
-"""Orders the work, batches it and caches it."""
+"""A model, an image on it and a job: what methods and metrics compute on, with its batches and its cache."""

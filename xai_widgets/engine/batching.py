@@ -66,17 +66,20 @@ def targets_of(pieces: list[Piece]) -> Tensor:
     return torch.tensor(targets).to(pieces[0].job.prepared.classifier.device)
 
 
-def method_batch(pieces: list[Piece], inputs: Tensor, *, scoring: bool, with_layer: bool) -> Batch:
+def method_batch(places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool) -> Batch:
+    """The batch for the methods at these places of `job.methods`, which have the same settings."""
     first = pieces[0].job
+    jobs = [piece.job for piece in pieces for _ in piece.draws]
     return Batch(
         classifier=first.prepared.classifier,
         inputs=inputs,
         targets=targets_of(pieces),
-        baselines=per_row(pieces, lambda job: job.baseline.on_device),
+        baselines=per_row(pieces, lambda job: job.methods[places[0]].baseline.on_device),
         ranges=per_row(pieces, lambda job: job.prepared.range),
-        layer=first.layer if with_layer else None,
-        ig_steps=first.settings.ig_steps,
+        layer=next(filter(None, (first.methods[place].layer for place in places)), None),
+        settings=first.methods[places[0]].settings,
+        seeds=np.array([job.settings.seed for job in jobs]),
         scoring=scoring,
-        image_names=np.array([piece.job.prepared.source.name for piece in pieces for _ in piece.draws], dtype=object),
+        image_names=np.array([job.prepared.sample.name for job in jobs], dtype=object),
         model_name=first.prepared.bench.name_in_study,
     )

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from xai_widgets.metrics.dots import Array
+from xai_widgets.numerics import Array
 
 
 class Sized(Protocol):

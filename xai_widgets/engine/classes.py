@@ -57,9 +57,5 @@ class ClassNames:
         raise InputError(f"There is no class called {target!r}. {suggest(target, self.labels)}")
 
 
-def class_index(target: int | str, labels: tuple[str, ...] | None, classes: int) -> int:
-    return ClassNames(labels, classes).index(target)
-
-
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()

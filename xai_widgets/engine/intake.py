@@ -19,8 +19,8 @@ from xai_widgets.images.geometry import Step
 from xai_widgets.images.picture import OVER_WHITE_NOTE, Picture
 from xai_widgets.images.recipe import Recipe
 from xai_widgets.images.transform import Transform
-from xai_widgets.models.carried import carried_transform
-from xai_widgets.models.metadata import library_part
+from xai_widgets.models.loading.carried import carried_transform
+from xai_widgets.models.loading.metadata import library_part
 from xai_widgets.models.network import Network
 
 _NORMALISES = "The model normalises its input itself, so it gets plain pixels"
@@ -75,7 +75,7 @@ class Intake:
         self._name = preprocess if isinstance(preprocess, str) else None
         self._given = Transform(preprocess, network.channels) if callable(preprocess) else None
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
-        self._own_white = functools.lru_cache(maxsize=64)(network.own_white)
+        self._internal_pixel_scale = functools.lru_cache(maxsize=64)(network.internal_pixel_scale)
 
     @functools.cached_property
     def _known(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
@@ -89,7 +89,7 @@ class Intake:
         step, note = network.metadata.preprocess()
         is_wrapped = library_part(network.module) is not network.module
         size = step.size if is_wrapped and isinstance(step, Recipe) else None
-        if size and (white := self._own_white((len(step.mean), *size))):
+        if size and (white := self._internal_pixel_scale((len(step.mean), *size))):
             step = step.unnormalised(white)
             note = f"{_NORMALISES}, at the size of the model inside it: {step}. Pass preprocess to replace that."
         note = f"{carried_note} {note}".strip()
@@ -120,7 +120,7 @@ class Intake:
     def scaling(self) -> str | None:
         """Without a `known_step`: the name that was given, or the one for a model that normalises its input itself."""
         shape = (1 if self._network.channels == 1 else 3, _USUAL_SIDES[0], _USUAL_SIDES[0])
-        return self._name or _NAME_OF_WHITE.get(self._own_white(shape) or 0)
+        return self._name or _NAME_OF_WHITE.get(self._internal_pixel_scale(shape) or 0)
 
     @functools.cached_property
     def _colours(self) -> Colours | None:
@@ -173,7 +173,7 @@ class Intake:
         shape = (channels, *(size or picture.pixels.shape[:2]))
         if (name := self._name) is None:
             _check_bands(picture, channels)
-            if (name := _NAME_OF_WHITE.get(self._own_white(shape) or 0)) is None:
+            if (name := _NAME_OF_WHITE.get(self._internal_pixel_scale(shape) or 0)) is None:
                 raise UnknownPreprocessing(f"{note} {_UNKNOWN}".strip())
             note = f"{note} {_NORMALISES}.".strip()
         recipe = replace(Recipe.named(name, channels), size=size, resize=(256, 256) if size == (224, 224) else None)
@@ -200,7 +200,7 @@ class Intake:
         low, high = (float(value) for value in x.aminmax())
         known = _named_colours(self._name, len(x)) if self._name else self._colours
         known = known if known is not None and len(known.black) == len(x) else None
-        takes_255 = known is None and low >= 0 and 1 < high <= 255 and self._own_white(tuple(x.shape)) == 255
+        takes_255 = known is None and low >= 0 and 1 < high <= 255 and self._internal_pixel_scale(tuple(x.shape)) == 255
         looks_raw = takes_255 or (low >= 0 and (high <= 1 or 16 < high <= 255))
         raw = _named_colours("0..1" if high <= 1 else "0..255", len(x)) if len(x) in (1, 3) else None
         unit = 255 if takes_255 else _unit(None, x)

@@ -10,12 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import T
 from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.methods.base import Algorithm
-from xai_widgets.metrics.dots import Array, as_float64
-from xai_widgets.metrics.importance import importance
+from xai_widgets.models.feature_maps.layers import Layer
+from xai_widgets.numerics import Array, as_float64
 from xai_widgets.settings import Settings
+
+
+def importance(attribution: Tensor, *, signed: bool) -> Array:
+    """(H, W), from a map on the CPU. A bare gradient's sign does not say whether a pixel speaks for the class."""
+    values = attribution.double()
+    return (values if signed else values.abs()).sum(0).numpy()
 
 
 class MapEntry:
@@ -45,12 +52,19 @@ class MethodState:
     """One method in one job."""
 
     algorithm: Algorithm
+    settings: Settings  # the job's, with the method's overrides; `layer` and `baseline` follow from them
+    layer: Layer | None
+    baseline: Baseline
     key: Hashable  # all that its map depends on
     map: MapEntry
 
     @property
     def name(self) -> str:
         return self.algorithm.name
+
+    @property
+    def passes(self) -> int:
+        return self.algorithm.passes(self.settings)
 
     @functools.cached_property
     def importance(self) -> Array:
@@ -70,17 +84,19 @@ class Job:
         self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
         self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)
-        wants_layer = any(algorithm.uses_layer for algorithm in algorithms)
+        wants_layer = any(one.uses_layer and "layer" not in one.overrides for one in algorithms)
         self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None
         self.layer_was_found = self.layer is not None and self.layer is prepared.classifier.layer(None)
         self._held: dict[Hashable, Any] = {}
         self.methods = [self._state(algorithm) for algorithm in algorithms]
 
     def _state(self, algorithm: Algorithm) -> MethodState:
+        settings = algorithm.settings_in(self.settings)
+        layer = self.prepared.classifier.layer(settings.layer) if algorithm.uses_layer else None
+        baseline = self.prepared.background("baseline", settings.baseline)
         # The layer itself, since None and its name mean the same one.
-        values = (self.layer if name == "layer" else self.settings[name] for name in algorithm.depends_on)
-        key = (algorithm, *values)
-        return MethodState(algorithm, key, self.entry(("map", key), MapEntry))
+        key = (algorithm, *(layer if name == "layer" else settings[name] for name in algorithm.depends_on))
+        return MethodState(algorithm, settings, layer, baseline, key, self.entry(("map", key), MapEntry))
 
     def entry(self, key: Hashable, make: Callable[[], T]) -> T:
         """The cache's entry for this class and key. The job holds on to it, so that a full cache undoes no work."""

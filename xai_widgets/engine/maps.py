@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,25 +13,26 @@ from xai_widgets.engine.batching import Piece, in_batches, method_batch, per_row
 from xai_widgets.engine.job import Job, MethodState
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Batch, Maps
-from xai_widgets.models.arithmetic import FULL, Arithmetic
+from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
 NOT_FINITE = "its map has NaN or infinite values"
 
 
 def groups(job: Job) -> list[tuple[list[int], int]]:
     """Places in `job.methods` that run together, with their cost, cheapest first."""
-    costs = [method.algorithm.passes(job.settings.ig_steps) for method in job.methods]
-    shared = [place for place, cost in enumerate(costs) if cost == 1]
-    alone = sorted((([place], cost) for place, cost in enumerate(costs) if cost > 1), key=lambda group: group[1])
-    return [(shared, 1), *alone] if shared else alone
+    found = defaultdict(list)
+    for place, method in enumerate(job.methods):
+        # Methods of one pass share it, unless their settings differ.
+        company = method.settings.key(method.algorithm.overrides), tuple(method.algorithm.overrides)
+        found[method.passes, company if method.passes == 1 else place].append(place)
+    return sorted(((places, cost) for (cost, _), places in found.items()), key=lambda group: group[1])
 
 
 def run_methods(
     places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool, arithmetic: Arithmetic = FULL
 ) -> Iterator[tuple[Piece, MethodState, Maps | str]]:
     """Each of these methods' maps of each piece's inputs, or why it has none."""
-    with_layer = any(pieces[0].job.methods[place].algorithm.uses_layer for place in places)
-    batch = replace(method_batch(pieces, inputs, scoring=scoring, with_layer=with_layer), arithmetic=arithmetic)
+    batch = replace(method_batch(places, pieces, inputs, scoring=scoring), arithmetic=arithmetic)
     for place in places:
         yield from _run(place, pieces, batch)
 

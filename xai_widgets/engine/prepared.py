@@ -3,34 +3,54 @@
 from __future__ import annotations
 
 import functools
-import math
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import Cache
-from xai_widgets.engine.classes import ClassNames, class_index
-from xai_widgets.engine.intake import Input
-from xai_widgets.engine.workbench import Workbench
+from xai_widgets.engine.classes import ClassNames
 from xai_widgets.errors import InputError
 from xai_widgets.images.mask import Mask, lay_over
+from xai_widgets.images.picture import Picture
+from xai_widgets.images.read import name_of, read_image
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Prediction
+from xai_widgets.settings import Settings
+
+if TYPE_CHECKING:
+    from xai_widgets.engine.workbench import Workbench
 
 _TOP_CLASSES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """An image with its name. Its own class and mask, if it has them, take the place of the settings'."""
+
+    image: Picture | Tensor
+    name: str
+    target: int | None = None
+    mask: Mask | None = None
+
+    @classmethod
+    def read(cls, img: Any) -> Sample:
+        """From any form of the argument `img`."""
+        return cls(read_image(img), name_of(img))
 
 
 class PreparedImage:
     """An input on the model's device, the model's prediction for it, and the cache of all work done on it."""
 
-    def __init__(self, bench: Workbench, source: Input, passes: float = math.inf) -> None:
-        """`passes` is the work to come, if it is known. A short run would not repay the check of a speed-up."""
-        self.bench, self.source = bench, source
+    def __init__(self, bench: Workbench, sample: Sample, passes: float) -> None:
+        self.bench, self.sample = bench, sample
+        self.source = source = bench.intake.prepare(sample.image, sample.name)
         classifier, logits = bench.network.examine(source.x, passes, len(bench.settings.labels or ()))
         self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)
+        self.classes = ClassNames(self.labels, classifier.classes)
         self.cache = Cache()
         self._laid: tuple[tuple[Mask, Any], Mask] | None = None  # the last mask and labels, and as it was laid
         self.notes = [*source.notes, *filter(None, [label_note])]
@@ -45,6 +65,12 @@ class PreparedImage:
         self._probabilities: list[float] = classifier.probabilities(logits.double()).tolist()
         self.logits, self.least_likely = logits, int(logits.argmin())
         self._top: list[int] = logits.argsort(descending=True, stable=True)[:_TOP_CLASSES].tolist()
+
+    @property
+    def settings(self) -> Settings:
+        """The workbench's, with the sample's own class and mask."""
+        own = {"target": self.sample.target, "mask": self.sample.mask}
+        return self.bench.settings.changed(**{name: value for name, value in own.items() if value is not None})
 
     def background(self, name: str, setting: str | Tensor) -> Baseline:
         """The values of the setting `baseline` or `fill` on this image."""
@@ -70,15 +96,14 @@ class PreparedImage:
             return label if label is None or isinstance(label, tuple) else (label,)
         if not mask.names:
             return (target,)
-        classes = ClassNames(self.labels, self.classifier.classes)
-        return tuple(name for name in mask.names if target in classes.called(name)) or (self.label(target),)
+        return tuple(name for name in mask.names if target in self.classes.called(name)) or (self.label(target),)
 
     @functools.cached_property
     def spread(self) -> float:
         return float(self.source.x.double().std(correction=0))
 
     def label(self, index: int) -> str:
-        return self.labels[index] if self.labels else f"class {index}"
+        return self.classes.label(index)
 
     def predictions(self, target: int) -> tuple[Prediction, ...]:
         shown = dict.fromkeys([*self._top, target])
@@ -91,4 +116,4 @@ class PreparedImage:
     def target_index(self, target: int | str | None) -> int:
         if target is None:
             return self._top[0]
-        return class_index(target, self.labels, self.classifier.classes)
+        return self.classes.index(target)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 import torch
 
 from xai_widgets.checks import check_filled_in
 from xai_widgets.engine.intake import Intake
+from xai_widgets.engine.prepared import PreparedImage, Sample
 from xai_widgets.errors import InputError
 from xai_widgets.methods.names import Catalogue
 from xai_widgets.models.classifier import Classifier
@@ -31,6 +33,10 @@ class Workbench:
         self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
         self.guests: dict[object, tuple[Classifier, GuestModel]] = {}  # by the user's metric that runs it
         self._labels: dict[int, tuple[tuple[str, ...] | None, str]] = {}
+
+    def prepare(self, sample: Sample, passes: float = math.inf) -> PreparedImage:
+        """Puts a sample on the model. `passes` is the work to come: a short run would not repay a speed-up's check."""
+        return PreparedImage(self, sample, passes)
 
     def _layer_as_text(self, layer: str | torch.nn.Module) -> str:
         is_our_label = isinstance(layer, str) and " " in layer  # such as "relu after features"

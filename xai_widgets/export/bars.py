@@ -36,11 +36,11 @@ class Bar:
 
 
 def bars_of(record: Record) -> dict[str, Bar]:
-    """By column, for each that a verdict ranks by."""
-    columns = {column.key: column for column in shown_columns(record._metrics)}
+    """The bar of each column that a verdict ranks by."""
+    columns = {column.key: column for column in shown_columns(record.metrics)}
     return {
         ranking.column: _bar(record, metric, ranking, columns[ranking.column])
-        for metric, ranking in rankings_of(record._metrics).items()
+        for metric, ranking in rankings_of(record.metrics).items()
     }
 
 
@@ -65,5 +65,5 @@ def _share_marks(record: Record, metric: str, ranking: Ranking) -> Iterator[Mark
     """Controls of a share crowd together near zero, so one band stands for them."""
     if (level := control_level(record, metric)) is not None:
         yield Mark("band", level, f"controls {percent(level)}")
-    if isinstance(ceiling := record._facts.get(f"{ranking.prefix}ceiling"), float):
+    if isinstance(ceiling := record.facts.get(f"{ranking.prefix}ceiling"), float):
         yield Mark("dotted", ceiling, f"best possible map {percent(ceiling)}")

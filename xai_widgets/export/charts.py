@@ -74,16 +74,16 @@ def removal_figure(
     share: float,
 ) -> ReportFigure:
     """`pictures` are the methods' at `share`, and `controls` has the titles of the frame's other rows."""
-    outline = None if record._mask is None else outline_of(record._mask)
-    page, y = titled_page(wording.headline(record), text + " Outline: the mask." * (outline is not None))
+    outline = None if record.mask is None else outline_of(record.mask)
+    page, y = titled_page(wording.headline(record), text + (" Outline: the mask." if outline is not None else ""))
     at_share = frame[frame.share == share].set_index("method").removed
     whole = number(frame.removed[frame.share == 0].max())
     word, axis = (
         ("value", "the output's value") if record.settings.output == "value" else ("logit", "the class's logit")
     )
-    tiles = [("Input", f"{word} {whole}", record._picture)]
+    tiles = [("Input", f"{word} {whole}", record.picture)]
     for name, picture in pictures.items():
-        tiles.append((record._titles[name], f"{percent(share)} removed: {word} {number(at_share.get(name))}", picture))
+        tiles.append((record.titles[name], f"{percent(share)} removed: {word} {number(at_share.get(name))}", picture))
     cell = (INNER - 3 * GAP) / 4
     width, height = tile_size(record, cell)
     for place, (title, caption, picture) in enumerate(tiles):
@@ -92,7 +92,7 @@ def removal_figure(
         page.image(x, top + 0.16, width, height, pixels_of(picture), outline=outline)
         page.paragraph(x, top + height + 0.19, cell, caption, 7, MUTED, most=1)
     y += math.ceil(len(tiles) / 4) * (height + 0.4) + 0.04
-    y = legend(page, y, [record._titles[name] for name in pictures], list(controls.values()))
+    y = legend(page, y, [record.titles[name] for name in pictures], list(controls.values()))
     for left, side, better in ((0.55, "removed", "lower"), (4.05, "kept", "higher")):
         axes = page.chart(left, y, 2.8, 1.6, f"share of the picture {side} ({better} is better)", axis)
         for names, style in ((controls, _control_style), (pictures, series_style)):
@@ -112,10 +112,10 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
         "Left: each draw's predicted drop against its actual drop; a faithful map lies on the dashed diagonal. "
         "Right: the map at the worst sensitivity draw, on the original's colour scale.",
     )
-    cell, picture, display = 1.4, pixels_of(record._picture), Display()
+    cell, picture, display = 1.4, pixels_of(record.picture), Display()
     width, height = tile_size(record, cell)
     for index, name in enumerate(record.attributions):
-        top = page.paragraph(MARGIN, y, INNER, record._titles[name], 7.5, bold=True, most=2) + 0.02
+        top = page.paragraph(MARGIN, y, INNER, record.titles[name], 7.5, bold=True, most=2) + 0.02
         rows = frame[frame.method == name]
         axes = page.chart(0.62, top, 1.6, 1.2, "actual drop", "predicted drop")
         axes.plot(rows.actual, rows.predicted, **{**series_style(index), "linestyle": "none"})
@@ -153,7 +153,7 @@ def _curves(axes: Axes, rows: pd.DataFrame, names: Sequence[str], current: float
 def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure:
     page, y = titled_page(wording.headline(record), text)
     names, settings = list(record.attributions), record.settings
-    y = legend(page, y, [record._titles[name] for name in names])
+    y = legend(page, y, [record.titles[name] for name in names])
     gaussian = settings.perturbation == "gaussian"
     left = page.chart(0.55, y, 2.8, 1.9, "noise std σ" if gaussian else "square size", "explained ↑")
     rows = frame[frame.metric == "explained"]
@@ -174,7 +174,7 @@ def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: flo
     """If it `swaps`, the last stage changes the class and not the weights, and stands apart."""
     page, y = titled_page(wording.headline(record), text)
     names, stages = list(record.attributions), list(dict.fromkeys(frame.stage))
-    y = legend(page, y, [record._titles[name] for name in names])
+    y = legend(page, y, [record.titles[name] for name in names])
     left, width = 0.6, INNER - 0.55
     axes = page.chart(left, y, width, 1.9, "", "rank correlation with the original")
     for index, name in enumerate(names):

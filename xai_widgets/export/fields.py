@@ -45,7 +45,7 @@ def fields_view(
                 field | state | ends | {"kind": "slider", "label": slider.label, "boxLabel": slider.box_label}
             )
         elif setting.options:
-            words = [*setting.options, *[OWN] * (name in own or values[name] == OWN)]
+            words = [*setting.options, *([OWN] if name in own or values[name] == OWN else [])]
             options = [{"name": word, "title": word.capitalize()} for word in words]
             fields.append(field | state | {"kind": "one", "options": options})
         elif name == "metrics":

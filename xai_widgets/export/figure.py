@@ -37,7 +37,7 @@ def tile_size(record: Record, cell: float) -> tuple[float, float]:
 
 
 def _draw_tile(page: Page, record: Record, pixels: Any, x: float, y: float, cell: float, display: Display) -> None:
-    outline = None if record._mask is None else outline_of(record._mask)
+    outline = None if record.mask is None else outline_of(record.mask)
     page.image(x, y, *tile_size(record, cell), pixels, display.zoom, outline)
 
 
@@ -54,7 +54,7 @@ def _draw_map(
         text = blank or (f"Unavailable: {reason}" if reason else "Not computed")
         page.paragraph(x + 0.04, y + 0.04, cell - 0.08, text, size, MUTED, most=lines)
         return
-    painted = paint(plane_of(record.attributions[name]), pixels_of(record._picture), display)
+    painted = paint(plane_of(record.attributions[name]), pixels_of(record.picture), display)
     _draw_tile(page, record, painted.pixels, x, y, cell, display)
     page.image(x, y + height + 0.04, cell, 0.045, painted.bar[None])
     low, high = number(painted.low, 2), number(painted.high, 2)
@@ -68,7 +68,7 @@ def _draw_map(
 def _title_lines(record: Record, name: str, width: float) -> list[str]:
     """A winner's marks never stand on a line of their own."""
     marks = f" {wording.marks_of(record, name)}".rstrip()
-    *lines, last = wrap(record._titles[name], width - text_width(marks, 7.5, True), 7.5, True, 3)
+    *lines, last = wrap(record.titles[name], width - text_width(marks, 7.5, True), 7.5, True, 3)
     return [*lines, last + marks]
 
 
@@ -132,7 +132,7 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
     """The advice, then the verdicts, side by side where there is room. Returns the y below them."""
     if record.advice:
         top = page.paragraph(MARGIN, top, inner, record.advice, 7.5, bold=True) + 0.06
-    rankings = list(rankings_of(record._metrics).items())
+    rankings = list(rankings_of(record.metrics).items())
     abreast = max(1, min(len(rankings), int(inner / 2.2)))
     width, ends = (inner + 2 * GAP) / abreast - 2 * GAP, [top]
     for place, (metric, ranking) in enumerate(rankings):
@@ -144,7 +144,7 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
 
 
 def _display_line(records: Sequence[Record], display: Display) -> str:
-    outline = " Outline: the mask." * any(record._mask is not None for record in records)
+    outline = " Outline: the mask." * any(record.mask is not None for record in records)
     zoomed = f", enlarged {1 / display.zoom[2]:.3g} times" if display.zoom[2] < 1 else ""
     return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%{zoomed}.{outline}"
 
@@ -170,13 +170,13 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
         top = y + max(map(len, titles.values())) * 7.5 * LINE_HEIGHT + 0.02
         if first == 0:
             page.text(MARGIN, top - 0.02 - 7.5 * LINE_HEIGHT, "Input", 7.5, bold=True)
-            _draw_tile(page, record, pixels_of(record._picture), MARGIN, top, cell, display)
+            _draw_tile(page, record, pixels_of(record.picture), MARGIN, top, cell, display)
         for name, x in row.items():
             for up, line in enumerate(reversed(titles[name]), start=1):
                 page.text(x, top - 0.02 - up * 7.5 * LINE_HEIGHT, line, 7.5, bold=True)
             _draw_map(page, record, name, x, top, cell, display, 6)
         y = top + tile_size(record, cell)[1] + 0.27
-        for column in shown_columns(record._metrics):
+        for column in shown_columns(record.metrics):
             below = page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED)
             page.line([MARGIN, MARGIN + inner], [y - 0.02] * 2)
             for name, x in row.items():
@@ -193,8 +193,8 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
 
 def _grid_columns(record: Record) -> list[Column]:
     """Of a metric that ranks, only the column that it ranks by."""
-    lesser = {c.key for m in record._metrics for c in m.columns if m.ranking and c.key != m.ranking.column}
-    return [column for column in shown_columns(record._metrics) if column.key not in lesser]
+    lesser = {c.key for m in record.metrics for c in m.columns if m.ranking and c.key != m.ranking.column}
+    return [column for column in shown_columns(record.metrics) if column.key not in lesser]
 
 
 def _draw_grid_cell(
@@ -204,7 +204,7 @@ def _draw_grid_cell(
     cell = record.scores[name].cell(column.key)
     if cell.failure:
         return page.paragraph(x, y, width, cell.failure, size, WARNING, most=2)
-    rankings = rankings_of(record._metrics).items()
+    rankings = rankings_of(record.metrics).items()
     mark = "".join(r.mark for metric, r in rankings if r.column == column.key and record.verdicts[metric].best == name)
     value, interval = f"{wording.value_text(column, cell.value)} {mark}", wording.interval_text(column, cell.interval)
     below = page.paragraph(x, y, width, value, size, bold=bool(mark))
@@ -217,7 +217,7 @@ def _draw_grid_cell(
 def grid_figure(records: Sequence[Record], display: Display, width: float) -> ReportFigure:
     """A row for each result, and a column for each method."""
     page, inner = Page(checked_width(width)), width - 2 * MARGIN
-    titles = {name: title for record in records for name, title in record._titles.items()}
+    titles = {name: title for record in records for name, title in record.titles.items()}
     gap = min(0.08, 0.06 * inner / len(titles))
     cell = (inner - len(titles) * gap) / (len(titles) + 1)
     size = min(7.0, max(4.0, cell * 8.5))
@@ -226,13 +226,13 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
     y = max(page.paragraph(x, MARGIN, cell, title, size, bold=True, most=4) for x, title in heads) + 0.03
     for record in records:
         below, target = y + tile_size(record, cell)[1], target_of(record)
-        _draw_tile(page, record, pixels_of(record._picture), MARGIN, y, cell, display)
+        _draw_tile(page, record, pixels_of(record.picture), MARGIN, y, cell, display)
         for x, name in zip(lefts[1:], titles, strict=True):
             _draw_map(page, record, name, x, y, cell, display, size - 1)
         caption = f"{target.label} ({shown_score(record, target)})"
         y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
-        if any(other._model_name != record._model_name for other in records):
-            y = page.paragraph(MARGIN, y, cell, record._model_name, size, MUTED, most=2)
+        if any(other.model_name != record.model_name for other in records):
+            y = page.paragraph(MARGIN, y, cell, record.model_name, size, MUTED, most=2)
         if not record.finished:
             y = page.paragraph(MARGIN, y, cell, "Unfinished", size, WARNING, bold=True)
         y = max(y, below + 0.11 + size * LINE_HEIGHT)
@@ -245,7 +245,7 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
         y += 0.1
     lines = [wording.settings_line(record) for record in records]
     settings = lines[0] if len(set(lines)) == 1 else ". ".join(f"Row {n}: {line}" for n, line in enumerate(lines, 1))
-    rankings = rankings_of(metric for record in records for metric in record._metrics).values()
+    rankings = rankings_of(metric for record in records for metric in record.metrics).values()
     winners = "".join(f" {ranking.mark}: the winner on {ranking.question.lower()}." for ranking in rankings)
     footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(records, display)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, min(size, 6.3), MUTED, most=1000) + MARGIN)

@@ -50,8 +50,8 @@ def standalone(record: Record, display: Display) -> bytes:
     view = {
         "state": "done",
         "settings": settings_view(record.settings),
-        "fields": fields_view(record.settings, {metric.name: metric.title for metric in record._metrics}),
-        **metrics_view(record._metrics, record.settings.output),
+        "fields": fields_view(record.settings, {metric.name: metric.title for metric in record.metrics}),
+        **metrics_view(record.metrics, record.settings.output),
         "result": result_view(record, blobs),
         "display": asdict(display),
     }

@@ -27,10 +27,10 @@ def _packed(tensor: torch.Tensor) -> dict[str, Any]:
 def pack_arrays(record: Record) -> dict[str, Any]:
     return {
         "input": _packed(record.input),
-        "baseline": _packed(record._baseline),
-        "fill": _packed(record._fill),
-        "picture": _packed(record._picture),
-        "mask": None if record._mask is None else _packed(record._mask),
+        "baseline": _packed(record.baseline),
+        "fill": _packed(record.fill),
+        "picture": _packed(record.picture),
+        "mask": None if record.mask is None else _packed(record.mask),
         "attributions": {name: _packed(attribution) for name, attribution in record.attributions.items()},
     }
 
@@ -68,8 +68,8 @@ def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
     return {
         "input": _unpacked(arrays["input"]),
         "attributions": Frozen({name: _unpacked(packed) for name, packed in arrays["attributions"].items()}),
-        "_baseline": _unpacked(arrays["baseline"]),
-        "_fill": _unpacked(arrays["fill"]),
-        "_picture": _unpacked(arrays["picture"]),
-        "_mask": _unpacked(mask) if mask else None,
+        "baseline": _unpacked(arrays["baseline"]),
+        "fill": _unpacked(arrays["fill"]),
+        "picture": _unpacked(arrays["picture"]),
+        "mask": _unpacked(mask) if mask else None,
     }

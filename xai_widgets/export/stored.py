@@ -8,15 +8,15 @@ import json
 import platform
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from xai_widgets.columns import MethodInfo, MetricInfo, rankings_of
+from xai_widgets.errors import Caution, Note
 from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
-from xai_widgets.export.stored_notes import note_from, tags_of
 from xai_widgets.from_plain import from_plain
 from xai_widgets.images.mask import Mask
 from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
@@ -45,36 +45,36 @@ def to_json(record: Record) -> bytes:
     document = {
         "format": FORMAT,
         "format_version": VERSION,
-        "versions": dict(record._versions) or library_versions(),
-        "model": record._model_name,
-        "image": record._image_name,
+        "versions": dict(record.versions) or library_versions(),
+        "model": record.model_name,
+        "image": record.image_name,
         "device": record.settings.device,
         "own_preprocess": callable(record.settings.preprocess),
         "finished": record.finished,
         "settings": settings,
         "target": record.target,
         "predictions": [asdict(prediction) for prediction in record.predictions],
-        "methods": [asdict(method) for method in record._methods.values()],
-        "metrics": [asdict(metric) for metric in record._metrics],
+        "methods": [asdict(method) for method in record.methods.values()],
+        "metrics": [asdict(metric) for metric in record.metrics],
         "scores": _plain_scores(record.scores),
         "verdicts": {name: asdict(verdict) for name, verdict in record.verdicts.items()},
-        "control_scores": {name: _plain_scores(scores) for name, scores in record._controls.items()},
-        "facts": record._facts,
+        "control_scores": {name: _plain_scores(scores) for name, scores in record.control_scores.items()},
+        "facts": record.facts,
         "notes": record.notes,
         "note_tags": list(map(tags_of, record.notes)),
-        "cautions": record._cautions,
+        "cautions": record.cautions,
         "arrays": pack_arrays(record),
     }
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
 def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> Record:
-    """From a document of the current version. One that is damaged raises any of the usual errors."""
+    """Reads a document of the current version. One that is damaged raises any of the usual errors."""
 
     def scores(stored: dict[str, Any]) -> Frozen[Score]:
         def score(one: dict[str, Any]) -> Score:
             cells = from_plain(Mapping[str, Cell], one["cells"])
-            return Score.of(cells, from_plain(str | None, one["unavailable"]), built_in_columns)
+            return Score(cells, from_plain(str | None, one["unavailable"]), built_in_columns)
 
         return Frozen({name: score(one) for name, one in stored.items()})
 
@@ -85,9 +85,9 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
     # Black depends on the preprocessing, and the user's own is not stored.
     for name in BACKGROUNDS:
         if settings[name] == "tensor" or (settings[name] == "black" and document["own_preprocess"]):
-            settings[name] = arrays[f"_{name}"]
-    if arrays["_mask"] is not None:
-        settings["mask"] = Mask(arrays["_mask"].numpy(), laid_on=arrays["input"])
+            settings[name] = arrays[name]
+    if arrays["mask"] is not None:
+        settings["mask"] = Mask(arrays["mask"].numpy(), laid_on=arrays["input"])
     record = Record(
         **arrays,
         target=part("target", int),
@@ -97,26 +97,26 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
         notes=tuple(note_from(*one) for one in zip(part("notes", tuple[str, ...]), document["note_tags"], strict=True)),
         predictions=part("predictions", tuple[Prediction, ...]),
         finished=part("finished", bool),
-        _methods=Frozen({method.name: method for method in part("methods", tuple[MethodInfo, ...])}),
-        _metrics=part("metrics", tuple[MetricInfo, ...]),
-        _controls=Frozen({name: scores(stored) for name, stored in document["control_scores"].items()}),
-        _facts=part("facts", Mapping[str, Fact]),
-        _model_name=part("model", str),
-        _image_name=part("image", str),
-        _versions=part("versions", Mapping[str, str]),
+        methods=Frozen({method.name: method for method in part("methods", tuple[MethodInfo, ...])}),
+        metrics=part("metrics", tuple[MetricInfo, ...]),
+        control_scores=Frozen({name: scores(stored) for name, stored in document["control_scores"].items()}),
+        facts=part("facts", Mapping[str, Fact]),
+        model_name=part("model", str),
+        image_name=part("image", str),
+        versions=part("versions", Mapping[str, str]),
     )
     _check_that_parts_fit(record)
     return record
 
 
 def _check_that_parts_fit(record: Record) -> None:
-    rankings = rankings_of(record._metrics)
+    rankings = rankings_of(record.metrics)
     named = {name for verdict in record.verdicts.values() for name in (verdict.best, verdict.leader) if name}
-    columns = {column.key for metric in record._metrics for column in metric.columns}
+    columns = {column.key for metric in record.metrics for column in metric.columns}
     fits = {
         "scores": all(score.cells.keys() == columns for score in record.scores.values()),
-        "methods": record._methods.keys() == record.scores.keys() >= {*record.attributions, *named},
-        "verdicts": record.verdicts.keys() == record._controls.keys() == rankings.keys(),
+        "methods": record.methods.keys() == record.scores.keys() >= {*record.attributions, *named},
+        "verdicts": record.verdicts.keys() == record.control_scores.keys() == rankings.keys(),
         "classes": record.target in (prediction.index for prediction in record.predictions),
     }
     if not all(fits.values()):
@@ -139,3 +139,23 @@ def to_npz(record: Record) -> bytes:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
     return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class _Tags:
+    severity: Literal["note", "caution"] = "note"
+    code: str | None = None
+    methods: tuple[str, ...] = ()
+    metric: str | None = None
+
+
+def tags_of(note: Note) -> dict[str, Any]:
+    """What is stored beside a note's text: its severity, code, methods and metric, unless they are empty."""
+    tags = {"severity": note.severity, "code": note.code, "methods": list(note.methods), "metric": note.metric}
+    return {key: tag for key, tag in tags.items() if tag}
+
+
+def note_from(text: str, tags: Any) -> Note:
+    """Raises TypeError for tags that are damaged."""
+    own = from_plain(_Tags, tags)
+    return (Caution if own.severity == "caution" else Note)(text, own.code, own.methods, own.metric)

@@ -54,14 +54,14 @@ def _tile(pixels: NDArray[np.uint8], outline: str, description: str) -> str:
     kind = "png" if is_coarse else "jpeg"
     picture.save(buffer, kind, quality=90, subsampling=0)
     source = f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
-    image = f'<img class="{"coarse" * is_coarse}" alt="{escape(description)}" src="{source}">'
+    image = f'<img class="{"coarse" if is_coarse else ""}" alt="{escape(description)}" src="{source}">'
     return f'<span class="tile">{image}{outline}</span>'
 
 
 def _outline(record: Record) -> str:
-    if record._mask is None:
+    if record.mask is None:
         return ""
-    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in outline_of(record._mask))
+    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in outline_of(record.mask))
     lines = f'<path d="{path}" stroke="#fff" stroke-width="3"/><path d="{path}" stroke="#00694d" stroke-width="1.4"/>'
     return f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
 
@@ -69,7 +69,7 @@ def _outline(record: Record) -> str:
 def _tiles(case: Case, titles: Mapping[str, str], display: Display) -> list[str]:
     if isinstance(record := case.record, str):
         return [""] * (1 + len(case.rows))
-    picture, outline = pixels_of(record._picture), _outline(record)
+    picture, outline = pixels_of(record.picture), _outline(record)
     tiles = [_tile(picture, outline, file_name(case.rows[0]["image"]))]
     for name in (row["method"] for row in case.rows):
         found = record.attributions.get(name)
@@ -106,7 +106,7 @@ def _case(
     )
     lines = [f"<tr>{''.join(f'<td>{tile}</td>' for tile in _tiles(case, titles, display))}</tr>"]
     lines += [
-        f'<tr class="{"sorted" * (column.key == sort)}"><th scope="row" title="{escape(column.help)}">'
+        f'<tr class="{"sorted" if column.key == sort else ""}"><th scope="row" title="{escape(column.help)}">'
         f"{escape(column.heading)}</th>{''.join(cell(row, column) for row in case.rows)}</tr>"
         for column in columns
     ]
@@ -116,7 +116,7 @@ def _case(
     else:
         lost = (row["method"] for row in case.rows if not row["error"] and row["method"] not in record.attributions)
         reasons += [f"The map of {titles[name]} is not drawn: {record.scores[name].unavailable}" for name in lost]
-        if record._mask is None and first.get("mask_area") is not None:
+        if record.mask is None and first.get("mask_area") is not None:
             reasons.append("The mask behind these scores is not drawn: it has moved, has changed or was no file")
     notes = "".join(
         f'<p class="muted">{escape(text[0].upper() + text[1:].rstrip("."))}.</p>'

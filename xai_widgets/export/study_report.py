@@ -67,7 +67,7 @@ class Means:
             interval = interval_text(column, (row[f"{column.key}_low"], row[f"{column.key}_high"]))
             count = row[f"{column.key}_images"]
             text = f"{value_text(column, row[column.key])} {interval}".strip()
-            return text + f", n = {count:,}" * bool(count and count != row["images"])
+            return text + (f", n = {count:,}" if count and count != row["images"] else "")
 
         rows = []
         for model, part in self.table.groupby("model", sort=False):
@@ -91,7 +91,7 @@ class Means:
         count = math.ceil(len(self.columns) / _COLUMNS_A_TABLE) or 1
         size = math.ceil(len(self.columns) / count)
         return [
-            self.as_table(caption + " (continued)" * (part > 0), self.columns[part * size : (part + 1) * size])
+            self.as_table(caption + (" (continued)" if part > 0 else ""), self.columns[part * size : (part + 1) * size])
             for part in range(count)
         ]
 
@@ -137,11 +137,13 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
     for first in range(0, len(shown), across):
         y = _band(page, means, shown[first : first + across], y + 0.08, labels, (inner - labels) / across)
     key = ["Lines: 95% intervals over images."]
-    key += ["Grey: up to the best control's mean."] * bool(means.controls["mean"].notna().any())
+    key += ["Grey: up to the best control's mean."] if means.controls["mean"].notna().any() else []
     has_chance = any(means.chance(model, column) is not None for model in set(means.table.model) for column in shown)
-    key += ["Dotted: chance, what a blind map scores."] * has_chance
-    key += [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."] * bool(
-        means.rankings
+    key += ["Dotted: chance, what a blind map scores."] if has_chance else []
+    key += (
+        [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."]
+        if means.rankings
+        else []
     )
     return page.finish(page.paragraph(MARGIN, y + 0.06, inner, " ".join([*key, footer]), 7, MUTED, most=30) + MARGIN)
 

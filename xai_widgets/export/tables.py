@@ -15,12 +15,12 @@ from xai_widgets.settings import DECLARED
 
 def score_frame(record: Record) -> pd.DataFrame:
     """Each column, then the ends of the intervals, the counts of draws, and the reasons for what is missing."""
-    scores, columns = record.scores.values(), [column for metric in record._metrics for column in metric.columns]
+    scores, columns = record.scores.values(), [column for metric in record.metrics for column in metric.columns]
     numbers = {column.key: [score.cell(column.key).value for score in scores] for column in columns}
     for key in (column.key for column in columns if column.has_interval):
         for place, end in enumerate(("low", "high")):
             numbers[f"{key}_{end}"] = [(score.cell(key).interval or (None, None))[place] for score in scores]
-    firsts = {metric.columns[0].key: metric for metric in record._metrics}
+    firsts = {metric.columns[0].key: metric for metric in record.metrics}
     failures = {f"{key}_error": [score.cell(key).failure for score in scores] for key in firsts}
     table: dict[str, Any] = {
         "method": list(record.scores),
@@ -38,16 +38,16 @@ def frame_with_settings(record: Record) -> pd.DataFrame:
     made = {
         **{
             f"{ranking.prefix}best": [name == record.verdicts[metric].best for name in record.scores]
-            for metric, ranking in rankings_of(record._metrics).items()
+            for metric, ranking in rankings_of(record.metrics).items()
         },
-        "model": record._model_name,
-        "image": record._image_name,
+        "model": record.model_name,
+        "image": record.image_name,
         "target": record.target,
         "label": target_of(record).label,
         **{name: plain[name] for name, setting in DECLARED.items() if setting.scope == "run"},
         "layer": plain["layer"],
         "mask_label": ",".join(map(str, label)) if isinstance(label := plain["mask_label"], list) else label,
-        **record._facts,  # such as the estimator that was really used
+        **record.facts,  # such as the estimator that was really used
         "finished": record.finished,
     }
     return pd.concat([score_frame(record), pd.DataFrame(made, index=range(len(record.scores)))], axis=1)
@@ -61,20 +61,20 @@ def _cell_text(column: Column, cell: Cell, unavailable: str | None = None) -> st
 
 def score_table(record: Record) -> Table:
     """A row for each method, then one for each control, which has only its own metric's numbers."""
-    columns = shown_columns(record._metrics)
+    columns = shown_columns(record.metrics)
     rows = [
         [
-            f"{record._titles[name]} {wording.marks_of(record, name)}".strip(),
+            f"{record.titles[name]} {wording.marks_of(record, name)}".strip(),
             *(_cell_text(column, score.cell(column.key), score.unavailable) for column in columns),
         ]
         for name, score in record.scores.items()
     ]
     controls: dict[str, dict[str, Cell]] = {}  # two metrics may have the same one
-    for metric, ranking in rankings_of(record._metrics).items():
+    for metric, ranking in rankings_of(record.metrics).items():
         for control in ranking.controls:
-            if control.name in record._controls[metric]:
-                controls.setdefault(control.title, {}).update(record._controls[metric][control.name].cells)
-    for column in chance_columns(record._metrics):
+            if control.name in record.control_scores[metric]:
+                controls.setdefault(control.title, {}).update(record.control_scores[metric][control.name].cells)
+    for column in chance_columns(record.metrics):
         levels = (score.cell(column.chance[0]) for score in record.scores.values())
         if level := next((cell for cell in levels if cell.value is not None), None):
             controls.setdefault("chance", {})[column.key] = level
@@ -88,6 +88,6 @@ def score_table(record: Record) -> Table:
 def paragraphs(record: Record) -> list[str]:
     score = wording.score_of(record.settings.output)
     what = "the value of" if score == "value" else "the logit of the class"
-    subject = f"{what} {target_of(record).label} in {record._model_name}"
-    methods = wording.methods_paragraph(subject, record._methods.values(), record._metrics, record.settings.seed, score)
+    subject = f"{what} {target_of(record).label} in {record.model_name}"
+    methods = wording.methods_paragraph(subject, record.methods.values(), record.metrics, record.settings.seed, score)
     return [methods, *(["Notes: " + " ".join(record.notes)] if record.notes else [])]

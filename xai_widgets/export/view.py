@@ -73,11 +73,11 @@ def _method_view(record: Record, name: str, score: Score, blobs: Blobs) -> dict[
     has_map = name in record.attributions
     return {
         "name": name,
-        "title": record._titles[name],
+        "title": record.titles[name],
         "map": blobs.add(plane_of(record.attributions[name])) if has_map else None,
         "unavailable": None if has_map else score.unavailable,
         "blank": wording.why_blank(record, name),
-        "cells": {column.key: _cell_view(column, score.cell(column.key)) for column in shown_columns(record._metrics)},
+        "cells": {column.key: _cell_view(column, score.cell(column.key)) for column in shown_columns(record.metrics)},
     }
 
 
@@ -87,16 +87,16 @@ def _colours() -> bytes:
 
 
 def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
-    pixels = pixels_of(record._picture)
+    pixels = pixels_of(record.picture)
     return {
         "picture": {"blob": blobs.add(pixels), "width": pixels.shape[1], "height": pixels.shape[0]},
         "colours": blobs.add(_colours()),
-        "outline": None if record._mask is None else blobs.add(outline_of(record._mask)),
+        "outline": None if record.mask is None else blobs.add(outline_of(record.mask)),
         "size": [record.input.shape[2], record.input.shape[1]],
         "device": record.settings.device,
         "layer": record.settings.layer,
-        "model": record._model_name,
-        "image": record._image_name,
+        "model": record.model_name,
+        "image": record.image_name,
         "target": record.target,
         "isValue": record.settings.output == "value",
         "classes": [
@@ -107,6 +107,6 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
         "verdicts": verdicts_view(record.verdicts),
         "advice": record.advice,
-        "notes": [{"text": n, "severity": "caution" if n in record._cautions else "note"} for n in record.notes],
+        "notes": [{"text": n, "severity": "caution" if n in record.cautions else "note"} for n in record.notes],
         "finished": record.finished,
     }

@@ -44,7 +44,7 @@ def value_text(column: Column, value: float | None) -> str:
 
 
 def interval_text(column: Column, interval: Interval | None) -> str:
-    """In brackets; empty for None or NaN."""
+    """The interval in brackets; empty for None or NaN."""
     if interval is None or any(end is None or end != end for end in interval):
         return ""
     return percent_range(interval) if column.format == "percent" else number_range(interval)
@@ -57,7 +57,7 @@ def detail_text(column: Column, cell: Cell) -> str:
 
 def marks_of(record: Record, method: str) -> str:
     """The marks of the verdicts that name the method."""
-    return "".join(r.mark for name, r in rankings_of(record._metrics).items() if record.verdicts[name].best == method)
+    return "".join(r.mark for name, r in rankings_of(record.metrics).items() if record.verdicts[name].best == method)
 
 
 def verdict_lines(verdicts: Mapping[str, Verdict], rankings: Mapping[str, Ranking], advice: str | None) -> list[str]:
@@ -67,23 +67,23 @@ def verdict_lines(verdicts: Mapping[str, Verdict], rankings: Mapping[str, Rankin
 
 
 def verdicts_text(record: Record) -> str:
-    return " ".join(verdict_lines(record.verdicts, rankings_of(record._metrics), record.advice))
+    return " ".join(verdict_lines(record.verdicts, rankings_of(record.metrics), record.advice))
 
 
 def headline(record: Record) -> str:
     target = target_of(record)
     return " · ".join(
-        filter(None, [f"{target.label} ({shown_score(record, target)})", record._model_name, record._image_name])
+        filter(None, [f"{target.label} ({shown_score(record, target)})", record.model_name, record.image_name])
     )
 
 
 def settings_line(record: Record) -> str:
-    settings, depended_on = record.settings, {name for method in record._methods.values() for name in method.settings}
+    settings, depended_on = record.settings, {name for method in record.methods.values() for name in method.settings}
     parts = [
-        *(metric.summary for metric in record._metrics),
-        f"{settings.ig_steps} path steps" * ("ig_steps" in depended_on),
+        *(metric.summary for metric in record.metrics),
+        f"{settings.ig_steps} path steps" if "ig_steps" in depended_on else "",
         settings.baseline_in_words,
-        f"Grad-CAM at {settings.layer}" * ("layer" in depended_on and bool(settings.layer)),
+        f"Grad-CAM at {settings.layer}" if "layer" in depended_on and bool(settings.layer) else "",
         f"seed {settings.seed}",
     ]
     line = " · ".join(filter(None, parts))
@@ -117,20 +117,20 @@ def methods_paragraph(
         f"We explained {subject} with {', '.join(map(described, methods))}.",
         *(in_terms_of(score, metric.description) for metric in metrics),
         f"Intervals are 95%. Computed with xai-widgets, seed {seed}.",
-        f"References: {'; '.join(references)}." * bool(references),
+        f"References: {'; '.join(references)}." if references else "",
     ]
     return " ".join(filter(None, sentences))
 
 
 def why_blank(record: Record, name: str) -> str | None:
-    """None unless the method's map is zero everywhere."""
+    """Why the method's map is zero everywhere; None if it is not."""
     if name not in record.attributions or record.attributions[name].any():
         return None
     noun = "output" if record.settings.output == "value" else "class"
-    if "layer" in record._methods[name].settings:
+    if "layer" in record.methods[name].settings:
         layer = record.settings.layer
         return f"Blank: at layer {layer}, no place counts for this {noun}, and Grad-CAM keeps only those that do."
-    if "baseline" in record._methods[name].settings and bool((record.input == record._baseline).all()):
+    if "baseline" in record.methods[name].settings and bool((record.input == record.baseline).all()):
         return "Blank: the input equals the baseline, and this method explains their difference."
     reasons = {
         "gradient": f"the {noun}'s score does not change with any pixel here",

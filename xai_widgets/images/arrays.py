@@ -57,7 +57,7 @@ def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[
 
 
 def check_tensor_size(tensor: torch.Tensor) -> None:
-    """From its shape alone, so before any copy is made."""
+    """Refuses a tensor that is too large, by its shape alone, and so before any copy is made."""
     if tensor.ndim == 2 or (tensor.ndim >= 3 and tensor.shape[-3] <= 4):
         check_input_size(*tensor.shape[-2:])
     check_value_count("The input", _one_image(tuple(tensor.shape)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xai_widgets.errors import InputError
-from xai_widgets.images.picture import OVER_WHITE_NOTE, Layout, Picture, Stored, to_8_bit
+from xai_widgets.images.picture import OVER_WHITE_NOTE, BandOrder, Picture, Stored, to_8_bit
 
 BAD_PIXELS = "The image has NaN or infinite pixels. Replace them first, for example with nan_to_num."
 FULL_16_BITS = 65535
@@ -17,7 +17,7 @@ _LEAST_16_BIT_PEAK = 2**14  # 14-bit data stay under it
 
 
 def picture_of(
-    values: NDArray[Any], layout: Layout = "picture", *, white: float | None = None, inverted: bool = False
+    values: NDArray[Any], layout: BandOrder = "picture", *, white: float | None = None, inverted: bool = False
 ) -> Picture:
     """`values` is (H, W, C). `white` is its largest possible value, if the file states that."""
     if values.dtype.kind == "b":
@@ -45,7 +45,7 @@ def windowed(picture: Picture, window: tuple[float, float] | None) -> Picture:
     return replace(scaled, notes=tuple(dict.fromkeys((*picture.notes, *scaled.notes))))
 
 
-def _has_alpha(values: NDArray[Any], layout: Layout) -> bool:
+def _has_alpha(values: NDArray[Any], layout: BandOrder) -> bool:
     return layout == "picture" and values.shape[2] in (2, 4)
 
 
@@ -90,7 +90,7 @@ def _scaled(stored: Stored, low: float, high: float) -> Picture:
     return _arranged(rounded if np.abs(unit * 255 - rounded).max() < 1e-3 else unit, stored.layout)
 
 
-def _arranged(bands: NDArray[Any], layout: Layout) -> Picture:
+def _arranged(bands: NDArray[Any], layout: BandOrder) -> Picture:
     count = bands.shape[2]
     if count in (1, 3):
         return Picture(np.ascontiguousarray(bands))

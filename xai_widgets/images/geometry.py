@@ -20,7 +20,7 @@ _LEAST_AREA = 16  # pixels of the input: a smaller region can lose half by round
 _MISMATCH = 0.05  # RMS, as a share of the input's range; a cubic resize rings by less
 
 
-def followed(inside: NDArray[np.bool_], picture: Picture, step: Step, x: Tensor) -> Tensor:
+def transform_mask(inside: NDArray[np.bool_], picture: Picture, step: Step, x: Tensor) -> Tensor:
     """Which pixels of x = step(picture) come mostly from `inside`. Padding comes from nowhere, and so is outside.
 
     The region and its complement go through `step` as white on black. Since `step` may treat those otherwise than the

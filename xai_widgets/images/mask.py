@@ -18,13 +18,12 @@ from PIL import Image
 
 from xai_widgets.checks import short
 from xai_widgets.errors import InputError
-from xai_widgets.images.box import Box, painted
+from xai_widgets.images.box import Box, painted, read_boxes
 from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
-from xai_widgets.images.geometry import Step, followed, is_mostly_lost
-from xai_widgets.images.mask_values import Label, Reading, read_array, read_picture
+from xai_widgets.images.geometry import Step, is_mostly_lost, transform_mask
+from xai_widgets.images.mask_values import Label, MaskLabels, read_array, read_picture
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import file_of, name_of
-from xai_widgets.images.voc import read_boxes
 
 _FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes or files."
 _MOSTLY_LOST = (
@@ -45,7 +44,7 @@ class Mask:
     chosen: tuple[Label, ...] | None = None  # and which of its labels
     optional: bool = False  # whether a misfit leaves empty cells, as in a study, rather than raising
     failure: str | None = None  # why an optional mask has no region
-    reading: Reading | None = None  # the labels of its pixels
+    reading: MaskLabels | None = None  # the labels of its pixels
     parts: tuple[Mask, ...] = ()  # of a union, which has no region of its own
     name: str | None = None  # the class of a box from an annotation
     drawn_on: tuple[int, int] | None = None  # and the (H, W) of that annotation's picture
@@ -88,7 +87,7 @@ def mask_from_text(text: str) -> str | list[Box]:
 
 
 def optional_mask(mask: Any) -> Mask:
-    """For one image of many: whatever is wrong with it becomes the reason in that image's empty cells."""
+    """Reads the mask of one image of many. Whatever is wrong with it becomes the reason in that image's empty cells."""
     try:
         return replace(read_mask(mask), optional=True)
     except InputError as error:
@@ -160,7 +159,7 @@ def _is_whole_mask(one: Any) -> bool:
     return isinstance(one, Box | Mask | Image.Image | str | os.PathLike | bytes) or getattr(one, "ndim", 0) >= 2
 
 
-def _of_pixels(reading: Reading) -> Mask:
+def _of_pixels(reading: MaskLabels) -> Mask:
     region = np.ones(reading.labels.shape, bool) if reading.marked is None else reading.marked
     return Mask(region, reading.notes, reading=reading)
 
@@ -248,7 +247,7 @@ def _on_grid(
     own_size = size if source is None else source[0].pixels.shape[:2]
     inside, notes = np.asarray(mask.region), mask.notes
     if source is not None and inside.shape == own_size:
-        laid = followed(inside, *source, x)
+        laid = transform_mask(inside, *source, x)
         if not laid.any():
             raise InputError(
                 f"Nothing of the mask is left in the model's {_size(size)} input: the crop cuts it off, or it shrinks "

@@ -25,7 +25,7 @@ _MOST_COLOURS = 16  # of a drawing; a cut-out photo has more
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class MaskLabels:
     """A mask's pixels, each (H, W)."""
 
     labels: NDArray[Any]  # booleans have none: True says what is inside
@@ -65,11 +65,11 @@ class Reading:
         shown = (f"'#{value:06x}'" if self.in_colour else str(int(value)) for value in values[:8])
         return ", ".join(shown) + (", …" if len(values) > 8 else "")
 
-    def noting(self, note: str) -> Reading:
+    def noting(self, note: str) -> MaskLabels:
         return replace(self, notes=(*self.notes, note))
 
 
-def read_picture(image: Image.Image) -> Reading:
+def read_picture(image: Image.Image) -> MaskLabels:
     """No colour profile is applied: a mask's values are labels, not colours."""
     check_picture_size(image.height, image.width)
     is_lossy = image.format in ("JPEG", "MPO")
@@ -84,7 +84,7 @@ def read_picture(image: Image.Image) -> Reading:
     return _from_channels(np.atleast_3d(np.asarray(image)), is_lossy)
 
 
-def read_array(array: NDArray[Any]) -> Reading:
+def read_array(array: NDArray[Any]) -> MaskLabels:
     """(H, W), with or without axes of 1, or with the channels of a picture first or last."""
     if array.dtype.kind not in "buif":
         raise InputError(f"The mask holds {array.dtype}, not numbers. {_CHOOSE}")
@@ -109,11 +109,11 @@ def read_array(array: NDArray[Any]) -> Reading:
     if not np.isfinite(array).all() or array.min() < 0:
         raise InputError(f"The mask has negative, NaN or infinite values. {_CHOOSE}")
     if array.dtype == bool and array.shape[2] in (1, 3):
-        return Reading(inside := array[..., 0].copy(), inside)
+        return MaskLabels(inside := array[..., 0].copy(), inside)
     return _from_channels(array.astype(np.uint8) if array.dtype == bool else array, is_lossy=False)
 
 
-def _from_palette(image: Image.Image) -> Reading:
+def _from_palette(image: Image.Image) -> MaskLabels:
     indices, colours = np.asarray(image), np.asarray(image.convert("RGBA"))
     used, first = np.unique(indices, return_index=True)
     palette = colours.reshape(-1, 4)[first]
@@ -133,7 +133,7 @@ def _background(palette: NDArray[Any]) -> NDArray[Any]:
     return np.array([0, 0, 0, palette[:, 3].min()], np.uint8)
 
 
-def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> Reading:
+def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> MaskLabels:
     colour = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
     if pixels.shape[2] in (2, 4) and (alpha := pixels[..., -1]).min() < alpha.max():
         opaque = colour[alpha == alpha.max()]
@@ -161,15 +161,15 @@ def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> Reading:
         return _thresholded(levels, values[-1])
     labels = colour.astype(np.int64) @ np.array([2**16, 2**8, 1])
     if levels.min() > 0:
-        return Reading(labels, None, in_colour=True)
+        return MaskLabels(labels, None, in_colour=True)
     void = (colour == _VOID_COLOUR).all(2)
     has_void = bool(void.any() and levels[~void].any())
     marked = (levels > 0) & ~void if has_void else levels > 0
     has_several, notes = len(np.unique(labels[marked])) > 1, (_VOID_NOTE,) if has_void else ()
-    return Reading(labels, marked, has_several, _surrounds(marked), in_colour=True, notes=notes)
+    return MaskLabels(labels, marked, has_several, _surrounds(marked), in_colour=True, notes=notes)
 
 
-def _from_levels(levels: NDArray[Any], is_lossy: bool) -> Reading:
+def _from_levels(levels: NDArray[Any], is_lossy: bool) -> MaskLabels:
     values = np.unique(levels)
     is_binary = len(values) == 1 or (len(values) == 2 and values[0] == 0)
     if levels.dtype.kind == "f" and (values % 1).any():
@@ -184,11 +184,11 @@ def _from_levels(levels: NDArray[Any], is_lossy: bool) -> Reading:
         return _thresholded(levels, values[-1])
     marked = levels > 0
     if is_binary and values[-1] in _WHITES:
-        return Reading(levels, marked, may_be_inverted=_surrounds(marked))
+        return MaskLabels(levels, marked, may_be_inverted=_surrounds(marked))
     if values[0] > 0 and not is_binary:
-        return Reading(levels, None)
+        return MaskLabels(levels, None)
     # Any other label that holds most of the rim may be the background's, beside a class 0.
-    reading = Reading(levels, marked, len(values) > 2, may_be_inverted=bool(_rim(marked).mean() > 0.5))
+    reading = MaskLabels(levels, marked, len(values) > 2, may_be_inverted=bool(_rim(marked).mean() > 0.5))
     if values[-1] == _VOID and _are_classes(values):
         return replace(reading, marked=marked & (levels != _VOID), has_several=len(values) > 3).noting(_VOID_NOTE)
     return reading
@@ -228,7 +228,7 @@ def _is_blurred(levels: NDArray[Any], values: NDArray[Any]) -> bool:
     return bool((between & flat).sum() < between.sum() / 4)
 
 
-def _thresholded(levels: NDArray[Any], full: float) -> Reading:
+def _thresholded(levels: NDArray[Any], full: float) -> MaskLabels:
     if np.mean((levels > 0.2 * full) & (levels < 0.8 * full)) > 0.4:
         raise InputError(
             "The mask is largely half-tones, like a photo or a heat map. Threshold it, and pass the boolean array."
@@ -236,4 +236,4 @@ def _thresholded(levels: NDArray[Any], full: float) -> Reading:
     marked = levels > full / 2
     note = f"The mask has soft edges or values; those above {full / 2:g} were counted as inside."
     labels = np.where(marked, np.int32(1 if full <= 1 else 255 if full <= 255 else full), np.int32(0))
-    return Reading(labels, marked, may_be_inverted=_surrounds(marked), notes=(note,))
+    return MaskLabels(labels, marked, may_be_inverted=_surrounds(marked), notes=(note,))

@@ -19,7 +19,7 @@ MAX_INPUT_VALUES = 4 * MAX_INPUT_SIDE**2
 OVER_WHITE_NOTE = "The picture's transparent parts were laid over white."
 SEVERAL_FRAMES_NOTE = "The file has several frames or pages; number {} was used."
 # A "picture" is grey or RGB, and any further band is alpha. Other bands are measurements, such as infrared.
-Layout = Literal["picture", "rgb and bands", "bands"]
+BandOrder = Literal["picture", "rgb and bands", "bands"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Stored:
     """A picture's own values, (H, W, C), where they are not 8-bit."""
 
     values: NDArray[Any]
-    layout: Layout = "picture"
+    layout: BandOrder = "picture"
     inverted: bool = False  # whether 0 is white
     white: float | None = None
     doubt: str | None = None  # why they cannot be scaled without the user's word

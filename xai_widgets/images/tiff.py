@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.depth import picture_of
-from xai_widgets.images.picture import MAX_PIXELS, SEVERAL_FRAMES_NOTE, Layout, Picture, check_picture_size
+from xai_widgets.images.picture import MAX_PIXELS, SEVERAL_FRAMES_NOTE, BandOrder, Picture, check_picture_size
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ZERO_IS_WHITE, _ZERO_IS_BLACK, _RGB = 0, 1, 2
@@ -22,7 +22,7 @@ class NeedsCodecs(InputError):
 
 
 def picture_from_tiff(file: IO[bytes], name: str, index: int = 0) -> Picture | None:
-    """None for those that are Pillow's: 8-bit grey or colour, palettes, CMYK and the like."""
+    """Reads a TIFF. None for those that Pillow reads whole: 8-bit grey or colour, palettes, CMYK and the like."""
     import tifffile
 
     file.seek(0)
@@ -35,7 +35,7 @@ def picture_from_tiff(file: IO[bytes], name: str, index: int = 0) -> Picture | N
         if is_plain or page.photometric > _RGB or tuple(page.extrasamples) == (_PREMULTIPLIED_ALPHA,):
             return None
         values = _upright(_values(page, name), page.tags.valueof("Orientation", 1))
-        layout: Layout = "picture" if is_picture else "rgb and bands" if colours == 3 else "bands"
+        layout: BandOrder = "picture" if is_picture else "rgb and bands" if colours == 3 else "bands"
         white = stated_white(page.bitspersample, page.tags.valueof("MaxSampleValue"), values)
         picture = picture_of(values, layout, white=white, inverted=page.photometric == _ZERO_IS_WHITE)
         if index or len(tiff.pages[:2]) > 1:
@@ -63,7 +63,7 @@ def _values(page: Any, name: str) -> NDArray[Any]:
 
 
 def stated_white(bits: int, largest: Any, values: NDArray[Any]) -> int | None:
-    """From BitsPerSample or MaxSampleValue. The second may also be just this picture's peak, which says nothing."""
+    """The white level by BitsPerSample or MaxSampleValue. The second may be just this picture's peak."""
     if values.dtype.kind != "u" or values.dtype.itemsize != 2:
         return None
     white = 2**bits - 1 if bits < 16 else int(np.max(largest or 0))

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps, upsampled
 from xai_widgets.models.classifier import Classifier
+from xai_widgets.settings import Settings
 
 
 def _fused_weights(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -74,7 +75,7 @@ class AttentionRollout(Algorithm):
             row = (row @ block + row) / 2
         return Maps.same(upsampled(replace(layout, order="NCT").as_nchw(row), batch.inputs))
 
-    def passes(self, ig_steps: int) -> int:
+    def passes(self, settings: Settings) -> int:
         return 2
 
     def notes(self, classifier: Classifier) -> list[str]:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-import threading
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
 from xai_widgets.columns import MethodInfo
-from xai_widgets.models.arithmetic import FULL, Arithmetic
 from xai_widgets.models.classifier import Classifier, Trace
-from xai_widgets.models.layers import Layer
+from xai_widgets.models.feature_maps.layers import Layer
+from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
+from xai_widgets.records import Frozen
 from xai_widgets.settings import Settings
 
 GRADIENT, RELEVANCE = "gradient", "relevance"
@@ -32,8 +32,9 @@ class Batch:
     baselines: Tensor  # (N, C, H, W)
     ranges: Tensor  # (N,): max − min of the clean image
     layer: Layer | None
-    ig_steps: int
-    scoring: bool  # False for sensitivity draws, which need no `Maps.scored`
+    settings: Settings  # the method's own. Inputs may differ in their seed and class: use `seeds` and `targets`.
+    seeds: np.ndarray  # (N,). A method that draws from them names "seed" in `depends_on`.
+    scoring: bool  # False for perturbed inputs, which need no `Maps.scored`
     image_names: np.ndarray  # (N,)
     model_name: str | None  # in a study
     arithmetic: Arithmetic = FULL  # of path gradients
@@ -44,13 +45,15 @@ class Batch:
         return Trace(self.classifier, self.inputs, self.targets, self.layer)
 
     def rows(self, index: slice | Tensor) -> Batch:
+        places = index if isinstance(index, slice) else index.tolist()
         return replace(
             self,
             inputs=self.inputs[index],
             targets=self.targets[index],
             baselines=self.baselines[index],
             ranges=self.ranges[index],
-            image_names=self.image_names[index if isinstance(index, slice) else index.tolist()],
+            image_names=self.image_names[places],
+            seeds=self.seeds[places],
         )
 
 
@@ -80,12 +83,12 @@ class Algorithm(ABC):
     kind = GRADIENT
     includes_input = False  # whether a gradient-kind attribution has the factor x − b, so that its sign has meaning
     depends_on: tuple[str, ...] = ()  # the settings in its maps' cache key
-    repeatable = True  # whether the same input gives the same map, without which there is no sensitivity
+    overrides: Mapping[str, Any] = Frozen()  # the values that it takes for those, in place of the run's
+    repeatable = True  # whether the same input gives the same map
     follows_paths = False  # whether its work is path gradients in `Batch.arithmetic`
     is_own = False  # whether it is, or is made from, a method of the user's
     is_computed = True  # False for saved maps, which exist for the clean image alone
-    is_costly = False  # whether the user is told what its sensitivity will take
-    _has_warned = False
+    is_costly = False  # whether the user is warned before it is run on many inputs
 
     @property
     def uses_layer(self) -> bool:
@@ -100,37 +103,28 @@ class Algorithm(ABC):
     def maps(self, batch: Batch) -> Maps:
         """Raises Unavailable if the method cannot work on this model."""
 
-    def passes(self, ig_steps: int) -> int:
+    def passes(self, settings: Settings) -> int:
         """Roughly what one map costs. Methods that cost 1 run together, on one trace."""
         return 1
+
+    def settings_in(self, run: Settings) -> Settings:
+        """Its own settings in a run. `maps`, `passes` and `details` are given these."""
+        return run.changed(**self.overrides) if self.overrides else run
+
+    def cost(self, run: Settings) -> int:
+        return self.passes(self.settings_in(run))
 
     def notes(self, classifier: Classifier) -> list[str]:
         return []
 
-    def sensitivity_notes(self, settings: Settings) -> list[str]:
-        """What to know before reading its sensitivity, or waiting for it."""
-        if not self.repeatable:
-            return [
-                f"{self.title} gives another map each time, which would count as sensitivity, so none is "
-                "reported. Seed its generator, or draw from torch's global one. Those of numpy and random are seeded "
-                "by evaluate and compare, but not by an explorer, which shares them with your cells."
-            ]
-        if not self.is_costly:
-            return []
-        return [
-            f"{self.title}'s sensitivity takes about {self.passes(settings.ig_steps) * settings.sensitivity_draws:,} "
-            "model passes an image. To skip it, pass sensitivity_samples=0, or metrics without 'sensitivity'."
-        ]
-
-    def warn_of_cost(self, settings: Settings) -> None:
-        """Once, before the work starts. An explorer's thread leaves it to the notes, as its prints land in any cell."""
-        if self.is_costly and not self._has_warned and threading.current_thread() is threading.main_thread():
-            self._has_warned = True
-            warnings.warn(self.sensitivity_notes(settings)[0], stacklevel=1)
+    def comparison_notes(self) -> list[str]:
+        """What to know before comparing its maps of two inputs."""
+        return []
 
     def details(self, settings: Settings) -> tuple[str, ...]:
         """Its settings in words, for the methods paragraph."""
         return (f"layer {settings.layer}",) if self.uses_layer and settings.layer else ()
 
     def info(self, settings: Settings) -> MethodInfo:
-        return MethodInfo(self.name, self.title, self.details(settings), self.references, self.depends_on, self.is_own)
+        details = self.details(self.settings_in(settings))
+        return MethodInfo(self.name, self.title, details, self.references, self.depends_on, self.is_own)

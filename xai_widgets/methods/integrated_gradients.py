@@ -30,12 +30,12 @@ class IntegratedGradients(Algorithm):
     depends_on = ("ig_steps", "baseline")
 
     def maps(self, batch: Batch) -> Maps:
-        path = quadrature(batch.ig_steps, batch.inputs.device, batch.inputs.dtype)
+        path = quadrature(batch.settings.ig_steps, batch.inputs.device, batch.inputs.dtype)
         mean = batch.classifier.path_gradients(batch.baselines, batch.inputs, batch.targets, *path, batch.arithmetic)
         return Maps(attribution=(batch.inputs - batch.baselines) * mean, scored=mean)
 
-    def passes(self, ig_steps: int) -> int:
-        return ig_steps
+    def passes(self, settings: Settings) -> int:
+        return settings.ig_steps
 
     def details(self, settings: Settings) -> tuple[str, ...]:
         return (f"{settings.ig_steps} Gauss-Legendre steps, {settings.baseline_in_words}, scored by its mean gradient",)

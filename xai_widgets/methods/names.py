@@ -6,11 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xai_widgets.columns import MethodInfo
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.methods.attention_rollout import AttentionRollout
 from xai_widgets.methods.base import Algorithm
-from xai_widgets.methods.custom import Custom
 from xai_widgets.methods.grad_cam import GradCam
 from xai_widgets.methods.grad_cam_pp import GradCamPlusPlus
 from xai_widgets.methods.gradient import Gradient
@@ -20,19 +18,29 @@ from xai_widgets.methods.hires_cam import HiResCam
 from xai_widgets.methods.input_x_gradient import InputTimesGradient
 from xai_widgets.methods.integrated_gradients import IntegratedGradients
 from xai_widgets.methods.layer_cam import LayerCam
-from xai_widgets.methods.method import Method
 from xai_widgets.methods.occlusion import Occlusion
-from xai_widgets.methods.own import Own
+from xai_widgets.methods.own.function import OwnFunction
+from xai_widgets.methods.own.method import Method, Own
+from xai_widgets.methods.own.saved import Saved
+from xai_widgets.methods.own.saved_maps import SavedMaps
 from xai_widgets.methods.rise import Rise
-from xai_widgets.methods.saved import Saved
-from xai_widgets.methods.saved_maps import SavedMaps
 from xai_widgets.methods.smooth import Smooth
-from xai_widgets.settings import Settings
 
-_FIRST_RELEASED = (GuidedBackprop, IntegratedGradients, GradCam, Gradient, GuidedGradCam)
-# Programs may use these names for methods of their own, which then keep them.
-_ADDED = (InputTimesGradient, GradCamPlusPlus, LayerCam, HiResCam, Occlusion, Rise, AttentionRollout)
-_BUILT_IN: dict[str, Callable[[], Algorithm]] = {algorithm.name: algorithm for algorithm in (*_FIRST_RELEASED, *_ADDED)}
+BUILT_IN: tuple[type[Algorithm], ...] = (
+    GuidedBackprop,
+    IntegratedGradients,
+    GradCam,
+    Gradient,
+    GuidedGradCam,
+    InputTimesGradient,
+    GradCamPlusPlus,
+    LayerCam,
+    HiResCam,
+    Occlusion,
+    Rise,
+    AttentionRollout,
+)
+_BY_NAME = {algorithm.name: algorithm for algorithm in BUILT_IN}
 _ALIASES = {
     "gbp": "guided_backprop",
     "gpb": "guided_backprop",
@@ -59,14 +67,6 @@ def _root(name: str) -> str:
 def folded(name: str) -> str:
     """A name without regard to case, spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", name.strip().casefold())
-
-
-def method_info(name: str, title: str, settings: Settings) -> MethodInfo:
-    """For a version 1 file, which has only names and titles. A user's method may bear one of our names."""
-    could_be_ours = name.count("smooth_") < 3 and any(one.name == _root(name) for one in _FIRST_RELEASED)
-    if could_be_ours and (ours := Catalogue([]).chosen([name])[0]).title == title:
-        return ours.info(settings)
-    return MethodInfo(name, title, own=True)
 
 
 def as_setting(algorithm: Algorithm) -> str | Method:
@@ -105,14 +105,14 @@ class Catalogue:
         return tuple(map(as_setting, self.chosen(methods)))
 
     def _give_way(self, key: str) -> None:
-        """Forgets an added method of ours with this name, and its smoothed twins, which `offered` may have made."""
-        if key not in self._own and any(one.name == _root(key) for one in _ADDED):
+        """A user's method shadows ours of that name, and its smoothed twins, which `offered` may have made."""
+        if key not in self._own:
             for name in (key, f"smooth_{key}", f"smooth_smooth_{key}"):
                 if name in self._known and not self._known[name].is_own:
                     del self._known[name]
 
     def _algorithm(self, method: Method) -> Algorithm:
-        return Saved(method, method.fn) if isinstance(method.fn, SavedMaps) else Custom(method, self._module_name)
+        return Saved(method, method.fn) if isinstance(method.fn, SavedMaps) else OwnFunction(method, self._module_name)
 
     def chosen(self, methods: Sequence[Any]) -> list[Algorithm]:
         for name in (method for method in methods if isinstance(method, StoredName)):
@@ -124,7 +124,7 @@ class Catalogue:
         return list(dict.fromkeys(self._find(folded(getattr(method, "name", method))) for method in methods))
 
     def offered(self) -> list[Algorithm]:
-        plain = [self._find(name) for name in dict.fromkeys((*_BUILT_IN, *self._own))]
+        plain = [self._find(name) for name in dict.fromkeys((*_BY_NAME, *self._own))]
         return plain + [self._find(f"smooth_{folded(one.name)}") for one in plain if one.is_computed]
 
     def _find(self, name: str) -> Algorithm:
@@ -132,12 +132,12 @@ class Catalogue:
             name = _ALIASES.get(name, name)
         if name in self._known:
             return self._known[name]
-        if name in _BUILT_IN:
-            return self._known.setdefault(name, _BUILT_IN[name]())
+        if name in _BY_NAME:
+            return self._known.setdefault(name, _BY_NAME[name]())
         if name.startswith("smooth_") and name.count("smooth_") < 3:
             smooth = Smooth(self._find(name.removeprefix("smooth_")))
             return self._known.setdefault(folded(smooth.name), smooth)
-        options = [*_BUILT_IN, *(method.name for method in self._own.values()), "smooth_<name>"]
+        options = [*_BY_NAME, *(method.name for method in self._own.values()), "smooth_<name>"]
         raise InputError(
             f"There is no method called {name!r}. {suggest(name, options)} Pass your own as a Method object."
         )

@@ -45,7 +45,7 @@ class Occlusion(Masking):
         clean, count = batch.classifier.logits(batch.inputs)[:, None], math.prod(_places(batch.inputs))
         return Maps.same(self.weighted_mean(batch, count, lambda logits: clean - logits, hides=True))
 
-    def passes(self, ig_steps: int) -> int:
+    def passes(self, settings: Settings) -> int:
         return (_STRIDES - 1) ** 2 + 1
 
     def details(self, settings: Settings) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ class Rise(Masking):
     def maps(self, batch: Batch) -> Maps:
         return Maps.same(self.weighted_mean(batch, MASKS, batch.classifier.probabilities, hides=False))
 
-    def passes(self, ig_steps: int) -> int:
+    def passes(self, settings: Settings) -> int:
         return MASKS
 
     def details(self, settings: Settings) -> tuple[str, ...]:

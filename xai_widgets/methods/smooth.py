@@ -43,7 +43,7 @@ class Smooth(Algorithm):
         self.title = f"Smooth {inner.title}"
         self.references = (*inner.references, _REFERENCE)
         self.kind, self.includes_input, self.depends_on = inner.kind, inner.includes_input, inner.depends_on
-        self.is_own, self.is_costly = inner.is_own, inner.is_costly
+        self.is_own, self.is_costly, self.overrides = inner.is_own, inner.is_costly, inner.overrides
 
     def maps(self, batch: Batch) -> Maps:
         if not self.inner.is_computed:
@@ -60,15 +60,14 @@ class Smooth(Algorithm):
         self.repeatable = self.inner.repeatable
         return Maps(sums[0] / COPIES, sums[1] / COPIES)
 
-    def passes(self, ig_steps: int) -> int:
-        return COPIES * self.inner.passes(ig_steps)
+    def passes(self, settings: Settings) -> int:
+        return COPIES * self.inner.passes(settings)
 
     def notes(self, classifier: Classifier) -> list[str]:
         return self.inner.notes(classifier)
 
-    def sensitivity_notes(self, settings: Settings) -> list[str]:
-        is_inherited = self.is_own and self.repeatable
-        return self.inner.sensitivity_notes(settings) if is_inherited else super().sensitivity_notes(settings)
+    def comparison_notes(self) -> list[str]:
+        return self.inner.comparison_notes()
 
     def details(self, settings: Settings) -> tuple[str, ...]:
         return self.inner.details(settings)

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.errors import Unavailable, describe
-from xai_widgets.models.continuity import GENTLE, Continuity, continuity_of
 from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
+from xai_widgets.models.feature_maps.search import LayerSearch
 from xai_widgets.models.first_pass import FirstPass
-from xai_widgets.models.hooks import hook_notes
-from xai_widgets.models.layer_search import LayerSearch
-from xai_widgets.models.layers import NO_FEATURE_MAP, Layer
-from xai_widgets.models.rectifiers import rectifiers
+from xai_widgets.models.graph.continuity import GENTLE, Continuity, continuity_of
+from xai_widgets.models.graph.hooks import hook_notes
+from xai_widgets.models.graph.rectifiers import rectifiers
 from xai_widgets.models.routes import Route
-from xai_widgets.models.speedups import Rewrites
+from xai_widgets.models.speedups.verified import Rewrites
 
 _WORKING_COPIES = 12  # input-sized tensors that the metrics hold for each image of a batch
 
@@ -77,7 +77,7 @@ class Anatomy:
         return found
 
     @functools.cached_property
-    def _stranger(self) -> tuple[Tensor, Tensor]:
+    def _reference_input(self) -> tuple[Tensor, Tensor]:
         """A fixed input, unlike any picture and within most models' range, and its logits."""
         x = torch.rand(self.x.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(self.x) / 2 + 0.25
         return x, self.plain.logits(x)
@@ -86,7 +86,7 @@ class Anatomy:
     def batches_work(self, first: FirstPass) -> bool:
         """Whether the image and another get the same logits together as alone."""
         try:
-            other, logits = self._stranger
+            other, logits = self._reference_input
             return _agree(self.plain.logits(torch.cat([first.x, other])), torch.cat([first.logits, logits]))
         except Exception:  # any failure means no
             return False

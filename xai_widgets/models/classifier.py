@@ -12,12 +12,12 @@ from torch import Tensor
 
 from xai_widgets.errors import InputError, Unavailable, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
-from xai_widgets.models.arithmetic import FULL, Arithmetic
-from xai_widgets.models.continuity import Continuity
-from xai_widgets.models.layers import NO_FEATURE_MAP, Layer
-from xai_widgets.models.meaning import AS_THEY_ARE, SIGMOID, VALUE
-from xai_widgets.models.rectifiers import RELU, guided
+from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
+from xai_widgets.models.graph.continuity import Continuity
+from xai_widgets.models.graph.rectifiers import RELU, guided
+from xai_widgets.models.head.meaning import AS_THEY_ARE, SIGMOID, VALUE
 from xai_widgets.models.routes import Route, gradient_of, scores_of
+from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
 _ONE_AT_A_TIME = "The model fails or gives other logits on a batch, so it runs one image at a time."
 _SHRUNK = "Memory ran out, so the batch was made smaller. The numbers are the same."
@@ -128,11 +128,11 @@ class Classifier:
 
     @property
     def why_no_layer(self) -> str:
-        """Once `layer` has given None."""
+        """Why `layer` found no feature map."""
         return self._anatomy.why_no_layer
 
     def check_layer(self, name: str) -> None:
-        """Once the default layer is known, this does not run the model."""
+        """Refuses a name that is no layer. Once the default layer is known, this does not run the model."""
         if name not in self.layers:
             raise self._no_such_layer(name)
 

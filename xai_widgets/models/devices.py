@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
-from xai_widgets.errors import InputError, describe
-from xai_widgets.models.float32 import full_float32
-from xai_widgets.models.own_autocast import autocast_is_on
+from xai_widgets.errors import Caution, InputError, describe
+from xai_widgets.models.graph.float32 import full_float32
 
 # A CPU is fastest while a batch stays in its cache; but large models need about ten images to keep its kernels busy.
 _CACHE_BYTES, _BUSY_BATCH, _CPU_BYTES = 24 * 2**20, 10, 320 * 2**20
 _MPS_BYTES = 2**30
 _MAX_BATCH = 512
+NARROW_TYPES = (torch.float16, torch.bfloat16)
+SKIPPED_NOTE = "The model turns autocast on itself. Our copy runs without it, as its rounding would drown the metrics."
+STILL_NARROW_NOTE = Caution(
+    "The model's forward computes in half precision, whose rounding can drown infidelity and sensitivity. "
+    "Remove the cast or autocast from it, so that it runs in float32."
+)
 
 
 def choose_device(asked: str | None, found: torch.device | None, *, threaded: bool) -> tuple[torch.device, list[str]]:
@@ -73,3 +80,28 @@ def exact_autograd(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(full_float32(device))
         yield
+
+
+class WithoutAutocast(TorchFunctionMode):
+    """Turns this thread's autocast off before each function, as the model can turn it on at any point."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device_type = device.type
+        self.was_needed = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if autocast_is_on(self._device_type):
+            # For the rest of the model's block, so that a checkpoint within it also recomputes without.
+            torch.set_autocast_enabled(self._device_type, False)
+            self.was_needed = True
+        return func(*args, **(kwargs or {}))
+
+
+def without_own_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Autocast that is on already is ours, a faster arithmetic that is checked against float32, and stays."""
+    return nullcontext() if autocast_is_on(device.type) else WithoutAutocast(device)
+
+
+def autocast_is_on(device_type: str) -> bool:
+    return device_type in ("cpu", "cuda", "mps") and torch.is_autocast_enabled(device_type)

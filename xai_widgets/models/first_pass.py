@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.errors import is_out_of_memory
-from xai_widgets.models.hints import Hints
-from xai_widgets.models.hooks import MUTED_NOTE, WithoutTensorHooks
-from xai_widgets.models.ops import OutOfPlace, Watch, hides_activation
-from xai_widgets.models.outputs import find_head
-from xai_widgets.models.own_autocast import NARROW_TYPES, SKIPPED_NOTE, STILL_NARROW_NOTE, WithoutAutocast
+from xai_widgets.models.devices import NARROW_TYPES, SKIPPED_NOTE, STILL_NARROW_NOTE, WithoutAutocast
+from xai_widgets.models.graph.hooks import MUTED_NOTE, WithoutTensorHooks
+from xai_widgets.models.graph.ops import OutOfPlace, Watch, hides_activation
+from xai_widgets.models.head.hints import Hints
+from xai_widgets.models.head.outputs import find_head
 from xai_widgets.random_state import PrivateDraws
 
 
@@ -52,7 +52,7 @@ class FirstPass:
             draws=self._draws.was_drawn_from,
         )
         self.notes += [STILL_NARROW_NOTE] if self._is_narrow else [SKIPPED_NOTE] * skips_autocast
-        self.notes += [MUTED_NOTE] * bool(self._muted.sites)
+        self.notes += [MUTED_NOTE] if self._muted.sites else []
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
         self.course: Hashable = (self.x.shape, tuple(operators), self.head, tuple(self.notes))
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.models.hooks import BesideTheUsersHooks
+from xai_widgets.models.graph.hooks import BesideTheUsersHooks
 from xai_widgets.models.private_copy import Copier
 
 

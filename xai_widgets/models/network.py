@@ -19,15 +19,15 @@ from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
 from xai_widgets.models.first_pass import FirstPass
-from xai_widgets.models.hints import Hints
-from xai_widgets.models.libraries.common import input_channels
-from xai_widgets.models.libraries.hugging_face import out_of_pipeline
-from xai_widgets.models.metadata import LOAD_NOTES, SPEC, read_metadata
-from xai_widgets.models.outputs import select_part
-from xai_widgets.models.own_scaling import own_white
+from xai_widgets.models.head.hints import Hints
+from xai_widgets.models.head.outputs import select_part
+from xai_widgets.models.loading.libraries.common import input_channels
+from xai_widgets.models.loading.libraries.hugging_face import out_of_pipeline
+from xai_widgets.models.loading.metadata import LOAD_NOTES, SPEC, read_metadata
+from xai_widgets.models.loading.own_scaling import internal_pixel_scale
+from xai_widgets.models.loading.spec import load_spec
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
-from xai_widgets.models.spec import load_spec
 from xai_widgets.random_state import PrivateDraws
 
 _ANATOMIES_KEPT = 4
@@ -100,7 +100,7 @@ class Network:
         if self._first_volume_layer is not None:
             return f"{_VOLUMES} {message}"
         if (channels := self.channels) is not None and channels != len(x):
-            volume = " If it is a volume or a stack of images, pass one slice." * (len(x) > 4)
+            volume = " If it is a volume or a stack of images, pass one slice." if len(x) > 4 else ""
             return (
                 f"The input has {len(x)} channels, but the model takes {channels}.{volume} "
                 f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
@@ -169,10 +169,10 @@ class Network:
             return False
         return True
 
-    def own_white(self, shape: tuple[int, ...]) -> float | None:
+    def internal_pixel_scale(self, shape: tuple[int, ...]) -> float | None:
         """1 or 255, if the model takes plain pixels up to that and normalises them itself."""
         with exact_autograd(self.device), PrivateDraws():
-            return own_white(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
+            return internal_pixel_scale(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
 
     def module_name(self, layer: str | nn.Module) -> str:
         """The name in our copy of one of the user's modules, given as itself or by name."""

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.models.arithmetic import FULL, Arithmetic
-from xai_widgets.models.outputs import Head
+from xai_widgets.models.head.outputs import Head
+from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
 
 def scores_of(logits: Tensor, targets: Tensor) -> Tensor:

@@ -8,13 +8,13 @@ from typing import Any
 
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
-from xai_widgets.study.plan import Options, Plan
-from xai_widgets.study.ray_runner import run_on_ray
-from xai_widgets.study.reopen import Origin
-from xai_widgets.study.run import carry_out, run_here
-from xai_widgets.study.store import Store
+from xai_widgets.study.report.reopen import Origin
+from xai_widgets.study.run.plan import Options, Plan
+from xai_widgets.study.run.ray.runner import run_on_ray
+from xai_widgets.study.run.runner import carry_out, run_here
+from xai_widgets.study.run.work import Work
+from xai_widgets.study.store.folder import Store
 from xai_widgets.study.study import Study
-from xai_widgets.study.work import Work
 
 
 def compare(
@@ -40,11 +40,27 @@ def compare(
     progress: bool = True,
     **settings: Any,
 ) -> Study:
-    """Score methods over many images and models, into the folder `out`. The same call resumes it.
+    """Score methods over many images and models. The same call resumes the study, and a larger one adds to it.
 
-    `models` maps names to models, factories or SPECs. `images` is a folder, a glob, a table, a list, a mapping or a
-    Dataset. `settings` are the keywords of `evaluate`. With more images, models, methods or metrics, the study grows by
-    what is missing. docs/studies.md has the rest.
+    Args:
+        models: Maps names to models, factories or SPECs.
+        images: A folder, a glob, a table, a list, a mapping or a Dataset.
+        out: The study's folder.
+        engine, address, workers: "local" or "ray"; and for Ray, its cluster and the number of actors.
+        targets, truth: Each image's class to explain, and its true one: "folders", "dataset", a table or a mapping.
+        masks: Where each image's evidence is: a folder, a mapping or a list.
+        limit, shard: Score only a random sample of this size, or only the part "I/N".
+        retry_errors, recompute: Compute again what failed, or these methods and metrics.
+        overwrite: Allow stored scores to be replaced by those of other pictures or classes, or by errors.
+        encoding, file_column, target_column, truth_column: How to read a table, where that is unclear.
+        progress: Whether to show a bar.
+        **settings: As for `evaluate`.
+
+    Returns:
+        The study.
+
+    Example:
+        print(compare({"mine": model}, "photos/", out="study/", limit=100).summary())
     """
     remote = choice("engine", engine, ("local", "ray")) == "ray"
     workers = None if workers is None else whole_number("workers", workers, 1, 100_000)

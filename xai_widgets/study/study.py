@@ -13,26 +13,26 @@ from matplotlib.figure import Figure
 from xai_widgets.checks import choice
 from xai_widgets.errors import InputError
 from xai_widgets.export import html, markup
-from xai_widgets.export.atomic import checked_destination, save_file
 from xai_widgets.export.display import DisplayKeywords
 from xai_widgets.export.figure import checked_width
+from xai_widgets.export.files import checked_destination, refuse_to_overwrite, save_file
 from xai_widgets.export.formats import PICTURES
-from xai_widgets.export.overwriting import refuse_to_overwrite
 from xai_widgets.export.page import ReportFigure
-from xai_widgets.export.paper_grid import Look
 from xai_widgets.export.study_report import study_figure
+from xai_widgets.migrations.studies import FIRST_COLUMNS
 from xai_widgets.paths import from_here
-from xai_widgets.study.chosen import Chosen
-from xai_widgets.study.dropping import Drop
-from xai_widgets.study.grid import study_grid
-from xai_widgets.study.layout import FIRST_COLUMNS
-from xai_widgets.study.paired import paired_frame
-from xai_widgets.study.paper import PaperKeywords, save_paper
-from xai_widgets.study.reopen import Origin
-from xai_widgets.study.selection import Selection
-from xai_widgets.study.store import Store
-from xai_widgets.study.summary import Summary
-from xai_widgets.study.view import View, manifest_in
+from xai_widgets.records import counted
+from xai_widgets.study.paper.chosen import Chosen
+from xai_widgets.study.paper.grid import study_grid
+from xai_widgets.study.paper.grid_figure import Look
+from xai_widgets.study.paper.paired import paired_frame
+from xai_widgets.study.paper.table import PaperKeywords, save_paper
+from xai_widgets.study.report.reopen import Origin
+from xai_widgets.study.report.selection import Selection
+from xai_widgets.study.report.summary import Summary
+from xai_widgets.study.report.view import View, manifest_in
+from xai_widgets.study.resume.dropping import Drop
+from xai_widgets.study.store.folder import Store
 
 SUFFIXES = (*PICTURES, ".html", ".csv", ".tex", ".md")
 _COMMONEST_NOTES = 12
@@ -44,7 +44,12 @@ _OVER_IMAGES = (
 
 
 class Study:
-    """Comes from `compare` or `Study.open`. Every call reads the folder afresh, so it follows a running study."""
+    """A stored study, from `compare` or `Study.open`. Every call reads the folder afresh, so it follows a running one.
+
+    Example:
+        study = Study.open("study/")
+        study.select(sort="removal_gain", limit=10).save("worst.html")
+    """
 
     def __init__(self, store: Store, origin: Origin) -> None:
         self._store, self._origin = store, origin
@@ -53,29 +58,26 @@ class Study:
     def open(
         cls, out: str | os.PathLike[str], *, models: Any = None, images: Any = None, masks: Any = None, **settings: Any
     ) -> Study:
-        """Check the folder, and change nothing in it.
+        """Open a stored study, and change nothing in its folder.
 
-        A folder holds no code. To see maps again, pass what it cannot name: `models`, `images` and `masks` that are
-        no files, and the `methods`, `metrics`, `preprocess` or `baseline` of your own.
+        A folder holds no code. To see maps again, pass what it cannot name.
+
+        Args:
+            out: The folder that `compare` wrote.
+            models, images, masks: As for `compare`, where they are no SPECs or files.
+            **settings: The `methods`, `metrics`, `preprocess` or `baseline` of your own.
         """
-        study = cls(Store(out), Origin())
-        study._view()
-        return study._given(models=models, images=images, masks=masks, **settings)
-
-    def _given(self, **more: Any) -> Study:
-        return Study(self._store, self._origin.extended(**more))
-
-    def _view(self) -> View:
-        return View(self._store, self._origin)
+        View(store := Store(out), Origin())
+        return cls(store, Origin().extended(models=models, images=images, masks=masks, **settings))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model, image and method."""
-        view = self._view()
+        view = view_of(self)
         return view.stored_frame() if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
 
     def summary(self) -> Summary:
         """Means with bootstrap intervals, ranks, win rates and verdicts."""
-        return self._view().summary()
+        return view_of(self).summary()
 
     def select(
         self, *, sort: str | None = None, descending: bool = False, limit: int | None = None, **equal: Any
@@ -85,7 +87,7 @@ class Study:
         Each further keyword is a column, with the value or the list of values to keep: `model`, `method`, `target`
         (an index or a name), `correct` (True or False), and so on. A column of numbers also takes bounds: "<0.2".
         """
-        return Selection(self._view(), sort=sort, descending=descending, limit=limit, **equal)
+        return Selection(view_of(self), sort=sort, descending=descending, limit=limit, **equal)
 
     def drop(self, *, methods: Any = None, metrics: Any = None, models: Any = None) -> Study:
         """Delete the cells of these methods, metrics or models, by name. The rest stays as it is."""
@@ -98,18 +100,18 @@ class Study:
                 raise InputError("Name what to drop: methods, metrics or models.")
             left = drop.from_manifest(manifest)
             if emptied := [kind for kind in ("methods", "metrics", "models") if not left[kind]]:
-                again = " compute it again with compare(..., recompute=[...])," * ("models" not in emptied)
+                again = " compute it again with compare(..., recompute=[...])," if "models" not in emptied else ""
                 raise InputError(
                     f"That would leave the study no {emptied[0]}. Add another first,{again} or delete the folder."
                 )
-            self._view()  # damage is found before anything is changed
+            view_of(self)  # damage is found before anything is changed
             store.write_manifest(left := drop.from_store(store, manifest))
             store.tidy(left)
         return self
 
     def figure(self, *, width: float = 7.0) -> Figure:
         """Each method's mean scores, model by model."""
-        view = self._view()
+        view = view_of(self)
         return _figure(view, view.summary(), width)
 
     def paired(self, a: Any, b: Any = None, *, metrics: Any = None, models: Any = None) -> pd.DataFrame:
@@ -118,7 +120,7 @@ class Study:
         `difference` is a's value less b's, and a win is an image on which a is better. Holm's correction counts every
         row of the frame, so name the `metrics` and `models` that you mean to test.
         """
-        return paired_frame(self._view(), a, b, metrics, models)
+        return paired_frame(view_of(self), a, b, metrics, models)
 
     def grid(
         self,
@@ -139,7 +141,9 @@ class Study:
         `images` are names, a number or a `select`. Their maps are computed again. docs/papers.md has the rest.
         """
         look = Look.of(width, cmap, colour_bars, underlay, dict(display))
-        return study_grid(Chosen(self._view(), models=models, methods=methods, titles=titles), images, row_labels, look)
+        return study_grid(
+            Chosen(view_of(self), models=models, methods=methods, titles=titles), images, row_labels, look
+        )
 
     def save(
         self,
@@ -153,7 +157,7 @@ class Study:
 
         With style="paper", write one LaTeX table, and a .bib file beside it. docs/papers.md lists its options.
         """
-        path, view = checked_destination(path, SUFFIXES), self._view()
+        path, view = checked_destination(path, SUFFIXES), view_of(self)
         refuse_to_overwrite(path, view.inputs(path))
         if choice("style", style, ("report", "paper")) == "paper":
             return save_paper(view, path, width, options)
@@ -165,14 +169,14 @@ class Study:
         elif suffix in PICTURES:
             content = _figure(view, summary, width).encoded(suffix[1:])
         elif suffix == ".html":
-            body = html.figure_tag(_figure(view, summary, width), " ".join(summary._lines()), dpi=220)[0]
-            body += "".join(map(markup.html_table, summary._tables())) + markup.html_paragraphs(
+            body = html.figure_tag(_figure(view, summary, width), " ".join(summary.record.lines()), dpi=220)[0]
+            body += "".join(map(markup.html_table, summary.record.tables())) + markup.html_paragraphs(
                 _paragraphs(view, summary)
             )
             content = html.page(f"Saliency study: {self._store.folder.name}", body)
         else:
             write = markup.latex if suffix == ".tex" else markup.markdown
-            content = write(summary._tables(), _paragraphs(view, summary))
+            content = write(summary.record.tables(), _paragraphs(view, summary))
         return save_file(path, content)
 
     def __repr__(self) -> str:
@@ -181,9 +185,14 @@ class Study:
         return f"Study.open({f'…/{self._store.folder.name}' if is_elsewhere else folder!r})"
 
 
+def view_of(study: Study, **given: Any) -> View:
+    """The study as it is now. `given` is more of what `Study.open` takes."""
+    return View(study._store, study._origin.extended(**given) if given else study._origin)
+
+
 def _figure(view: View, summary: Summary, width: float | str) -> ReportFigure:
     footer = f"{summary.status} {view.settings_line()}"
-    return study_figure(summary._for_print(), summary._lines(), footer, checked_width(width))
+    return study_figure(summary.record.for_print(), summary.record.lines(), footer, checked_width(width))
 
 
 def _paragraphs(view: View, summary: Summary) -> list[str]:
@@ -191,9 +200,9 @@ def _paragraphs(view: View, summary: Summary) -> list[str]:
     notes = told.assign(notes=[text.split("\n") for text in told.notes]).explode("notes").drop_duplicates()
     counts = notes[notes.notes != ""].groupby(["model", "notes"]).size().nlargest(_COMMONEST_NOTES)
     return [
-        *summary._lines(),
+        *summary.record.lines(),
         summary.status,
         view.methods_paragraph(),
         _OVER_IMAGES,
-        *(f"{model}, on {count:,} image{'s' * (count != 1)}: {note}" for (model, note), count in counts.items()),
+        *(f"{model}, on {counted(count, 'image')}: {note}" for (model, note), count in counts.items()),
     ]

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from xai_widgets.engine.scorers.metric import Metric
-from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.export.display import Display
-from xai_widgets.methods.method import Method
+from xai_widgets.methods.own.method import Method
+from xai_widgets.metrics.custom import Metric
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.records import Record
 from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.widgets.origins import variable_holding
@@ -18,8 +18,8 @@ from xai_widgets.widgets.origins import variable_holding
 def python_call(record: Record, known: Mapping[str, str | None], display: Display) -> str:
     """`known` has the code for "model", "img" and the keywords that are objects, where there is any."""
     lines = [
-        _argument("", known["model"], f"the model, {record._model_name}, as it was when the explorer was made"),
-        _argument("", known["img"], f"the picture {record._image_name or 'that the explorer shows'}"),
+        _argument("", known["model"], f"the model, {record.model_name}, as it was when the explorer was made"),
+        _argument("", known["img"], f"the picture {record.image_name or 'that the explorer shows'}"),
         *_keywords(record.settings, known),
     ]
     options = (f"{name}={value!r}" for name, value in asdict(display).items() if value != getattr(Display(), name))

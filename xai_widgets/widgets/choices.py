@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from xai_widgets.engine.scorers.base import Scorer
-from xai_widgets.engine.scorers.built_in import BUILT_IN
-from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.export.fields import LIVE_SETTINGS, OWN, fields_view, settings_view
 from xai_widgets.export.view import metrics_view
+from xai_widgets.metrics.base import Scorer
+from xai_widgets.metrics.built_in import BUILT_IN
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.settings import DECLARED, Settings
 
 

@@ -159,7 +159,7 @@ class Computing(ViewWidget):
             if not self._snapshot.is_shown or (shown, display) == self._pictured:
                 return
             if isinstance(shown, Result):
-                self._snapshot.update(snapshot(shown, display))
+                self._snapshot.update(snapshot(shown.record, display))
             else:
                 text = f"The explorer failed: {describe(shown)}" if shown else "Stopped before the first result."
                 self._snapshot.update(in_words(text))

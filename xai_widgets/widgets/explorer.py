@@ -31,10 +31,9 @@ from xai_widgets.widgets.choices import Choices
 from xai_widgets.widgets.computing import Computing
 from xai_widgets.widgets.origins import Given, GivenModel, Named, variable_holding
 from xai_widgets.widgets.panels import STEPS
-from xai_widgets.widgets.request import Request, Upload
+from xai_widgets.widgets.request import INTERRUPTED, Request, Upload, Uploads
 from xai_widgets.widgets.scalings import scaled_as
 from xai_widgets.widgets.session import Session
-from xai_widgets.widgets.uploads import INTERRUPTED, Uploads
 
 _OF_THE_IMAGE = ("target", *(name for name, setting in DECLARED.items() if setting.scope == "image"))
 _WithSettings: Any = traitlets.MetaHasTraits("_WithSettings", (Computing,), {name: Checked() for name in LIVE_SETTINGS})
@@ -43,7 +42,15 @@ _WithSettings: Any = traitlets.MetaHasTraits("_WithSettings", (Computing,), {nam
 class MetricExplorer(_WithSettings):
     """Saliency maps side by side, with their scores and verdicts under live sliders.
 
-    Takes the keywords of `evaluate`. Setting a trait recomputes, in the background, only what it changes.
+    Setting a trait recomputes, in the background, only what it changes.
+
+    Args:
+        model, img, **settings: As for `evaluate`.
+
+    Example:
+        explorer = MetricExplorer(model, "cat.jpg")
+        explorer.noise_std = 0.1
+        result = explorer.wait()
     """
 
     target: Any
@@ -248,8 +255,8 @@ class MetricExplorer(_WithSettings):
             if session is None or result is None:
                 raise InputError("There is nothing to export yet.")
             if message["suffix"] == ".py":
-                return python_call(result, self._known_code(session), display).encode()
-            return formats.encode(result, choice("format", message["suffix"], formats.SUFFIXES), display)
+                return python_call(result.record, self._known_code(session), display).encode()
+            return formats.encode(result.record, choice("format", message["suffix"], formats.SUFFIXES), display)
 
         self._reply(message, make)
 

@@ -16,7 +16,7 @@ from torch import nn
 from xai_widgets.images.box import Box
 from xai_widgets.models.network import Network
 from xai_widgets.paths import from_here
-from xai_widgets.study.fingerprints import tensor_hash
+from xai_widgets.study.inputs.items import tensor_hash
 
 T = TypeVar("T")
 _examples: dict[Hashable, str] = {}
@@ -56,7 +56,7 @@ def as_example(value: T, call: str) -> T:
 
 
 def variable_holding(is_it: Callable[[Any], bool]) -> str | None:
-    """In the notebook."""
+    """The name of a notebook's variable that holds the object."""
     variables = dict(vars(sys.modules["__main__"]))
     return next((name for name, value in variables.items() if not name.startswith("_") and is_it(value)), None)
 

@@ -12,10 +12,10 @@ from xai_widgets.analysis.removal import SHARES, Removal, removal_steps
 from xai_widgets.analysis.sanity import UNCHANGED, SanityCheck, sanity_steps
 from xai_widgets.analysis.sweep import sweep_steps
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.scorers.removal import REMOVAL
 from xai_widgets.export.display import pixels_of, plane_of, steps_of
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.colours import to_screen
+from xai_widgets.metrics.removal.scorer import REMOVAL
 
 _MOST_POINTS = 300
 # The cheapest first, as the open ones are computed in this order.
@@ -39,7 +39,7 @@ def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> 
         view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.prepared.source.colours)))
         view["draw"] = draw
     if isinstance(analysis, Removal):
-        titles = analysis.result._titles
+        titles = analysis.result.record.titles
         view["maps"] = [
             {"name": name, "title": titles[name], "order": blobs.add(steps_of(middles, SHARES))}
             for name, middles in analysis._middles.items()

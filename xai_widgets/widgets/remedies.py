@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.run import drain, maps_only
-from xai_widgets.engine.scorers.custom import CustomScorer
-from xai_widgets.engine.scorers.names import scorers_for
 from xai_widgets.methods.grad_cam import GradCam
+from xai_widgets.metrics.custom import CustomScorer
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.result import Result
+from xai_widgets.scoring.schedule import drain, maps_only
 
 
 def layers_that_work(job: Job) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.engine.prepared import Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError
 from xai_widgets.images.recipe import SCALINGS
@@ -20,7 +20,7 @@ _TITLES = {
 
 
 def scaled_as(bench: Workbench, name: str) -> Workbench:
-    """For a trial, which leaves the question open."""
+    """A copy of the workbench with that preprocessing, for a trial that leaves the question open."""
     other = copy.copy(bench)
     other.preprocess_as(name)
     return other
@@ -32,7 +32,7 @@ def scalings_view(bench: Workbench, upload: Upload) -> list[dict[str, Any]]:
     for name in SCALINGS:
         trial = scaled_as(bench, name)
         try:
-            prepared = PreparedImage(trial, trial.intake.prepare(upload.image, upload.name), passes=0)
+            prepared = trial.prepare(Sample(upload.image, upload.name), passes=0)
         except InputError as error:
             failures.append(error)
             outcome = "the model fails"

@@ -12,13 +12,13 @@ from typing import Any
 
 from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
-from xai_widgets.engine.prepared import PreparedImage
-from xai_widgets.engine.run import maps_only, progress_of
-from xai_widgets.engine.scorers.names import scorers_for
+from xai_widgets.engine.prepared import PreparedImage, Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
 from xai_widgets.export.view import Blobs, result_view
+from xai_widgets.metrics.names import scorers_for
 from xai_widgets.result import Result, result_of
+from xai_widgets.scoring.schedule import advance, maps_only, progress_of
 from xai_widgets.widgets.choices import map_settings, settings_of
 from xai_widgets.widgets.pace import Pace
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
@@ -32,7 +32,7 @@ _GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class ViewPart:
     """A piece of the view, with the request that it answers."""
 
     request: Request | None = None
@@ -54,13 +54,13 @@ class Session:
         self.result: Result | None = None
         self.unit = 1  # of the input, once there is one
         self.scalings: list[dict[str, Any]] = []  # the answers to UnknownPreprocessing
-        self.main = Part()
-        self.panels: dict[str, Part] = {}
+        self.main = ViewPart()
+        self.panels: dict[str, ViewPart] = {}
 
     def prepared(self, upload: Upload) -> PreparedImage:
         with self._examining:
             if self._prepared is None or self._prepared[0] is not upload:
-                self._prepared = upload, PreparedImage(self.bench, self.bench.intake.prepare(upload.image, upload.name))
+                self._prepared = upload, self.bench.prepare(Sample(upload.image, upload.name))
                 prepared = self._prepared[1]
                 self.unit = prepared.source.unit
                 self._labels = json.dumps([*map(prepared.label, range(prepared.classifier.classes))]).encode()
@@ -73,7 +73,7 @@ class Session:
         except UnknownPreprocessing:
             with self._examining:
                 trial = scaled_as(self.bench, "0..1")
-                return PreparedImage(trial, trial.intake.prepare(upload.image, upload.name), passes=0)
+                return trial.prepare(Sample(upload.image, upload.name), passes=0)
 
     def layer_name(self, upload: Upload, layer: Any) -> str:
         classifier = self.for_checks(upload).classifier
@@ -114,7 +114,7 @@ class Session:
         is_new = not self._same_maps(request, self.main.request)
         if is_new:
             self._better_layers = {}
-        for _ in itertools.chain([None] * is_new, maps_only([job])):
+        for _ in itertools.chain([None] if is_new else [], maps_only([job])):
             check()
             self._show_unfinished(request, job)
         self._better_layers = layers_that_work(job)
@@ -122,8 +122,7 @@ class Session:
     def _score(self, request: Request, job: Job, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> None:
         """The metrics that a slider has just changed go first, and are not cancelled before they show a number."""
         changed = request.changed_since(self.main.request)
-        scorers = sorted(scorers_for(job.settings), key=lambda scorer: scorer.cost)
-        moved = [scorer for scorer in scorers if changed & settings_of(scorer)]
+        moved = [scorer for scorer in scorers_for(job.settings) if changed & settings_of(scorer)]
         grace_ends = time.monotonic() + _GRACE_SECONDS * bool(moved)
 
         def check() -> None:
@@ -132,22 +131,20 @@ class Session:
 
         job.prepared.classifier.checkpoint = check
         done, total = progress_of(job)
-        shown = done
-        for scorer in dict.fromkeys([*moved, *scorers]):
-            next_report = time.monotonic() + _FIRST_REPORT_SECONDS
-            for is_last in itertools.chain((False for _ in scorer.steps([job])), [True]):
-                if done == total:
-                    continue
-                start, (done, total) = time.monotonic(), progress_of(job)
-                if done == total:  # a finished job is shown once, at the end
-                    continue
-                is_waited_for = start < grace_ends and self._latest() is not request
-                if (is_last or is_waited_for or start >= next_report) and done != shown:
-                    self._show(request, job)
-                    # Scoring takes longer as draws pile up; keep it to a tenth of the time.
-                    next_report = start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
-                    shown, grace_ends = done, 0
-                check()
+        shown, next_report = done, time.monotonic() + _FIRST_REPORT_SECONDS
+        for step in advance([job], first=moved):
+            start, (done, total) = time.monotonic(), (progress_of(job) if done < total else (done, total))
+            if done == total:  # a finished job is shown once, at the end
+                continue
+            is_waited_for = start < grace_ends and self._latest() is not request
+            if (step.is_end or is_waited_for or start >= next_report) and done != shown:
+                self._show(request, job)
+                # Scoring takes longer as draws pile up; keep it to a tenth of the time.
+                next_report = start + max(_REPORT_SECONDS, 10 * (time.monotonic() - start))
+                shown, grace_ends = done, 0
+            if step.is_end:
+                next_report = time.monotonic() + _FIRST_REPORT_SECONDS
+            check()
         self._show(request, job)
 
     def _show_unfinished(self, request: Request, job: Job) -> None:
@@ -159,7 +156,7 @@ class Session:
         result, blobs, prepared = result_of(job), Blobs(), job.prepared
         done, total = progress_of(job)
         view = {
-            "result": result_view(result, blobs),
+            "result": result_view(result.record, blobs),
             "progress": done / total if total else 1,
             "secondsLeft": self._pace.seconds_left(done, total),
             "betterLayers": self._better_layers,
@@ -168,7 +165,7 @@ class Session:
             "layers": list(prepared.classifier.layers) if job.layer else [],
             "layerOwner": next((method.name for method in job.methods if method.algorithm.uses_layer), None),
         }
-        self.result, self.main = result, Part(request, view, blobs)
+        self.result, self.main = result, ViewPart(request, view, blobs)
         self._report()
 
     def compute_panels(self, request: Request, job: Job, checkpoint: Callable[[], None]) -> None:
@@ -182,17 +179,17 @@ class Session:
                     if analysis is not None:
                         blobs = Blobs()
                         view = panel_view(analysis, job, request.chosen_draw, blobs)
-                        self._show_panel(name, Part(request, view | {"done": False}, blobs))
+                        self._show_panel(name, ViewPart(request, view | {"done": False}, blobs))
             except Exception as error:
                 view = view | {"error": describe(error)}
-            self._show_panel(name, Part(request, view | {"done": True}, blobs))
+            self._show_panel(name, ViewPart(request, view | {"done": True}, blobs))
 
-    def _show_panel(self, name: str, part: Part) -> None:
+    def _show_panel(self, name: str, part: ViewPart) -> None:
         self.panels = self.panels | {name: part}
         self._report()
 
     def is_current(self, panel: str, request: Request) -> bool:
-        answered = self.panels.get(panel, Part()).request
+        answered = self.panels.get(panel, ViewPart()).request
         if answered is None:
             return False
         if panel in FOLLOWS_MAPS_AND:

@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets
 
-from xai_widgets.study.selection import Selection
-from xai_widgets.study.study import Study
+from xai_widgets.study.report.selection import Selection
+from xai_widgets.study.study import Study, view_of
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.explorer import MetricExplorer
 from xai_widgets.widgets.study_overview import Overview
@@ -16,8 +16,12 @@ from xai_widgets.widgets.study_overview import Overview
 class StudyExplorer(ipywidgets.VBox):
     """A study's verdicts and table, and its images sorted and filtered. Clicking one opens it in a MetricExplorer.
 
-    A folder holds no code, so pass whatever the study's rows need and `compare` was not given in this process:
-    `models`, `images`, `masks`, and the `methods`, `metrics`, `preprocess` or `baseline` of your own.
+    Args:
+        study: A study, or its folder.
+        models, images, masks, **settings: What the folder cannot name, as for `Study.open`.
+
+    Example:
+        StudyExplorer("study/", models={"mine": model})
     """
 
     children: tuple[Any, ...]
@@ -26,7 +30,7 @@ class StudyExplorer(ipywidgets.VBox):
         self, study: Study | str, *, models: Any = None, images: Any = None, masks: Any = None, **settings: Any
     ) -> None:
         study = study if isinstance(study, Study) else Study.open(study)
-        self._overview = Overview(study._given(models=models, images=images, masks=masks, **settings), self._show)
+        self._overview = Overview(view_of(study, models=models, images=images, masks=masks, **settings), self._show)
         super().__init__([self._overview])
         cells.watch(self)
 

@@ -23,12 +23,12 @@ from xai_widgets.export.wording import interval_text, value_text
 from xai_widgets.images.colours import to_screen
 from xai_widgets.images.picture import to_pil
 from xai_widgets.paths import file_name, from_here
-from xai_widgets.study.dropping import stored_name
-from xai_widgets.study.items import file_digest
-from xai_widgets.study.reopen import image_of, missing_metrics, model_of, refuse_changed_maps, row_keywords
-from xai_widgets.study.saved_maps import with_row_maps
-from xai_widgets.study.selection import Selection
-from xai_widgets.study.study import Study
+from xai_widgets.study.compute.saved_maps import with_row_maps
+from xai_widgets.study.inputs.items import file_digest
+from xai_widgets.study.report.reopen import image_of, missing_metrics, model_of, refuse_changed_maps, row_keywords
+from xai_widgets.study.report.selection import Selection
+from xai_widgets.study.report.view import View
+from xai_widgets.study.resume.dropping import stored_name
 from xai_widgets.widgets.base import ViewWidget
 from xai_widgets.widgets.explorer import MetricExplorer
 from xai_widgets.widgets.origins import Named
@@ -53,13 +53,13 @@ class Choice:
 
 
 class Overview(ViewWidget):
-    def __init__(self, study: Study, show: Callable[[MetricExplorer], None]) -> None:
-        self._show, self._study = show, study._view()
+    def __init__(self, study: View, show: Callable[[MetricExplorer], None]) -> None:
+        self._show, self._study = show, study
         self._origin = self._study.origin
         self.summary, self.holds_explorer = self._study.summary(), False
         shown = shown_columns(self._study.metrics)
         has_confidence = bool(self._study.frame.confidence.notna().any())  # a regression has none
-        self._columns = {column.key: column for column in (*shown, *[_CONFIDENCE] * has_confidence)}
+        self._columns = {column.key: column for column in (*shown, *([_CONFIDENCE] if has_confidence else []))}
         self._table = [self._row_view(row) for row in self.summary.table.to_dict("records")]
         manifest = self._study.manifest
         self._details = {name: Column(name, name, "", None) for name in manifest["details"]}  # from the user's table
@@ -68,13 +68,13 @@ class Overview(ViewWidget):
         self._cell = contextvars.copy_context()  # marimo refuses a widget that belongs to no cell
         self._opened: dict[str, str] | None = None
         leader = next(filter(None, (verdict.leader for verdict in self.summary.verdicts.values())), None)
-        model, method = next(iter(manifest["models"])), leader or next(iter(self.summary._titles))
+        model, method = next(iter(manifest["models"])), leader or next(iter(self.summary.record.titles))
         self._choose(Choice(model, method, shown[0].key, descending=shown[0].better == "lower"))
         super().__init__("study")
         self._flush()
 
     def _row_view(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        marks = {r.column: r.mark for r in self.summary._rankings.values() if row[f"{r.prefix}best"]}
+        marks = {r.column: r.mark for r in self.summary.record.rankings.values() if row[f"{r.prefix}best"]}
         cells = {
             column.key: {
                 "text": value_text(column, row[column.key]),
@@ -82,13 +82,13 @@ class Overview(ViewWidget):
                 "images": int(row[f"{column.key}_images"]),
                 "mark": marks.get(column.key, ""),
             }
-            for column in self.summary._columns
+            for column in self.summary.record.columns
         }
         return {"model": row["model"], "method": row["method"], "cells": cells}
 
     def _chance_view(self) -> dict[str, dict[str, str]]:
         """For each model, what a blind map scores in the columns that have such a level."""
-        means = self.summary._for_print()
+        means = self.summary.record.for_print()
         return {
             model: {c.key: value_text(c, level) for c in means.columns if (level := means.chance(model, c)) is not None}
             for model in self._study.manifest["models"]
@@ -124,7 +124,7 @@ class Overview(ViewWidget):
             "trueClasses": _classes(rows, "truth"),
             "isValue": self._study.manifest["models"][choice.model].get("output") == "value",
             "hasTruth": bool(rows.correct.notna().any()),
-            "matching": int(selection._matching),
+            "matching": int(selection.matching),
             "images": images,
             **self._charts(rows, column.key if is_score else next(iter(self._columns))),
         }
@@ -133,7 +133,7 @@ class Overview(ViewWidget):
     def _charts(self, rows: pd.DataFrame, key: str) -> dict[str, Any]:
         """The column's spread for each method, and a sample of its values against another column."""
         rows = rows.dropna(subset=key)
-        ranked = (ranking.column for ranking in self.summary._rankings.values())
+        ranked = (ranking.column for ranking in self.summary.record.rankings.values())
         against = next((other for other in (*ranked, *self._columns) if other != key), key)
         # Seeds are hashes, so the lowest are a random sample, and the same images for every method.
         sample = rows.dropna(subset=against).sort_values("seed").groupby("method").head(_POINTS_A_METHOD)
@@ -152,13 +152,13 @@ class Overview(ViewWidget):
         view = {
             "questions": [
                 {"name": name, "question": ranking.question, "symbol": ranking.mark, "ignores": []}
-                for name, ranking in summary._rankings.items()
+                for name, ranking in summary.record.rankings.items()
             ],
             "verdicts": verdicts_view(summary.verdicts),
             "advice": summary.advice,
             "status": summary.status,
             "models": list(self._study.manifest["models"]),
-            "methods": [{"name": name, "title": title} for name, title in summary._titles.items()],
+            "methods": [{"name": name, "title": title} for name, title in summary.record.titles.items()],
             "columns": [
                 {"key": c.key, "label": c.heading, "help": c.help, "better": c.better, "format": c.format}
                 for c in (self._columns | self._details).values()
@@ -177,7 +177,7 @@ class Overview(ViewWidget):
         self._choose(replace(self._choice, **changes))
 
     def _on_export(self, message: Mapping[str, Any]) -> None:
-        self._reply(message, self.selection._html)
+        self._reply(message, self.selection.html_page)
 
     def _on_open(self, message: Mapping[str, Any]) -> None:
         context = self._cell if self.holds_explorer else contextvars.copy_context()

@@ -22,7 +22,14 @@ _ROWS_SHOWN = 8
 
 
 class ToyExplorer(ViewWidget):
-    """Infidelity and sensitivity for one perturbation, `noise`, of a grey 3×3 input to a real two-class model."""
+    """Infidelity and sensitivity for one perturbation, `noise`, of a grey 3×3 input to a real two-class model.
+
+    Args:
+        method: The saliency method to start with.
+
+    Example:
+        ToyExplorer("integrated_gradients")
+    """
 
     noise = Checked()
     method = Checked()

@@ -1,0 +1,1 @@
+"""Methods that the user brings: functions, classes of Captum or pytorch-grad-cam, and saved maps."""

@@ -1,0 +1,1 @@
+"""Infidelity and explained. Start at `scorer`."""

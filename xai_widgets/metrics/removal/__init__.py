@@ -1,0 +1,1 @@
+"""The removal test. Start at `scorer`."""

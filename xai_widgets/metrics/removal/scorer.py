@@ -1,0 +1,345 @@
+"""The removal test: whether a map points at the regions that the model needs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_widgets.columns import ALIKE, RANDOM_MAP, Column, Control, MetricInfo, Ranking
+from xai_widgets.engine.baselines import Baseline
+from xai_widgets.engine.batching import Piece, in_batches
+from xai_widgets.engine.cache import Series
+from xai_widgets.engine.job import Job, MethodState
+from xai_widgets.engine.maps import clean_maps
+from xai_widgets.errors import describe, is_out_of_memory
+from xai_widgets.metrics.base import Cells, Cost, Outcome, Scorer
+from xai_widgets.metrics.removal import cells as removal
+from xai_widgets.metrics.removal import verdict as removal_verdict
+from xai_widgets.metrics.removal.cells import PASSES, RemovalDraw
+from xai_widgets.metrics.removal.verdict import BLIND, NEAR_TIE, mean_interval
+from xai_widgets.models.head.meaning import SOFTMAX
+from xai_widgets.numerics import Array, to_numpy
+from xai_widgets.records import Cell, Fact, Frozen, Verdict, counted
+from xai_widgets.settings import Settings
+
+_HELP = (
+    "How much further the logit falls when the map's top regions are removed than when its bottom ones are; a map "
+    "that knows nothing expects 0."
+)
+_SIMILARITY_HELP = "The map's correlation with the map for another class. Measured for the maps that a verdict names."
+_FILL_IS_BASELINE = (
+    "The test fills with the baseline, so ★ favours methods that use that baseline, such as Integrated Gradients. To "
+    "compute it again with the median fill, call compare with fill='median' and recompute=['removal']."
+)
+_CHANCE = ("removal_chance", RANDOM_MAP)
+_CONTROLS = (
+    Control("edges", "edge detector", "an edge detector", "mean"),
+    Control("centre", "centre blob", "a blob in the centre", "mean"),
+    Control("chance", "random map", "chance"),
+)
+_NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another fill"
+_SEEN = 0.15  # the share of the class's margin that the fill must take away
+_SAME_FILL = 0.1  # a baseline this near to the fill, as a share of the picture's distance from it, counts as the fill
+
+
+class Contestant(NamedTuple):
+    """A method's map or a control, with its gain in each draw so far."""
+
+    gains: Series
+    importance: Callable[[RemovalDraw], Array]
+
+
+class _Planes(NamedTuple):
+    edges: Array
+    centre: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.edges.nbytes + self.centre.nbytes
+
+
+def _planes(job: Job) -> _Planes:
+    picture = job.prepared.source.picture
+    return job.entry("blind planes", lambda: _Planes(removal.edges(picture), removal.centre(picture.shape)))
+
+
+def scores_with_kept(parts: Iterable[tuple[Job, Tensor]]) -> Array:
+    """f of each job's image, where a (n, H, W) mask keeps x and the rest is the fill. Parts share batches."""
+    scores: list[Tensor] = []
+    inputs: list[Tensor] = []
+    targets: list[int] = []
+
+    def run(job: Job) -> None:
+        logits = job.prepared.classifier.logits(torch.cat(inputs))
+        scores.append(logits.gather(1, torch.tensor(targets).to(logits.device)[:, None])[:, 0])
+        inputs.clear()
+        targets.clear()
+
+    for job, kept in parts:
+        batch = job.prepared.classifier.batch
+        while len(kept):
+            now, kept = kept[: batch - len(targets)], kept[batch - len(targets) :]
+            inputs.append(torch.where(now[:, None], job.prepared.x, job.fill.on_device))
+            targets += [job.target] * len(now)
+            if len(targets) == batch:
+                run(job)
+    if targets:
+        run(job)
+    return to_numpy(torch.cat(scores))
+
+
+class RemovalTest(Scorer):
+    name = "removal"
+    title = "Removal gain"
+    references = (
+        "Blücher et al. (2024), Decoupling Pixel Flipping and Occlusion Strategy for Consistent XAI Benchmarks, TMLR",
+    )
+    columns = (
+        Column("removal_gain", title, _HELP, "higher", across_models=False, has_interval=True, place=0, chance=_CHANCE),
+        Column("class_similarity", "Class similarity", _SIMILARITY_HELP, None, place=None),
+    )
+    ranking: Ranking = Ranking(
+        column="removal_gain",
+        question="Regions that matter",
+        mark="★",
+        claim="best finds the regions that the model needs",
+        purpose="to see which regions the model needs",
+        controls=_CONTROLS,
+        prefix="removal_",
+        near_tie=NEAR_TIE,
+        blind="removal_blind",
+        favours="removal_favours",
+        class_similarity="class_similarity",
+    )
+    cost = Cost.PASSES_FOR_EACH_MAP
+    depends_on = ("seed", "fill")
+    counted_by = ("removal_samples",)
+    facts = Frozen({"removal_blind": str, "removal_favours": str})
+
+    def is_default(self, settings: Settings) -> bool:
+        return True
+
+    def methods(self, job: Job) -> dict[str, Contestant]:
+        return {
+            method.name: Contestant(
+                self.memory(job, Series, method.key), functools.partial(lambda own, _: own.importance, method)
+            )
+            for method in job.live
+        }
+
+    def controls(self, job: Job) -> dict[str, Contestant]:
+        planes: dict[str, Callable[[RemovalDraw], Array]] = {
+            "edges": lambda _: _planes(job).edges,
+            "centre": lambda _: _planes(job).centre,
+            "chance": lambda draw: draw.chance,
+        }
+        return {name: Contestant(self.memory(job, Series, name), plane) for name, plane in planes.items()}
+
+    def _running(self, job: Job) -> list[Contestant]:
+        """Those that have not failed within the job's draws."""
+        methods = [one for one in self.methods(job).values() if not _failure(job, one)]
+        return methods + [one for one in self.controls(job).values() if methods and not _failure(job, one)]
+
+    def steps(self, jobs: Sequence[Job]) -> Iterator[None]:
+        def missing(job: Job) -> range:
+            wanted = job.settings.removal_samples
+            return range(min((len(one.gains) for one in self._running(job)), default=wanted), wanted)
+
+        def chance(job: Job) -> list[Contestant]:
+            return [self.controls(job)["chance"]]
+
+        everyone = PASSES * (len(jobs[0].methods) + len(_CONTROLS))
+        yield from in_batches(jobs, missing, functools.partial(self._work, self._running), everyone)
+        yield from in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+        yield from in_batches(jobs, self._missing_chance, functools.partial(self._work, chance), PASSES)
+        for job in jobs:
+            for method in self._unchecked(job):
+                yield from self._compare_classes(job, method)
+
+    def _work(self, contestants: Callable[[Job], list[Contestant]], pieces: list[Piece]) -> None:
+        todo = []
+        for job, indices, _ in pieces:
+            running = contestants(job)
+            for index in indices:
+                draw = RemovalDraw(job.settings.seed, index, *job.prepared.x.shape[1:])
+                todo.append((job, index, draw, [one for one in running if len(one.gains) <= index]))
+        kept = (
+            (
+                job,
+                draw.to_pixels(
+                    np.vstack([draw.kept_cells(one.importance(draw)) for one in due]), job.prepared.x.device
+                ),
+            )
+            for job, _, draw, due in todo
+        )
+        turns = [(index, one.gains) for _, index, _, due in todo for one in due]
+        try:
+            found, reason = removal.gains(scores_with_kept(kept).reshape(-1, PASSES)), _NOT_FINITE
+        except Exception as error:
+            # Among several images the cause is not known, and a study then tries each alone.
+            if is_out_of_memory(error) or len(pieces) > 1:
+                raise
+            found = np.full(len(turns), np.nan)
+            reason = f"the model fails with parts of the image removed ({describe(error)}). Try another fill"
+        for (index, series), gain in zip(turns, found, strict=True):
+            if not np.isfinite(gain):
+                series.failure = reason
+            elif not series.failure:
+                series.extend(index, np.array([gain]))
+
+    def _fill_score(self, job: Job) -> Series:
+        """One row: f of the fill alone."""
+        return self.memory(job, Series, "fill alone")
+
+    def _awaits_fill(self, job: Job) -> bool:
+        return bool(self._running(job)) and not len(self._fill_score(job))
+
+    def _score_fills(self, pieces: list[Piece]) -> None:
+        try:
+            scores = scores_with_kept(
+                (job, torch.zeros_like(job.prepared.x[:1], dtype=torch.bool)) for job, *_ in pieces
+            )
+        except Exception as error:
+            if is_out_of_memory(error) or len(pieces) > 1:
+                raise
+            scores = np.array([np.nan])  # a model may refuse a flat picture, and still take every draw
+        for piece, score in zip(pieces, scores, strict=True):
+            self._fill_score(piece.job).extend(0, np.array([score]))
+
+    def _is_blind(self, job: Job) -> bool:
+        if not len(self._fill_score(job)):
+            return False
+        logits, fill_score = job.prepared.logits.double(), self._fill_score(job).head(1)[0]
+        score = float(logits[job.target])
+        if job.settings.output == "value":  # evidence may lower a value as well as raise it
+            return bool(abs(score - fill_score) <= _SEEN * abs(score))
+        # A softmax ignores any offset that all logits share.
+        origin = float(logits.mean()) if job.prepared.classifier.head.probabilities == SOFTMAX else 0.0
+        return bool(score - fill_score <= _SEEN * abs(score - origin))
+
+    def _similarity(self, job: Job, method: MethodState) -> Series:
+        """One row: the correlation with its map for another class, or NaN if there is none."""
+        return self.memory(job, Series, "class similarity", method.key)
+
+    def _named(self, job: Job) -> list[MethodState]:
+        """The methods that the gains speak for."""
+        verdict = self._decided(job)
+        return [method for method in job.mapped if verdict and method.name in (verdict.best, *verdict.advised)]
+
+    def _unchecked(self, job: Job) -> list[MethodState]:
+        return [method for method in self._named(job) if not len(self._similarity(job, method))]
+
+    def _compare_classes(self, job: Job, method: MethodState) -> Iterator[None]:
+        similarity = np.nan
+        if method.algorithm.is_computed and (other_class := job.prepared.other_class(job.target)) != job.target:
+            other, place = job.varied(target=other_class, mask=None), job.methods.index(method)
+            yield from clean_maps([other], [place], method.passes)
+            if other.methods[place].map.ready:
+                draw = RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
+                similarity = draw.similarity(method.importance, other.methods[place].importance)
+        self._similarity(job, method).extend(0, np.array([similarity]))
+        yield
+
+    def progress(self, job: Job) -> tuple[int, int]:
+        wanted, running = job.settings.removal_samples, self._running(job)
+        # A forward pass is about half of a pass with gradients.
+        done = PASSES // 2 * sum(min(wanted, len(one.gains)) for one in running)
+        total = PASSES // 2 * wanted * len(running)
+        awaits_check = self._awaits_fill(job) or self._missing_chance(job) or self._unchecked(job)
+        return done + (done == total and not awaits_check), total + 1
+
+    def _chance_draws(self, job: Job) -> int:
+        """More than the others have, if there is a leader that luck could explain."""
+        wanted = job.settings.removal_samples
+        if (verdict := self._by_gains(job, wanted)) is None or verdict.leader is None:
+            return wanted
+        leader, chance = self.methods(job)[verdict.leader], self.controls(job)["chance"]
+        return removal_verdict.chance_draws(leader.gains.head(wanted), chance.gains.head(wanted))
+
+    def _missing_chance(self, job: Job) -> range:
+        gains = self.controls(job)["chance"].gains
+        return range(0) if gains.failure or not self._running(job) else range(len(gains), self._chance_draws(job))
+
+    def _decided(self, job: Job) -> Verdict | None:
+        return None if self._missing_chance(job) else self._by_gains(job, self._chance_draws(job))
+
+    def _by_gains(self, job: Job, chance_draws: int) -> Verdict | None:
+        """None until the draws are in."""
+        wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
+        if not methods or self._awaits_fill(job) or any(len(one.gains) < wanted for one in self._running(job)):
+            return None
+        if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
+            return removal_verdict.failed(failure)
+        if self._is_blind(job):
+            return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._fill_score(job).head(1)[0])
+        own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
+        return removal_verdict.decide(
+            own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job)
+        )
+
+    def outcome(self, job: Job, others: Cells) -> Outcome:
+        cells = {name: self._cells(job, one) for name, one in self.methods(job).items()}
+        verdict = None if self._unchecked(job) else self._decided(job)
+        if verdict:
+            found = {method.name: self._similarity(job, method).head(1)[0] for method in self._named(job)}
+            for name in (name for name in found if np.isfinite(found[name])):
+                cells[name]["class_similarity"] = Cell(float(found[name]), draws=1, wanted=1)
+            favoured = [
+                m.name for m in job.mapped if "baseline" in m.algorithm.depends_on and _is_fill(job, m.baseline)
+            ]
+            class_blind = [name for name, similarity in found.items() if similarity >= ALIKE]
+            verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured, class_blind)
+        facts = {
+            "removal_blind": BLIND if self._is_blind(job) else None,
+            "removal_favours": "baseline" if _is_fill(job, job.baseline) else None,
+        }
+        controls = {name: self._cells(job, one) for name, one in self.controls(job).items()}
+        return Outcome(cells, controls, verdict, job.fill.notes, facts)
+
+    def _cells(self, job: Job, contestant: Contestant) -> dict[str, Cell]:
+        wanted = job.settings.removal_samples
+        gains = contestant.gains.head(wanted)
+        if failure := _failure(job, contestant):
+            return {"removal_gain": Cell(failure=failure)}
+        value = float(gains.mean()) if len(gains) else None
+        return {"removal_gain": Cell(value, mean_interval(gains), len(gains), wanted)}
+
+    def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
+        info, fill, baseline = super().info(settings, facts), settings.fill, settings.baseline
+        is_same = fill == baseline if isinstance(fill, str) or isinstance(baseline, str) else fill.equal(baseline)
+        return replace(info, ranking=replace(self.ranking, caveat=_FILL_IS_BASELINE)) if is_same is True else info
+
+    def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
+        return f"removal: {settings.fill_in_words}, {counted(settings.removal_samples, 'draw')}"
+
+    def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
+        return (
+            "Removal gain (after Blücher et al., 2024) is the logit without a map's bottom cells, less the logit "
+            f"without the same area of its top cells ({settings.fill_in_words}). It is the mean over "
+            f"{counted(settings.removal_samples, 'draw')}, each of {removal.SHARES} shares of the area on a randomly "
+            f"shifted grid of {removal.CELLS_A_SIDE} cells to the shorter side. Its controls are an edge detector, a "
+            "centre blob and a random map."
+        )
+
+
+REMOVAL = RemovalTest()
+
+
+def _failure(job: Job, contestant: Contestant) -> str | None:
+    return contestant.gains.failure if len(contestant.gains) < job.settings.removal_samples else None
+
+
+def _titles(job: Job) -> dict[str, str]:
+    return {method.name: method.algorithm.title for method in job.mapped}
+
+
+def _is_fill(job: Job, baseline: Baseline) -> bool:
+    """By their values: on a black ground, the median is the zero baseline."""
+    fill = job.fill.on_cpu
+    return bool((baseline.on_cpu - fill).norm() <= _SAME_FILL * (job.prepared.source.x - fill).norm())

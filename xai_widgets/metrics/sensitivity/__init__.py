@@ -1,0 +1,1 @@
+"""Max-sensitivity. Start at `scorer`."""

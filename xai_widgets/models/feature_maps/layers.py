@@ -1,0 +1,85 @@
+"""Grad-CAM's layer: where to read it, and how its cells lie on the image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.nn import functional as F
+
+from xai_widgets.errors import Unavailable
+from xai_widgets.models.feature_maps.coverage import Extent
+from xai_widgets.models.feature_maps.layouts import Layout
+from xai_widgets.models.feature_maps.sites import Site, tap
+
+NO_FEATURE_MAP = "the model has no spatial feature map that reaches its output"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One feature map."""
+
+    site: Site
+    layout: Layout
+    box: Extent | None = None  # where it lies on the image, if it does not cover just that
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A feature map; or one from each separate branch of a model, such as an ensemble's members."""
+
+    name: str
+    branches: tuple[Branch, ...]
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def only_branch(self) -> Branch:
+        """For a method that can read no more than one map of the whole image."""
+        if len(self.branches) > 1:
+            raise Unavailable(f"it reads one feature map, and {self.name} has several branches. Name one with layer=")
+        if self.branches[0].box:
+            raise Unavailable("it would stretch its map over the whole image, and the model crops or pads its input")
+        return self.branches[0]
+
+    @property
+    def grid_in_words(self) -> str:
+        return " and ".join(dict.fromkeys("{1}×{0}".format(*one.layout.upright_grid) for one in self.branches))
+
+    @contextmanager
+    def tapped(self, model: nn.Module) -> Iterator[Callable[[], list[tuple[Tensor, GradientEdge]]]]:
+        """Yields a function that, after a pass within the block, gives each branch's value and place in the graph."""
+        seen: dict[Site, Any] = {}
+
+        def see(site: Site, tensor: Tensor) -> None:
+            # An operator's result gets its place only after it returns; a module's may later be changed in place.
+            seen[site] = tensor if site.place == "operator" else (tensor.detach().clone(), get_gradient_edge(tensor))
+
+        def read() -> list[tuple[Tensor, GradientEdge]]:
+            found = (seen[branch.site] for branch in self.branches)
+            return [(one.detach(), get_gradient_edge(one)) if isinstance(one, Tensor) else one for one in found]
+
+        with tap(model, (branch.site for branch in self.branches), see):
+            yield read
+
+    def positive_sum(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        """ReLU of the sum of one coarse (N, 1, h, w) map for each branch, bilinearly on an image of this size."""
+        boxes = [branch.box or (0, 0, *size) for branch in self.branches]
+        if len({(coarse.shape, box) for coarse, box in zip(maps, boxes, strict=True)}) == 1:
+            return _laid(sum(maps[1:], maps[0]).relu(), boxes[0], size)
+        # A cell's value is what its whole area adds to the logit.
+        areas = [(b - t) * (r - le) / math.prod(m.shape[2:]) for m, (t, le, b, r) in zip(maps, boxes, strict=True)]
+        parts = zip(maps, boxes, areas, strict=True)
+        return torch.stack([_laid(coarse * min(areas) / area, box, size) for coarse, box, area in parts]).sum(0).relu()
+
+
+def _laid(coarse: Tensor, box: Sequence[int], size: Sequence[int]) -> Tensor:
+    top, left, bottom, right = box
+    fine = F.interpolate(coarse, size=(bottom - top, right - left), mode="bilinear", align_corners=False)
+    margins = (left, size[1] - right, top, size[0] - bottom)
+    return F.pad(fine, margins) if any(margins) else fine

@@ -1,0 +1,165 @@
+"""Keeps float32 operators at full precision on this thread, without writing any of torch's global flags.
+
+The flags belong to the user, whose cells run beside the explorer's thread. No way of saving and restoring them is safe:
+their own change can look like ours, and torch raises on reading some mixtures.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xai_widgets.models.graph.ops import OperatorMode
+
+_aten: Any = torch.ops.aten
+_backends: Any = torch.backends
+_HAS_PRECISION_FLAGS = hasattr(_backends, "fp32_precision")  # from torch 2.9
+_FULL = ("ieee", "none")
+_TF32_BITS = -(2**13)  # the sign, the exponent and ten bits of the fraction
+
+
+def cpu_rounds(operator: str) -> bool:
+    """Whether the user has allowed oneDNN to round float32 operands, in a way that this CPU has units for."""
+    if not _HAS_PRECISION_FLAGS:
+        return operator == "matmul" and torch.get_float32_matmul_precision() == "medium"
+    allowed = getattr(_backends.mkldnn, operator).fp32_precision
+    return allowed == "bf16" or (allowed == "tf32" and torch.cpu._is_amx_fp16_supported())
+
+
+def _is_cuda(device: torch.device) -> bool:
+    """Asked in this one place, so that the tests can send a CPU down CUDA's branches."""
+    return device.type == "cuda"
+
+
+def _cuda_rounds_products() -> bool:
+    matmul = _backends.cuda.matmul
+    return matmul.fp32_precision not in _FULL if _HAS_PRECISION_FLAGS else matmul.allow_tf32
+
+
+def recast(value: Any, old: torch.dtype, new: torch.dtype) -> Any:
+    """An operator's arguments or results, with the tensors of one type turned into another."""
+    if isinstance(value, tuple | list):
+        return type(value)(recast(item, old, new) for item in value)
+    return value.to(new) if isinstance(value, Tensor) and value.dtype == old else value
+
+
+def _in_float64(func: Any, *args: Any, **kwargs: Any) -> Any:
+    return recast(func(*recast(args, torch.float32, torch.float64), **kwargs), torch.float64, torch.float32)
+
+
+def _split(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """A part that TF32 holds exactly, and the rest."""
+    high = ((tensor.view(torch.int32) + 2**12) & _TF32_BITS).view(torch.float32)
+    return high, tensor - high
+
+
+def product_in_parts(func: Any, *args: Tensor, **kwargs: Any) -> Tensor:
+    """A matrix product as three in TF32, which keep float32's accuracy. Most cards are far too slow in float64."""
+    (a, a_rest), (b, b_rest) = _split(args[-2]), _split(args[-1])
+    total = func(*args[:-2], a_rest, b, **kwargs)
+    add = total.addmm_ if total.ndim == 2 else total.baddbmm_
+    add(a, b_rest, alpha=kwargs.get("alpha", 1))
+    return add(a, b, alpha=kwargs.get("alpha", 1))
+
+
+def _product(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
+    if _is_cuda(args[0].device) and not tf32 and _cuda_rounds_products():
+        return product_in_parts(func, *args, **kwargs)
+    return _in_float64(func, *args, **kwargs) if args[0].is_cpu and cpu_rounds("matmul") else func(*args, **kwargs)
+
+
+def convolve(*args: Any, tf32: bool) -> Tensor:
+    """`aten.convolution` through the one entrance that takes cuDNN's settings as arguments, and not from the flags."""
+    benchmark, deterministic = False, True
+    return torch._convolution(*args[:9], benchmark, deterministic, _backends.cudnn.enabled, tf32)  # type: ignore[call-overload]
+
+
+def unread_margins(shape: torch.Size, weight: Tensor, *geometry: Sequence[int]) -> tuple[int, ...]:
+    """What a convolution's last stride leaves over on each axis. `geometry` is its stride, padding and dilation."""
+    axes = zip(shape[2:], weight.shape[2:], *geometry, strict=True)
+    return tuple((size + 2 * pad - gap * (kernel - 1) - 1) % step for size, kernel, step, pad, gap in axes)
+
+
+def input_gradient(gradient: Tensor, x: Tensor, weight: Tensor, *geometry: Any, tf32: bool) -> Tensor:
+    """A convolution's backward pass, which reads the flags, as a transposed convolution, which need not."""
+    stride, padding, dilation, _, _, groups = geometry
+    stride, padding, dilation = (list(sizes) * ((x.ndim - 2) // len(sizes)) for sizes in (stride, padding, dilation))
+    unread = unread_margins(x.shape, weight, stride, padding, dilation)
+    return convolve(gradient, weight, None, stride, padding, dilation, True, unread, groups, tf32=tf32)
+
+
+def _convolution(tf32: bool, func: Any, *args: Any) -> Any:
+    if _is_cuda(args[0].device):
+        return convolve(*args, tf32=tf32)
+    return _in_float64(func, *args) if args[0].is_cpu and cpu_rounds("conv") else func(*args)
+
+
+def _convolution_backward(tf32: bool, func: Any, *args: Any) -> Any:
+    gradient, x, weight, _, *geometry, wanted = args
+    if _is_cuda(x.device) and not geometry[3] and not any(wanted[1:]):  # not transposed, and frozen
+        return input_gradient(gradient, x, weight, *geometry, tf32=tf32), None, None
+    return _in_float64(func, *args) if _is_cuda(x.device) or (x.is_cpu and cpu_rounds("conv")) else func(*args)
+
+
+def _recurrent(func: Any, *args: Any) -> Any:
+    """cuDNN refuses the backward pass in eval mode. Train mode without dropout computes the same."""
+    named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=True))
+    if not named["train"]:
+        named |= {"train": True, "dropout": 0.0}
+    return _in_float64(func, *named.values()) if args[0].dtype == torch.float32 else func(*named.values())
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default), _product),
+    _aten.convolution.default: _convolution,
+    _aten._convolution.default: _convolution,  # what torch.jit.trace records
+    _aten.convolution_backward.default: _convolution_backward,
+}
+_RECURRENT = {_aten._cudnn_rnn.default, _aten._cudnn_rnn_backward.default}
+
+
+class _FullFloat32(OperatorMode):
+    """Reroutes the operators that the flags would round."""
+
+    tf32 = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        handler = _HANDLERS.get(func)
+        if handler is not None and args[0].dtype == torch.float32:
+            return handler(self.tf32, func, *args, **(kwargs or {}))
+        return _recurrent(func, *args) if func in _RECURRENT else func(*args, **(kwargs or {}))
+
+
+_mode: ContextVar[_FullFloat32 | None] = ContextVar("mode", default=None)
+
+
+@contextmanager
+def full_float32(device: torch.device) -> Iterator[None]:
+    """Within the block, float32 means float32 on this thread. It costs nothing on a CPU with torch's defaults."""
+    needed = _is_cuda(device) or (device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")))
+    if not needed or _mode.get() is not None:
+        yield
+        return
+    token = _mode.set(mode := _FullFloat32())
+    try:
+        with mode:
+            yield
+    finally:
+        _mode.reset(token)
+
+
+@contextmanager
+def allowing_tf32() -> Iterator[None]:
+    """Inside `full_float32` on CUDA, lets convolutions use TF32."""
+    mode = _mode.get()
+    assert mode is not None
+    mode.tf32 = True
+    try:
+        yield
+    finally:
+        mode.tf32 = False

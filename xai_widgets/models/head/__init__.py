@@ -1,0 +1,1 @@
+"""Finds the logits in a model's output, and decides what they mean."""

@@ -1,0 +1,1 @@
+"""Builds a model from a SPEC, and reads what it says of its preprocessing and its classes."""

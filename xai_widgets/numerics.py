@@ -1,0 +1,32 @@
+"""Sums over pixels in float64, and the t quantile of every interval."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+from torch import Tensor
+
+Array = NDArray[np.float64]
+
+
+def as_float64(tensor: Tensor) -> Tensor:
+    """Float64: on CUDA where it is, and otherwise on the CPU, since MPS has no float64."""
+    tensor = tensor.detach()
+    return (tensor if tensor.is_cuda else tensor.cpu()).to(torch.float64, memory_format=torch.contiguous_format)
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    return as_float64(tensor).cpu().numpy()
+
+
+def dots(batch: Tensor, saliency: Tensor) -> Tensor:
+    """Each (C or 1, H, W) row of a float64 batch times a float64 map. One channel stands for all of the other's."""
+    if batch.shape[1] != saliency.shape[0]:
+        batch, saliency = batch.sum(1), saliency.sum(0)
+    return batch.flatten(1) @ saliency.flatten()
+
+
+def t_point(draws: int) -> float:
+    return float(stdtrit(draws - 1, 0.975))

@@ -1,0 +1,1 @@
+"""Runs the metrics on jobs (`schedule`), and turns what they have found into a record (`assemble`)."""

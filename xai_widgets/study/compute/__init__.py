@@ -1,0 +1,1 @@
+"""Loads the models of a study, and computes rows on them."""

@@ -1,0 +1,1 @@
+"""Finds a run's images, classes and masks in folders, tables, lists and Datasets."""

@@ -1,0 +1,88 @@
+"""Finds the pictures in a folder, or that a glob matches."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from xai_widgets.errors import InputError
+from xai_widgets.study.inputs.items import ImageSet, Item, absolute, named_from, relative_name
+from xai_widgets.study.inputs.table import has_picture_suffix
+
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
+# The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
+_OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
+_OUR_COMMENT = b"Software: xai-widgets"  # in the other formats
+_TAGS_WITHIN = 4096  # bytes
+_AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _SYSTEM_FOLDERS
+
+
+def files_in(folder: Path) -> Iterable[Path]:
+    """Recursively and in order, without hidden and system files."""
+    seen, root = set(), folder.resolve()
+
+    def is_searched(path: Path) -> bool:
+        """A link to a folder that is searched anyway must not take that folder's place, and so rename a class."""
+        if path.is_symlink() and (real := path.resolve()).is_relative_to(root):
+            return _is_visible(path.name) and not all(map(_is_visible, real.relative_to(root).parts))
+        return _is_visible(path.name)
+
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        # Links can form a loop.
+        folders[:] = [] if real in seen else sorted(name for name in folders if is_searched(Path(parent, name)))
+        if real not in seen:
+            yield from (Path(parent, name) for name in sorted(filter(_is_visible, files)))
+        seen.add(real)
+
+
+def _head(path: Path) -> bytes:
+    """The part of a file that holds its tags. TIFF and WebP may have them at the end."""
+    try:
+        with path.open("rb") as file:
+            if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+                return file.read(256)
+            start = file.read(_TAGS_WITHIN)
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAGS_WITHIN))
+            return start + file.read()
+    except OSError:
+        return b""
+
+
+def is_foreign_png(path: Path) -> bool:
+    """Whether no release of ours can have saved this .png file."""
+    head = _head(path) if path.suffix.lower() in (".png", ".jpg", ".jpeg") else b""
+    return bool(head) and _OUR_TAG not in head and _MATPLOTLIB_TAG not in head
+
+
+def _is_our_figure(path: Path, root: Path) -> bool:
+    head = _head(path)
+    if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
+        folders = itertools.takewhile(lambda folder: folder != root, path.parents)
+        return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
+    return _OUR_TAG in head or _OUR_COMMENT in head
+
+
+def from_folder(text: str) -> ImageSet:
+    path = absolute(text)
+    if path.is_file():
+        return named_from([Item("", path)], path.parent)
+    if path.is_dir():
+        root, files = path, files_in(path)
+    else:
+        root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
+        matches = (Path(match) for match in sorted(glob.glob(str(path), recursive=True)))
+        files = (m for m in matches if m.is_file() and all(map(_is_visible, m.relative_to(root).parts)))
+    pictures = [file for file in files if has_picture_suffix(file.name) and not _is_our_figure(file, root)]
+    if not pictures:
+        raise InputError(
+            f"No pictures were found at {text!r}. Give a folder, a glob or a table with PNG, JPEG or similar files."
+        )
+    return ImageSet([Item(relative_name(file, root), file) for file in pictures], root, scanned=True)

@@ -1,0 +1,150 @@
+"""One image of a study: its name, its content, and the digest by which it is known again."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xai_widgets.errors import InputError, describe
+from xai_widgets.images.files import picture_from_file
+from xai_widgets.images.picture import Picture
+from xai_widgets.images.read import printable, read_image
+from xai_widgets.study.inputs.table import InputTable
+
+_LENGTH = 24  # of a digest, in hexadecimal digits
+_LARGEST_HELD = 32 * 2**20  # a larger file is never in memory whole: only its decoded picture is
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """An image as it travels to a worker: a file's bytes, or pixels."""
+
+    name: str
+    path: str | None
+    digest: str  # empty if it could not be read
+    content: bytes | Picture | torch.Tensor | None
+    error: str | None = None
+
+    @functools.cached_property
+    def decoded(self) -> Picture | torch.Tensor | str:
+        """The image, or why there is none."""
+        if self.content is None:
+            return self.error or ""
+        if not isinstance(self.content, bytes):
+            return self.content
+        try:
+            return replace(picture_from_file(io.BytesIO(self.content), self.name), file=self.path)
+        except InputError as error:
+            return describe(error)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Item:
+    """An image that is not read yet."""
+
+    name: str  # in the study's rows
+    path: Path | None
+    fetch: Callable[[], Any] | None = None  # for an image that is not just its file
+    dataset_class: Callable[[], Any] | None = None
+    found_as: str | None = None  # its name in this run's `images`, if the study knows it by another
+    details: Mapping[str, Any] | None = None  # its other cells in the table that chose it
+
+    @property
+    def own_name(self) -> str:
+        return self.found_as or self.name
+
+    @property
+    def place(self) -> str | None:
+        return None if self.path is None else printable(str(self.path))
+
+    def renamed(self, name: str) -> Item:
+        return replace(self, name=name, found_as=self.own_name)
+
+    def digest(self) -> str:
+        """As `load` gives it, without holding or decoding a file."""
+        return file_digest(self.path) if self.path and self.fetch is None else self.load().digest
+
+    def load(self) -> Loaded:
+        digest = ""
+        try:
+            source: Any = self.path if self.fetch is None else self.fetch()
+            if isinstance(source, Mapping) and source.keys() & {"bytes", "path"}:  # Hugging Face's undecoded image
+                source = source.get("bytes") or source.get("path")
+            if isinstance(source, str | os.PathLike):
+                with open(source, "rb") as file:
+                    if os.fstat(file.fileno()).st_size > _LARGEST_HELD:
+                        digest = hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
+                        return Loaded(
+                            self.name, self.place, digest, replace(picture_from_file(file, self.name), file=self.place)
+                        )
+                    source = file.read()
+            content = source if isinstance(source, bytes) else read_image(source)
+        except Exception as error:  # a Dataset may raise anything
+            return Loaded(self.name, self.place, digest, None, describe(error))
+        return Loaded(self.name, self.place, content_digest(content), content)
+
+
+def file_digest(path: Path) -> str:
+    """A hash of the file; empty if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
+    except OSError:
+        return ""
+
+
+def content_digest(content: bytes | Picture | torch.Tensor) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()[:_LENGTH]
+    array = content.pixels if isinstance(content, Picture) else content.detach().cpu().double().numpy()
+    return content_digest(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+
+
+def stable_number(*parts: object) -> int:
+    """48 bits that depend on the parts alone."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6], "big")
+
+
+def relative_name(path: Path, root: Path) -> str:
+    return printable(Path(os.path.relpath(path, root)).as_posix())
+
+
+def absolute(path: Any) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """The images of a run, in the order given."""
+
+    items: list[Item]
+    root: Path | None = None  # what the files' names are relative to; None where the user chose the names
+    scanned: bool = False  # found in a folder, rather than listed by the user
+    table: InputTable | None = None  # the one that lists them
+    detail_types: Mapping[str, str] = field(default_factory=dict)  # "integer", "number" or "text", by column
+    is_renumbered: bool = False  # named by their places in a Subset, which are not their numbers in the data set
+
+
+def named_from(items: Sequence[Item], root: Path) -> ImageSet:
+    return ImageSet([replace(i, name=relative_name(i.path, root)) if i.path else i for i in items], root)
+
+
+def common_folder(paths: list[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))
+
+
+def tensor_hash(*tensors: torch.Tensor) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        plain = (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu().contiguous()
+        digest.update(repr(tuple(plain.shape)).encode())
+        digest.update(plain.reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,1 @@
+"""A study as a paper's table, figure and paired tests."""

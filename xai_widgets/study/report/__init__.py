@@ -1,0 +1,1 @@
+"""What the stored rows say: summaries, selections, and a row opened again."""

@@ -1,0 +1,235 @@
+"""Reads what a run is given, and refuses it unless its rows would belong with the study's. It writes nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xai_widgets.checks import whole_number
+from xai_widgets.errors import InputError
+from xai_widgets.from_plain import plain
+from xai_widgets.images.read import printable
+from xai_widgets.settings import MAX_SEED
+from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
+from xai_widgets.study.inputs.images import find_images
+from xai_widgets.study.inputs.items import Item, stable_number
+from xai_widgets.study.inputs.masks import Masks, moved_masks
+from xai_widgets.study.inputs.table import TableOptions
+from xai_widgets.study.inputs.targets import Targets
+from xai_widgets.study.resume.checks import Checks, stored_probe
+from xai_widgets.study.resume.description import (
+    completed,
+    describe_run,
+    merged,
+    refusal,
+    refuse_declared,
+    with_scales_of,
+)
+from xai_widgets.study.resume.dropping import Drop, without_outdated
+from xai_widgets.study.resume.ledger import Ledger
+from xai_widgets.study.resume.naming import named_as_before
+from xai_widgets.study.resume.probe import take_probe
+from xai_widgets.study.store.folder import Contents, Store
+from xai_widgets.study.store.layout import columns_of, schema_of
+from xai_widgets.study.store.manifest import Manifest
+from xai_widgets.study.store.revisions import Revisions
+from xai_widgets.study.store.shards import conformed
+
+TRIAL_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `compare` that say what to compute, beside the settings."""
+
+    targets: Any = None
+    truth: Any = None
+    masks: Any = None
+    limit: int | None = None
+    shard: Any = None
+    retry_errors: bool = False
+    recompute: Any = None
+    overwrite: bool = False
+    encoding: str | None = None
+    file_column: str | None = None
+    target_column: str | None = None
+    truth_column: str | None = None
+
+
+def parse_shard(shard: Any) -> tuple[int, int]:
+    text = "0/1" if shard is None else "/".join(map(str, shard)) if isinstance(shard, tuple) else str(shard)
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if match is None or int(match[2]) == 0 or int(match[1]) > int(match[2]):
+        raise InputError(f"shard is {shard!r}. Write I/N, with I from 0 to N−1 or from 1 to N, such as 3/8.")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def _spread_first(items: list[Item]) -> list[Item]:
+    """A run is judged by its first images, which must not all come from one bad corner of the folder."""
+    return list(dict.fromkeys([*items[:: max(1, len(items) // TRIAL_IMAGES)][:TRIAL_IMAGES], *items]))
+
+
+class Plan:
+    def __init__(
+        self, store: Store, models: Any, images: Any, keywords: Mapping[str, Any], options: Options, *, remote: bool
+    ) -> None:
+        self.store, self.options, self.shard = store, options, parse_shard(options.shard)
+        sources, contents = named_models(models), store.read()
+        stored = contents.manifest if contents else None
+        self.masks = Masks(options.masks, keywords.get("mask"))
+        keywords = {name: value for name, value in keywords.items() if name != "mask"}
+        named = [name for name, value in keywords.items() if value is not None]
+        settings = {
+            name: completed(own, named, stored, name, self.masks.given)
+            for name, own in settings_by_model(list(sources), keywords).items()
+        }
+        first = next(iter(settings.values()))
+        self.recomputed = self._recomputed(stored, first.metrics or ())
+        self.damaged = contents.damaged if contents else {}
+        reading = TableOptions(options.encoding, options.file_column)
+        root = self._find(images, reading, contents, first.seed)
+        self.targets = Targets(options.targets, self.images, self.items, column=options.target_column, reading=reading)
+        truth = options.truth
+        if truth is None and options.truth_column is not None and self.images.table is None:
+            truth = self.targets.table
+        self.truth = Targets(
+            truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
+        )
+        if self.targets.given and first.target is not None:
+            raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
+        self.entries = {
+            name: StudyModel.load(name, source, settings[name], device="cpu" if remote else first.device)
+            for name, source in sources.items()
+        }
+        for name in self.entries.keys() & (stored["models"] if stored else ()):
+            self.entries[name].go_on_with(stored and stored["models"][name]["preprocess"])
+        self.description = describe_run(list(self.entries.values()), len(self.sample), targets=self.targets.given)
+        before = None if stored is None else self.recomputed.from_manifest(stored)
+        self._refuse_declared(before)
+        for entry in self.entries.values():
+            self._try_out(entry, before)
+            self._settle_truth(entry, contents)
+        self.description = with_scales_of(self.description, list(self.entries.values()))
+        self._describe_inputs(before, root)
+        self.manifest = merged(before, self.description)
+        schema = schema_of(self.manifest)
+        rows = conformed(contents.rows, schema) if contents else schema.empty_table()
+        current = without_outdated(rows, self.manifest)
+        self.ledger = Ledger(self.manifest, rows)
+        self._checks = self._checks_on(self.recomputed.from_rows(current, self.manifest), rows)
+        self.joined_with(before)
+        if stored is not None and self.recomputed:
+            self._revise(stored, self._checks_on(current, rows))
+            self.ledger = Ledger(self.manifest, rows)
+
+    def _checks_on(self, rows: pa.Table, stored: pa.Table) -> Checks:
+        ledger = self.ledger if rows is stored else Ledger(self.manifest, rows)
+        return Checks(ledger, self.entries, self.images.items, self.masks)
+
+    def _revise(self, stored: Manifest, checks: Checks) -> None:
+        """Tries what is to be recomputed. Its stored cells become outdated, unless it is ours and its settings stay."""
+        changed, run = [], self.description
+        has_other_settings = stored["settings"] != run["settings"]
+        for kind in ("methods", "metrics"):
+            for name in sorted(getattr(self.recomputed, kind)):
+                checks.refuse_what_fails(kind, name)
+                if has_other_settings or stored[kind][name]["own"] or run[kind][name]["own"]:
+                    changed.append(((kind,), name))
+        if revised := Drop.of(stored, changed):
+            raised = Revisions(stored).raised(revised.methods, revised.metrics)
+            self.manifest["revisions"] = self.description["revisions"] = raised
+
+    def joined_with(self, stored: Manifest | None) -> Manifest:
+        """The manifest once this run has joined. Another run may have changed it since this one was planned."""
+        if stored is not None:
+            self._refuse_declared(stored)
+            self._checks.refuse_changes(stored, self.description)
+            self._refuse_other_targets(stored)
+        return merged(stored, self.description)
+
+    def _recomputed(self, stored: Manifest | None, metrics: tuple[Any, ...]) -> Drop:
+        if stored is None or not self.options.recompute:
+            return Drop()
+        if self.shard[1] > 1:
+            raise InputError(
+                "With recompute, each shard would undo the others. Call Study.open(out).drop(...) once (xai-widgets "
+                "drop), then run the shards without it."
+            )
+        drop = Drop.of(stored, [(("methods", "metrics"), self.options.recompute)])
+        if absent := drop.metrics - {getattr(metric, "name", metric) for metric in metrics}:
+            raise InputError(f"To compute your metric {min(absent)} again, pass it in metrics.")
+        return drop
+
+    def _find(self, images: Any, reading: TableOptions, contents: Contents | None, seed: int) -> Path | None:
+        """Sets `images`, all that are given; `sample`, those within the limit; and `items`, this shard's of them."""
+        found = find_images(images, reading)
+        root, inputs = (contents.manifest["image_root"], contents.manifest["inputs"]) if contents else (None, [])
+        moved = moved_masks(contents.rows, inputs, root, found.root) if contents else {}
+        self._moved_inputs = [Path(moved[path]) for path in inputs if path in moved]
+        # The masks of an earlier run are no images either, in case this one is given none.
+        folders = [*(Path(path) for path in inputs if os.path.isdir(path)), *self._moved_inputs]
+        files = contents.rows["mask_path"].unique().to_pylist() if contents else []
+        found = self.masks.apart_from(found, folders, [*files, *moved.values()])
+        stored = contents.rows.select(["image", "digest", "path"]).to_pydict().values() if contents else ()
+        known = {name: (digest, path) for name, digest, path in zip(*stored, strict=True)}
+        self.images, root = named_as_before(found, root and Path(root), known, overwrite=self.options.overwrite)
+        self.masks = self.masks.matched(self.images)
+        self.masks = self.masks.remembering(contents.rows, moved) if contents else self.masks
+        self.sample = self.images.items
+        if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
+            shuffled = sorted(self.sample, key=lambda item: stable_number(seed, item.name))
+            self.sample = shuffled[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
+        part, parts = self.shard
+        self.items = _spread_first([item for item in self.sample if stable_number(item.name) % parts == part])
+        return root
+
+    def _describe_inputs(self, stored: Manifest | None, root: Path | None) -> None:
+        """A table's column whose name the rows have already is carried as `table_<name>`."""
+        table = self.images.table.source if self.images.table else None
+        inputs = (table, self.targets.file, self.truth.file, self.masks.folder, *self._moved_inputs)
+        self.description["inputs"] = list(dict.fromkeys(printable(str(one)) for one in inputs if isinstance(one, Path)))
+        self.description["image_root"] = root and printable(str(root))
+        taken = dict(columns_of(merged(stored, self.description) | {"details": {}}))
+        self.detail_names = {name: f"table_{name}" if name in taken else name for name in self.images.detail_types}
+        self.description["details"] = {own: self.images.detail_types[name] for name, own in self.detail_names.items()}
+
+    def _refuse_declared(self, stored: Manifest | None) -> None:
+        if stored:
+            refuse_declared(stored, self.description, list(self.entries.values()), self.sample)
+
+    def _try_out(self, entry: StudyModel, stored: Manifest | None) -> None:
+        x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)
+        if entry.classes is not None:
+            own_labels = entry.settings.labels is not None
+            entry.targets = self.targets.for_model(entry.name, entry.classes, own_labels=own_labels)
+            entry.truth = self.truth.for_model(entry.name, entry.classes, own_labels=own_labels)
+        if (like := stored_probe(stored, entry.name) or x) is not None:
+            entry.probe = take_probe(entry.bench, like)
+        self.description["models"][entry.name]["probe"] = entry.probe and plain(entry.probe)
+
+    def _settle_truth(self, entry: StudyModel, contents: Contents | None) -> None:
+        """The true classes are the targets, unless this run or an earlier one was given them."""
+        was_given = contents and contents.manifest["models"].get(entry.name, {}).get("truth")
+        if contents and was_given is None:
+            was_given = any(
+                contents.rows["truth"].filter(pc.equal(contents.rows["model"], entry.name)).is_valid().to_pylist()
+            )
+        self.description["models"][entry.name]["truth"] = is_given = bool(self.truth.given or was_given)
+        entry.truth = entry.truth if is_given else entry.targets
+
+    def _refuse_other_targets(self, stored: Manifest) -> None:
+        for name in self.entries.keys() & stored["models"].keys():
+            was_given = stored["models"][name]["targets"]
+            if was_given is None and (image := next(self.ledger.scored_images(name), None)) is not None:
+                was_given = self.ledger.value((name, image), "correct") is not None
+            if was_given not in (None, given := self.targets.given):
+                raise refusal(
+                    [f"targets were {'not ' if given else ''}given, and now are{' not' if not given else ''}"]
+                )

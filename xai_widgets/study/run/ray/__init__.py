@@ -1,0 +1,1 @@
+"""Carries a run out on Ray."""

@@ -1,0 +1,164 @@
+"""Carries a run out: joins the study, stores rows as they come, and leaves the folder tidy."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+
+import pyarrow as pa
+from tqdm.auto import tqdm
+
+from xai_widgets.errors import InputError
+from xai_widgets.migrations.studies import migrated
+from xai_widgets.paths import without_folders
+from xai_widgets.study.compute.rows import Task, compute
+from xai_widgets.study.resume.dropping import Drop
+from xai_widgets.study.resume.growth import has_numbers
+from xai_widgets.study.run.plan import TRIAL_IMAGES
+from xai_widgets.study.run.work import Work
+from xai_widgets.study.store.folder import Writer, damage_in_words
+from xai_widgets.study.store.layout import Row, metrics_of
+from xai_widgets.study.store.manifest import Manifest
+from xai_widgets.study.store.planned import read_planned, write_planned
+
+Deliver = Callable[[Task | None, list[Row]], None]  # with no task, only so that rows in hand are written in time
+Runner = Callable[[Work, Deliver], None]
+
+
+class NothingWorks(InputError):
+    def __init__(self, model: str, error: str) -> None:
+        super().__init__(
+            f"Model {model} failed on each of its first {TRIAL_IMAGES} images, so the run was stopped: "
+            f"{error.rstrip('.')}. Fix that, and run the same command again."
+        )
+        self.model = model
+
+
+class Trial:
+    """Holds a model's error rows back until it has scored an image, and stops the run if it scores none."""
+
+    def __init__(self, work: Work) -> None:
+        self._proven = {model for model in work.plan.entries if any(work.plan.ledger.scored_images(model))}
+        self._held: dict[str, list[list[Row]]] = defaultdict(list)
+        self._metrics = work.plan.ledger.metrics.values()
+
+    def _failure(self, row: Row) -> str | None:
+        """Why the row is of no use. A missing mask, or a fault in a user's metric, is not the model's."""
+        if row["error"] or has_numbers(row, self._metrics):
+            return row["error"]
+        ours = (metric for metric in self._metrics if not (metric.own or metric.uses_mask))
+        return next(filter(None, (row.get(metric.error) for metric in ours)), None)
+
+    def passed(self, task: Task, rows: list[Row]) -> list[Row]:
+        image = next(request.image for request in task.requests if request.image.name == rows[0]["image"])
+        failures = list(map(self._failure, rows))
+        if not all(failures):
+            self._proven.add(task.model)
+        if task.model in self._proven:
+            return [row for held in self._held.pop(task.model, []) for row in held] + rows
+        if isinstance(image.decoded, str):  # not the model's fault
+            return rows
+        self._held[task.model].append(rows)
+        if len(self._held[task.model]) >= TRIAL_IMAGES:
+            raise NothingWorks(task.model, str(failures[0]))
+        return []
+
+    def rest(self) -> list[Row]:
+        return [row for pairs in self._held.values() for rows in pairs for row in rows]
+
+
+def run_here(work: Work, deliver: Deliver) -> None:
+    for task in work.tasks(decode=True):
+        bench = work.plan.entries[task.model].bench
+        deliver(task, compute(bench, task, lambda: deliver(None, [])) if task.parts else [])
+
+
+def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
+    store, lock = work.plan.store, "run-{}-of-{}".format(*work.plan.shard)
+    with store.locked(lock, wait=False):
+        with store.locked("folder", wait=True):
+            manifest = _join(work, lock)
+        try:
+            _compute(work, runner, Writer(store, manifest, work.images_at_once), progress)
+        except BaseException as error:
+            with contextlib.suppress(InputError):  # such as a full disk, which `error` is about already
+                _tidy(work)
+                if isinstance(error, NothingWorks):
+                    _forget(work, error.model, lock)
+            raise
+        _tidy(work)
+    if work.kept:
+        warnings.warn(
+            f"{len(work.kept):,} of the images could not be scored again, such as {min(work.kept)} "
+            f"({work.kept[min(work.kept)].rstrip('.')}). They keep their earlier rows: fix that, or pass "
+            "overwrite=True (--overwrite) to store the errors.",
+            stacklevel=3,
+        )
+
+
+def _join(work: Work, lock: str) -> Manifest:
+    plan, store = work.plan, work.plan.store
+    stored = store.manifest()
+    plan.joined_with(stored and plan.recomputed.from_manifest(stored))  # before anything is changed
+    with store.alone(but=lock) if plan.recomputed else contextlib.nullcontext():
+        if plan.damaged:
+            warnings.warn(f"{without_folders(damage_in_words(plan.damaged))} Moved to set-aside/.", stacklevel=4)
+        for shard in plan.damaged:
+            store.set_aside(shard)
+        if stored is not None:
+            stored = plan.recomputed.from_manifest(migrated(stored, store.shards()))
+        manifest = plan.joined_with(stored)
+        write_planned(store, work.planned((read_planned(store) if stored else None) or {}))
+        store.write_manifest(manifest)
+    store.tidy(manifest)  # so that old and new shards have the same columns
+    return manifest
+
+
+def _compute(work: Work, runner: Runner, writer: Writer, progress: bool) -> None:
+    trial, settled = Trial(work), work.size - sum(map(len, work.pending.values()))
+    with tqdm(
+        total=work.size, initial=settled, unit="image", desc="images × models", disable=not progress, smoothing=0.05
+    ) as bar:
+
+        def deliver(task: Task | None, computed: list[Row]) -> None:
+            pairs = work.rows_of(task, computed) if task else ()
+            writer.add([row for rows in pairs if task for row in trial.passed(task, rows)])
+            bar.update(len(task.requests) if task else 0)
+
+        try:
+            if work.pending:
+                runner(work, deliver)
+            writer.add(trial.rest())
+        finally:
+            writer.flush()
+
+
+def _tidy(work: Work) -> None:
+    store, leaving = work.plan.store, work.left_behind()
+
+    def staying(table: pa.Table) -> pa.Table:
+        keys = zip(*table.select(["model", "image", "digest"]).to_pydict().values(), strict=True)
+        return table.filter(pa.array([key not in leaving for key in keys], pa.bool_()))
+
+    with store.locked("folder", wait=True):
+        if manifest := store.manifest():
+            store.tidy(manifest, staying if leaving else None)
+
+
+def _forget(work: Work, model: str, lock: str) -> None:
+    """A model that scored nothing leaves no trace, so that it can come back mended under its name."""
+    store = work.plan.store
+    with store.locked("folder", wait=True), store.alone(but=lock):
+        if (manifest := store.manifest()) is None:
+            return
+        rows = store.read_with(manifest).frame()
+        values = [column for metric in metrics_of(manifest).values() for column in metric.values]
+        own = rows[rows.model == model]
+        if own.error.notna().all() and own[values].isna().all(axis=None):
+            left = Drop(models=frozenset([model])).from_store(store, manifest)
+            if left["models"]:
+                store.write_manifest(left)
+            else:
+                store.remove_manifest()

@@ -1,0 +1,1 @@
+"""The study's folder: its manifest, and its rows in Parquet shards."""
