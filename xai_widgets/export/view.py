@@ -105,8 +105,8 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         ],
         "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
-        "verdicts": verdicts_view(record.verdicts),
         "advice": record.advice,
+        "verdicts": verdicts_view(record.verdicts),
         "notes": [{"text": n, "severity": "caution" if n in record.cautions else "note"} for n in record.notes],
         "finished": record.finished,
     }
