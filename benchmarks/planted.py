@@ -39,7 +39,7 @@ METHODS = ["guided_backprop", "integrated_gradients", "grad_cam", "gradient"]
 DRAWS, BLIND_KNOTS, RESAMPLES = 10, (4, 7, 14), 1000
 CHECKED = 100  # pairs, with and without the mark, on which each model's reliance is measured
 # Images, those of them that get a long run, and its draws.
-SMALL_MODELS, LARGE_MODELS = (60, 8, 150), (12, 2, 40)
+SMALL_MODELS, RESNETS, VITS = (60, 8, 150), (12, 2, 40), (6, 1, 40)
 NOWHERE = "overall-colour"
 
 
@@ -126,7 +126,8 @@ def planted(kind: str, arguments: argparse.Namespace) -> list[dict[str, Any]]:
     model, samples = functools.cache(lambda: trained(kind, cache)), KINDS[kind].samples(CHECKED, seed)
     relies = cached(cache / f"{kind}-{seed}-relies.json", lambda: relies_on_truth(model(), samples))
     print(f"{kind}: the prediction rests on the truth in {sum(relies)} of {len(relies)} new images", flush=True)
-    images, long_runs, draws = LARGE_MODELS if isinstance(KINDS[kind], Marked) else SMALL_MODELS
+    large = VITS if kind.startswith("vit") else RESNETS
+    images, long_runs, draws = large if isinstance(KINDS[kind], Marked) else SMALL_MODELS
     rows = []
     for place, index in enumerate(np.flatnonzero(relies)[: round(arguments.scale * images)].tolist()):
         how = samples[index], 1000 * seed + index, arguments.device, draws if place < long_runs else 0
