@@ -32,6 +32,7 @@ def test_a_linear_model_gives_the_closed_form():
     assert score.removal_gain == pytest.approx(np.mean(gains), rel=1e-4)
     assert result.verdict.best == "integrated_gradients"
     assert "The fill is also the baseline of Integrated Gradients" in result.verdict.text
+    assert "though the fill favours it" in result.advice
     assert "baseline" not in run(model, x + 1, methods="ig", metrics="removal", target=1).verdict.text
 
 
@@ -151,6 +152,7 @@ WOBBLE = np.array([1, -1] * 5) / 100
     [
         ({}, "a", "a", "A best finds the regions that the model needs, ahead of an edge detector and of chance."),
         ({"b": 3.7}, "a", "a", "near tie with B (4 against 3.7)"),
+        ({"b": 3.9}, None, "a", "A and B are in a near tie (4 against 3.9)"),
         ({"b": 3.99 + 20 * WOBBLE}, None, "a", "A and B are in a near tie (4 against 3.99)"),
         ({"b": 3 + 300 * WOBBLE}, None, "a", "cannot tell A from B"),
         (
@@ -225,8 +227,18 @@ def test_evidence_in_the_overall_colour_names_nobody_until_the_fill_is_another()
     assert (result.verdict.best, result.verdict.leader) == (None, None)
     assert "the fill alone scores about as high as the picture" in result.verdict.text
     assert result.advice.startswith("No map can be recommended")
-    assert "try another fill" in result.advice
+    assert "try pictures whose evidence lies in one part" in result.advice
     assert run(Wired(forward), x, **result.settings.changed(fill="zero")).verdict.best == "integrated_gradients"
+
+
+@pytest.mark.parametrize(
+    ("output", "bias"), [("value", [0, 500.0]), ("multi_label", [0, 500.0]), ("logits", [0, 500.0])]
+)
+def test_a_bias_does_not_blind_the_test(output, bias):
+    model, x, truth = spot(1.0)
+    biased = Wired(lambda net, x: net(x) + torch.tensor(bias).to(x), model)
+    result = run(biased, x, methods=fixed("spot", truth, "relevance"), metrics="removal", output=output, target=1)
+    assert result.verdict.best == "spot"
 
 
 def test_a_winner_that_ignores_the_class_is_told_from_one_that_does_not():
@@ -264,6 +276,6 @@ def test_the_two_verdicts_part_on_a_saturated_mark():
     assert result.disagreement == result.advice
     assert result.advice == (
         "Use Integrated Gradients to see which regions the model needs; use Gradient to predict the model's response "
-        "to noise. Next, check that on more images with compare()."
+        "to noise. Next, check that on more images with recommend()."
     )
     assert run(Wired(forward), x, methods="gradient", target=0).disagreement is None

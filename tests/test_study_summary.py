@@ -162,9 +162,9 @@ def test_images_that_the_test_cannot_see_do_not_choose_the_winner():
         return summary_of({"a": (0.5, 0.3, 0.2)}, 40, more=more)[1]
 
     assert blind_on(20).verdict.best == "x"
-    assert "Images on which it is blind do not count (20 of 40)" in blind_on(20).verdict.text
+    assert "leaves out images on which it is blind (20 of 40)" in blind_on(20).verdict.text
     assert blind_on(38).verdict.best is None
-    assert "Next, try another fill" in blind_on(38).advice
+    assert "Next, try pictures whose" in blind_on(38).advice
 
 
 def test_a_study_says_when_its_winner_starts_from_the_fill_or_ignores_the_class():

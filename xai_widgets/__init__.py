@@ -10,6 +10,8 @@ from xai_widgets.evaluation import Evaluator, evaluate
 from xai_widgets.images.box import Box
 from xai_widgets.methods.own.method import Method
 from xai_widgets.metrics.custom import Metric
+from xai_widgets.recommendation.recommend import recommend
+from xai_widgets.recommendation.recommendation import Recommendation
 from xai_widgets.result import Result, figure_grid
 from xai_widgets.study.compare import compare
 from xai_widgets.study.study import Study
@@ -24,6 +26,7 @@ __all__ = [
     "Method",
     "Metric",
     "MetricExplorer",
+    "Recommendation",
     "Result",
     "Study",
     "StudyExplorer",
@@ -34,6 +37,7 @@ __all__ = [
     "figure_grid",
     "inspect_draws",
     "inspect_removal",
+    "recommend",
     "sanity_check",
     "sweep",
 ]

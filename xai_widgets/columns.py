@@ -57,6 +57,7 @@ class Ranking:
     least_lead: float = 0.0  # over the controls
     near_tie: float = 0.0  # a lead under this share of the leader's value is called a near tie
     caveat: str = ""  # a sentence on what the test favours, for a study's verdict
+    always_favours: str = ""  # the setting whose methods have an advantage on every image
     # Columns of a study's rows, if the metric has them.
     blind: str = ""  # why the test cannot judge an image
     favours: str = ""  # the setting whose methods have an advantage on an image

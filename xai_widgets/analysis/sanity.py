@@ -86,7 +86,8 @@ def _swappable(job: Job) -> str | None:
     return "output" if job.settings.output == "value" else "class"
 
 
-def _stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
+def sanity_stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
+    """The job on ever more random copies of the model, the head first; then for another class."""
     prepared, settings = (
         job.prepared,
         job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
@@ -134,7 +135,7 @@ def sanity_steps(job: Job) -> Iterator[SanityCheck | None]:
     result = result_of(job)
     rows: list[tuple[str, str, float]] = []
     stages: dict[str, Stage] = {}
-    for stage, other in _stages(job):
+    for stage, other in sanity_stages(job):
         stages = stages | {stage.name: stage}
         if other is not None:
             yield from maps_only([other])

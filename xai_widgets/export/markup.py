@@ -103,3 +103,7 @@ def html_table(table: Table) -> str:
 
 def html_paragraphs(paragraphs: Sequence[str]) -> str:
     return "".join(f"<p>{html.escape(paragraph)}</p>" for paragraph in paragraphs)
+
+
+def html_code(code: str) -> str:
+    return f'<pre class="tex2jax_ignore mathjax_ignore" style="white-space: pre-wrap">{html.escape(code)}</pre>'

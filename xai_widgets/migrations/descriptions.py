@@ -55,5 +55,8 @@ def with_current_ranking(metric: dict[str, Any], settings: dict[str, Any]) -> di
     scorer = {scorer.name: scorer for scorer in BUILT_IN}[metric["name"]]
     # A ranking asks only whether the fill is the baseline, which it was.
     now = scorer.info(Settings(perturbation=settings["perturbation"], fill=Settings.baseline), {})
-    depends_on = [*now.depends_on] if "fill" in now.depends_on else metric["depends_on"]
-    return metric | {"ranking": plain(now)["ranking"], "depends_on": depends_on}
+    if "fill" in now.depends_on:
+        fill = "custom" if settings["fill"].startswith("tensor") else settings["fill"]
+        summary = metric["summary"].replace(": ", f": {fill} fill, ")
+        metric = metric | {"depends_on": [*now.depends_on], "summary": summary}
+    return metric | {"ranking": plain(now)["ranking"]}

@@ -102,7 +102,7 @@ class Race:
         self.count = 0
         self.is_settled = False
         self._gains: dict[str, list[float]] = {name: [] for name in (*candidates, *CONTROLS)}
-        self._controls = CONTROLS
+        self._controls: Sequence[str] = CONTROLS
         self._looks = looks()
         self._next_look = next(self._looks)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,8 +34,9 @@ _HELP = (
 )
 _SIMILARITY_HELP = "The map's correlation with the map for another class. Measured for the maps that a verdict names."
 _FILL_IS_BASELINE = (
-    "The test fills with the baseline, so ★ favours methods that use that baseline, such as Integrated Gradients. To "
-    "compute it again with the median fill, call compare with fill='median' and recompute=['removal']."
+    "The test fills with the baseline, so ★ favours any method that uses that baseline. To "
+    "compute it again with the median fill, call compare with fill='median' and recompute=['removal'] "
+    "(--fill median --recompute removal)."
 )
 _CHANCE = ("removal_chance", RANDOM_MAP)
 _CONTROLS = (
@@ -156,7 +157,7 @@ class RemovalTest(Scorer):
 
         everyone = PASSES * (len(jobs[0].methods) + len(_CONTROLS))
         yield from in_batches(jobs, missing, functools.partial(self._work, self._running), everyone)
-        yield from in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+        yield from self._fill_steps(jobs)
         yield from in_batches(jobs, self._missing_chance, functools.partial(self._work, chance), PASSES)
         for job in jobs:
             for method in self._unchecked(job):
@@ -193,6 +194,33 @@ class RemovalTest(Scorer):
             elif not series.failure:
                 series.extend(index, np.array([gain]))
 
+    def gains_in_draw(self, job: Job, index: int, contestants: Sequence[Contestant]) -> Generator[None, None, Array]:
+        """Their gains in one draw, which are not remembered. A race has other contestants in each."""
+        draw = RemovalDraw(job.settings.seed, index, *job.prepared.x.shape[1:])
+        found: list[float] = []
+
+        def work(pieces: list[Piece]) -> None:
+            cells = np.vstack([draw.kept_cells(contestants[place].importance(draw)) for place in pieces[0].draws])
+            scores = scores_with_kept([(job, draw.to_pixels(cells, job.prepared.x.device))])
+            found.extend(removal.gains(scores.reshape(-1, PASSES)))
+
+        yield from in_batches([job], lambda _: range(len(found), len(contestants)), work, PASSES)
+        return np.array(found)
+
+    def sight_steps(self, job: Job) -> Iterator[None]:
+        """Computes what `is_blind` needs, without any map."""
+        yield from self._fill_steps([job])
+        if self._takes_little_margin(job):
+            controls, wanted = list(self.controls(job).values()), job.settings.removal_samples
+
+            def missing(_: Job) -> range:
+                return range(min((len(one.gains) for one in controls if not one.gains.failure), default=wanted), wanted)
+
+            yield from in_batches([job], missing, functools.partial(self._work, lambda _: controls), 3 * PASSES)
+
+    def _fill_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
+        return in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+
     def _fill_score(self, job: Job) -> Series:
         """One row: f of the fill alone."""
         return self.memory(job, Series, "fill alone")
@@ -212,16 +240,26 @@ class RemovalTest(Scorer):
         for piece, score in zip(pieces, scores, strict=True):
             self._fill_score(piece.job).extend(0, np.array([score]))
 
-    def _is_blind(self, job: Job) -> bool:
-        if not len(self._fill_score(job)):
-            return False
-        logits, fill_score = job.prepared.logits.double(), self._fill_score(job).head(1)[0]
-        score = float(logits[job.target])
-        if job.settings.output == "value":  # evidence may lower a value as well as raise it
-            return bool(abs(score - fill_score) <= _SEEN * abs(score))
+    def _drop(self, job: Job) -> float:
+        """How far f falls when only the fill is left. Evidence may lower a value as well as raise it."""
+        drop = float(job.prepared.logits[job.target]) - float(self._fill_score(job).head(1)[0])
+        return abs(drop) if job.settings.output == "value" else drop
+
+    def _takes_little_margin(self, job: Job) -> bool:
+        logits = job.prepared.logits.double()
         # A softmax ignores any offset that all logits share.
-        origin = float(logits.mean()) if job.prepared.classifier.head.probabilities == SOFTMAX else 0.0
-        return bool(score - fill_score <= _SEEN * abs(score - origin))
+        origin = logits.quantile(0.5) if job.prepared.classifier.head.probabilities == SOFTMAX else 0
+        return bool(len(self._fill_score(job))) and self._drop(job) <= _SEEN * float(
+            (logits[job.target] - origin).abs()
+        )
+
+    def is_blind(self, job: Job) -> bool:
+        """Whether the fill alone scores about as high as the picture.
+
+        A large bias makes any drop look small, so the drop must also be small beside the controls' gains.
+        """
+        gains = np.concatenate([one.gains.head(job.settings.removal_samples) for one in self.controls(job).values()])
+        return self._takes_little_margin(job) and self._drop(job) <= np.abs(gains).max(initial=0)
 
     def _similarity(self, job: Job, method: MethodState) -> Series:
         """One row: the correlation with its map for another class, or NaN if there is none."""
@@ -276,7 +314,7 @@ class RemovalTest(Scorer):
             return None
         if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
             return removal_verdict.failed(failure)
-        if self._is_blind(job):
+        if self.is_blind(job):
             return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._fill_score(job).head(1)[0])
         own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
         return removal_verdict.decide(
@@ -296,7 +334,7 @@ class RemovalTest(Scorer):
             class_blind = [name for name, similarity in found.items() if similarity >= ALIKE]
             verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured, class_blind)
         facts = {
-            "removal_blind": BLIND if self._is_blind(job) else None,
+            "removal_blind": BLIND if self.is_blind(job) else None,
             "removal_favours": "baseline" if _is_fill(job, job.baseline) else None,
         }
         controls = {name: self._cells(job, one) for name, one in self.controls(job).items()}
@@ -313,7 +351,11 @@ class RemovalTest(Scorer):
     def info(self, settings: Settings, facts: Mapping[str, Fact]) -> MetricInfo:
         info, fill, baseline = super().info(settings, facts), settings.fill, settings.baseline
         is_same = fill == baseline if isinstance(fill, str) or isinstance(baseline, str) else fill.equal(baseline)
-        return replace(info, ranking=replace(self.ranking, caveat=_FILL_IS_BASELINE)) if is_same is True else info
+        return (
+            replace(info, ranking=replace(self.ranking, caveat=_FILL_IS_BASELINE, always_favours="baseline"))
+            if is_same is True
+            else info
+        )
 
     def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         return f"removal: {settings.fill_in_words}, {counted(settings.removal_samples, 'draw')}"

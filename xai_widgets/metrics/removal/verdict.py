@@ -13,9 +13,11 @@ from xai_widgets.records import Interval, Verdict, in_words
 BLIND = "the fill alone scores about as high as the picture"
 OTHER_FILL = "try another fill"
 OTHER_MAPS = "try other methods, or another layer"
-MORE_IMAGES = "check that on more images with compare()"
+OTHER_PICTURES = "try pictures whose evidence lies in one part"
+MORE_IMAGES = "check that on more images with recommend()"
 FEWEST_DRAWS = 5
 NEAR_TIE = 0.15  # a lead under this share of the leader's gain
+_LEAST_LEAD = 0.05  # of the gain. Maps that all find the evidence differ by less, for reasons that do not matter.
 _BEATS_CHANCE = 0.99  # of the random maps. A rank, and no test of the mean: one of several blind maps is truly lucky.
 _CHANCE_DRAWS = 30  # in a close case: enough for the luckiest of three blind maps to pass under 5% of the time
 _CLEAR_OF_CHANCE = 4  # times the random maps' RMS gain
@@ -39,13 +41,18 @@ def chance_draws(leader: Array, chance: Array) -> int:
     return max(len(chance), _CHANCE_DRAWS) if is_close else len(chance)
 
 
+def beats_luck(own: Array, chance: Array) -> bool:
+    """Against the random maps' gains. The negative of a map gains the opposite, so each counts twice."""
+    return bool(np.mean(own.mean() > np.concatenate([chance, -chance])) >= _BEATS_CHANCE)
+
+
 def _leads(own: Array, other: Array) -> bool:
     interval = mean_interval(own - other)
     return interval is not None and interval[0] > _ROUNDING * abs(own.mean())
 
 
-def _is_near(own: Array, other: Array) -> bool:
-    return bool(own.mean() - other.mean() < NEAR_TIE * own.mean())
+def _is_near(own: Array, other: Array, share: float = NEAR_TIE) -> bool:
+    return bool(own.mean() - other.mean() < share * own.mean())
 
 
 def _against(own: Array, other: Array) -> str:
@@ -68,8 +75,8 @@ def failed(failure: str) -> Verdict:
 
 def cannot_see(score: float, fill_score: float) -> Verdict:
     figures = _against(np.array(fill_score), np.array(score))
-    text = f"No winner: {BLIND} ({figures}), so the test cannot see the evidence. It may be the overall colour."
-    return Verdict(None, text, reason=f"as {BLIND}", next_step=f"{OTHER_FILL} or class")
+    text = f"No winner: {BLIND} ({figures}), so the test cannot see the evidence, which may be a colour or an absence."
+    return Verdict(None, text, reason=f"as {BLIND}", next_step=OTHER_PICTURES)
 
 
 def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: Mapping[str, str]) -> Verdict:
@@ -83,8 +90,7 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
     for rival, words in ((edges, "an edge detector"), (controls["centre"], "a blob in the centre")):
         if own.mean() - rival.mean() <= _ROUNDING * abs(own.mean()):
             return _nobody(f"none is better than {words}", OTHER_MAPS, f"at best {_against(own, rival)}")
-    # The negative of a map gains the opposite, so each random map counts twice.
-    if np.mean(own.mean() > np.concatenate([chance, -chance])) < _BEATS_CHANCE:
+    if not beats_luck(own, chance):
         luck = np.quantile(np.abs(chance), 2 * _BEATS_CHANCE - 1, method="inverted_cdf")
         return _nobody("none is better than a lucky random map", OTHER_MAPS, f"at best {_against(own, luck)}")
 
@@ -94,7 +100,9 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
     elif not _leads(own, edges):
         aside = f"these draws cannot tell {title} from an edge detector ({_against(own, edges)})"
     near_tie = bool(others) and _is_near(own, methods[others[0]])
-    if unbeaten := [other for other in others if not _leads(own, methods[other])]:
+    if unbeaten := [
+        other for other in others if _is_near(own, methods[other], _LEAST_LEAD) or not _leads(own, methods[other])
+    ]:
         rivals = in_words((titles[other] for other in unbeaten), "or")
         figures = _against(own, methods[unbeaten[0]])
         if all(_is_near(own, methods[other]) for other in unbeaten):
@@ -110,7 +118,9 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
         text += f", but in a near tie with {titles[others[0]]} ({_against(own, methods[others[0]])})"
     else:
         text += ", ahead of chance" if aside else ", ahead of an edge detector and of chance"
-    reason = "though an edge detector does about as well" if _is_near(own, edges) else ""
+    near = [titles[others[0]]] if near_tie else []
+    near += ["an edge detector"] if _is_near(own, edges) else []
+    reason = f"though {in_words(near)} {'does' if len(near) == 1 else 'do'} about as well" if near else ""
     text += f"; {aside}." if aside else "."
     return Verdict(name, text, name, near_tie, reason=reason, next_step=MORE_IMAGES)
 
@@ -120,22 +130,32 @@ def with_reservations(
 ) -> Verdict:
     """Says which of the methods that it names start from the fill, or have the same map for another class."""
     named = (verdict.best,) if verdict.best else verdict.advised
-    sentences = [verdict.text]
-    if shared := [titles[name] for name in named if name in favoured]:
-        sentences.append(f"The fill is also the baseline of {in_words(shared)}, which is an advantage in this test.")
-    if alike := [name for name in named if name in class_blind]:
-        sentences += [f"The map of {titles[name]} is nearly the same for another class." for name in alike]
-        advised, reason = advice_on_class_blind(named, alike, titles, verdict.reason)
-        verdict = replace(verdict, advised=() if verdict.best else advised, reason=reason)
-    return replace(verdict, text=" ".join(sentences))
+    remarks, advised, reason = reservations(named, verdict.reason, titles, favoured, class_blind)
+    text = " ".join([verdict.text, *(f"{remark}." for remark in remarks)])
+    return replace(verdict, text=text, advised=() if verdict.best else advised, reason=reason)
 
 
-def advice_on_class_blind(
-    named: Sequence[str], alike: Sequence[str], titles: Mapping[str, str], reason: str
-) -> tuple[tuple[str, ...], str]:
-    """The methods to use, and why: among equals, those whose map tells the classes apart."""
+def reservations(
+    named: Sequence[str],
+    reason: str,
+    titles: Mapping[str, str],
+    favoured: Collection[str],
+    class_blind: Collection[str],
+) -> tuple[list[str], tuple[str, ...], str]:
+    """Remarks on the named methods, those to use, and why. Among equals, a map that depends on the class is better."""
+    alike = [name for name in named if name in class_blind]
+    advised = tuple(name for name in named if name not in alike) or tuple(named)
+    doubts = [reason.removeprefix("though ")] if reason.startswith("though ") else []
     hardly = "hardly depends on the class" if len(alike) == 1 else "hardly depend on the class"
-    if others := tuple(name for name in named if name not in alike):
-        return others, f"as {in_words(titles[name] for name in alike)} {hardly}"
-    opening = f"{reason} and" if reason.startswith("though") else "though"
-    return tuple(named), f"{opening} {'its map' if len(alike) == 1 else 'their maps'} {hardly}"
+    if len(advised) < len(named):
+        reason = f"as {in_words(titles[name] for name in alike)} {hardly}"
+    elif alike:
+        doubts.append(f"{'its map' if len(alike) == 1 else 'their maps'} {hardly}")
+    if shared := [titles[name] for name in advised if name in favoured]:
+        doubts.append(f"the fill favours {'it' if len(advised) == 1 else in_words(shared)}")
+    remarks = [
+        *(f"The fill is also the baseline of {titles[name]}, which favours it" for name in named if name in favoured),
+        *(f"The map of {titles[name]} is nearly the same for another class" for name in alike),
+    ]
+    clauses = [reason] if reason.startswith("as ") else []
+    return remarks, advised, ", ".join([*clauses, f"though {in_words(doubts)}"] if doubts else clauses)

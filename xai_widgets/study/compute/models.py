@@ -77,6 +77,10 @@ def built(source: Any) -> Any:
         ) from error
 
 
+def _of_model(name: str, error: Exception) -> str:
+    return f"Model {name}: {error}" if name else str(error)
+
+
 @dataclass(eq=False)
 class StudyModel:
     """One model of a run."""
@@ -101,7 +105,7 @@ class StudyModel:
             bench.name_in_study = name
             return cls(name, source, settings, model, bench, model_marks(bench))
         except InputError as error:
-            raise InputError(f"Model {name}: {error}") from error
+            raise InputError(_of_model(name, error)) from error
 
     @property
     def metrics(self) -> list[str]:
@@ -123,7 +127,7 @@ class StudyModel:
                 prepared = self.bench.prepare(Sample(decoded, item.name), passes=0)
                 Job(prepared, self.bench.settings)
             except UnknownPreprocessing as error:
-                raise UnknownPreprocessing(f"Model {self.name}: {error}") from None
+                raise UnknownPreprocessing(_of_model(self.name, error)) from None
             except InputError as error:
                 failures.append(error)
                 if len(failures) < attempts:
@@ -135,5 +139,5 @@ class StudyModel:
             self.classes = prepared.classes
             return prepared.source.x
         if failures:
-            raise InputError(f"Model {self.name}: {failures[0]}") from failures[0]
+            raise InputError(_of_model(self.name, failures[0])) from failures[0]
         return None

@@ -13,7 +13,7 @@ from scipy.stats import kendalltau
 
 from xai_widgets.columns import ALIKE, Column, MethodInfo, Ranking
 from xai_widgets.export.wording import value_text
-from xai_widgets.metrics.removal.verdict import OTHER_FILL, OTHER_MAPS, advice_on_class_blind
+from xai_widgets.metrics.removal.verdict import OTHER_MAPS, OTHER_PICTURES, reservations
 from xai_widgets.numerics import t_point
 from xai_widgets.records import Frozen, Verdict
 from xai_widgets.study.report.statistics import standings
@@ -105,12 +105,15 @@ class Contest:
         if not seen.empty and seen.count().max() >= _FEWEST_IMAGES:
             finding = self._among(seen)
         elif len(why_blind) > len(seen):
-            finding = Finding(reason=f"as {why_blind.iloc[0]} on most images", next_step=OTHER_FILL)
+            finding = Finding(reason=f"as {why_blind.iloc[0]} on most images", next_step=OTHER_PICTURES)
         else:
             finding = Finding(reason="as too few images are scored")
         if why_blind.empty:
             return finding
-        left_out = f"Images on which {why_blind.iloc[0]} do not count", f"{len(why_blind):,} of {len(scored):,}"
+        left_out = (
+            f"The verdict, unlike the means, leaves out images on which {why_blind.iloc[0]}",
+            f"{len(why_blind):,} of {len(scored):,}",
+        )
         return replace(finding, remarks=(*finding.remarks, left_out))
 
     def _among(self, scored: pd.DataFrame) -> Finding:
@@ -152,18 +155,14 @@ class Contest:
     def _with_reservations(self, finding: Finding) -> Finding:
         """Whether the advised methods had an advantage, or the same map for another class, on most images."""
         favours, column = self._by_image(self._ranking.favours), self._ranking.class_similarity
-        remarks, alike = list(finding.remarks), []
-        for name in finding.advised:
-            if favours.isin(self._methods[name].settings).mean() > 0.5:
-                text = f"The fill is also the baseline of {self._titles[name]}, which is an advantage in this test"
-                remarks.append((text, ""))
-            if column in self._rows and (found := by_image(self._rows, column, [name])[name].dropna()).size:
-                alike += [name] if found.median() >= ALIKE else []
-        remarks += [(f"The map of {self._titles[name]} is nearly the same for another class", "") for name in alike]
-        if alike:
-            advised, reason = advice_on_class_blind(finding.advised, alike, self._titles, finding.reason)
-            finding = replace(finding, advised=advised, reason=reason)
-        return replace(finding, remarks=tuple(remarks))
+        favours = favours.where(favours.notna(), self._ranking.always_favours)
+        favoured = [name for name in finding.advised if favours.isin(self._methods[name].settings).mean() > 0.5]
+        similarities = by_image(self._rows, column, finding.advised).median() if column in self._rows else {}
+        alike = [name for name, similarity in similarities.items() if similarity >= ALIKE]
+        remarks, advised, reason = reservations(finding.advised, finding.reason, self._titles, favoured, alike)
+        return replace(
+            finding, remarks=(*finding.remarks, *((remark, "") for remark in remarks)), advised=advised, reason=reason
+        )
 
 
 def agreement_of(contests: Mapping[str, Contest]) -> float | None:

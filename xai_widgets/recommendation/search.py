@@ -1,0 +1,145 @@
+"""Runs a race on a model: chooses the candidates, and measures them image by image."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xai_widgets.analysis.sanity import UNCHANGED, sanity_stages, similarity
+from xai_widgets.engine.job import Job
+from xai_widgets.errors import InputError
+from xai_widgets.export.display import pixels_of, plane_of
+from xai_widgets.metrics.removal.race import CHANCE, CONTROLS, TOLERANCE, Race
+from xai_widgets.metrics.removal.scorer import REMOVAL
+from xai_widgets.metrics.removal.verdict import beats_luck, chance_draws
+from xai_widgets.scoring.schedule import maps_only
+from xai_widgets.settings import Settings
+
+MOST_IMAGES, MOST_DRAWS = 300, 100  # candidates that these cannot tell apart are about as good
+_SANITY_IMAGES, _EXAMPLES = 3, 4
+# Of equals the earliest is recommended, so the best known come first.
+_CHEAP = (
+    "grad_cam", "integrated_gradients", "gradient", "guided_backprop", "guided_grad_cam", "libra_grad",
+    "gradient_attention", "attention_rollout", "input_x_gradient", "layer_cam", "grad_cam_pp", "hires_cam",
+)  # fmt: skip
+_AT_EACH_STAGE = ("grad_cam", "layer_cam")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    title: str
+    passes: int  # of one map
+    is_own: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One image with each candidate's map, at screen size."""
+
+    label: str
+    picture: NDArray[np.uint8]
+    planes: dict[str, NDArray[np.float32]]
+
+
+def cheap_methods(job: Job) -> list[str]:
+    """Ours that take few passes, and the CAMs at the end of each stage. Some may not work on the model."""
+    layers = job.prepared.classifier.stage_ends()
+    return [*_CHEAP, *(f"{cam}@{layer}" for cam in _AT_EACH_STAGE for layer in layers)]
+
+
+class Search:
+    """Give it several images with `add_image`, or one with `on_one_image`. Both yield between batches.
+
+    `methods` are the candidates, or None for the cheap ones that work on the model.
+    """
+
+    def __init__(self, methods: Sequence[Any] | None = None, tolerance: float = TOLERANCE) -> None:
+        self._listed = methods
+        self.race = Race((), tolerance)
+        self.candidates: dict[str, Candidate] = {}
+        self.settings = Settings()  # as they were on the first image
+        self.failures: dict[str, str] = {}  # each candidate's latest
+        self.examples: list[Example] = []
+        self.blind = 0  # the images on which the test cannot see the evidence
+        self.is_of_one_image = False
+        self._ignores_head: Counter[str] = Counter()  # on how many images
+        self._chance: list[float] = []  # on one image, the random map's gain in each draw
+
+    def add_image(self, job: Job) -> Iterator[None]:
+        """One draw of the removal test, since images differ far more than draws do."""
+        if (yield from self._can_see(job)):
+            job = yield from self._with_maps(job)
+            self.race.add((yield from self._gains(job, 0, self.race.running)))
+            yield
+
+    def on_one_image(self, job: Job) -> Iterator[None]:
+        """Draws take the place of images."""
+        self.is_of_one_image = True
+        if not (yield from self._can_see(job)):
+            return
+        job = yield from self._with_maps(job)
+        while not self.race.is_settled and self.race.count < MOST_DRAWS:
+            gains = yield from self._gains(job, self.race.count, [*self.race.running, CHANCE])
+            self._chance.append(gains[CHANCE])
+            self.race.add(gains)
+            yield
+        name = self.race.choice()
+        wanted = chance_draws(self.race.gains(name), np.array(self._chance)) if name else 0
+        for index in range(len(self._chance), wanted):
+            self._chance.append((yield from self._gains(job, index, [CHANCE]))[CHANCE])
+
+    def choice(self) -> str | None:
+        """On one image a blind map can be truly lucky, so there the choice must beat the random maps as ★ must."""
+        name = self.race.choice()
+        is_lucky = name and self.is_of_one_image and not beats_luck(self.race.gains(name), np.array(self._chance))
+        return None if is_lucky else name
+
+    def _can_see(self, job: Job) -> Generator[None, None, bool]:
+        self.settings = self.settings if self.candidates else job.settings
+        yield from REMOVAL.sight_steps(job)
+        self.blind += (is_blind := REMOVAL.is_blind(job))
+        return not is_blind
+
+    def _with_maps(self, job: Job) -> Generator[None, None, Job]:
+        """The job with the candidates that are still running, and their maps."""
+        running = [name for name in self.race.running if name not in CONTROLS]
+        job = job.varied(methods=running or self._listed or cheap_methods(job))
+        yield from maps_only([job])
+        self.failures |= {method.name: method.map.failure for method in job.methods if method.map.failure}
+        if not job.mapped:
+            raise InputError(f"No candidate gives a map: {job.methods[0].map.failure}.")
+        if not self.candidates:
+            entered = job.methods if self._listed else job.mapped
+            self.candidates = {m.name: Candidate(m.algorithm.title, m.passes, m.algorithm.is_own) for m in entered}
+            self.race = Race(list(self.candidates), self.race.tolerance)
+        if self.race.count < _SANITY_IMAGES:
+            yield from self._check_sanity(job)
+        if len(self.examples) < _EXAMPLES:
+            planes = {method.name: plane_of(method.map.on_cpu) for method in job.mapped}
+            label = job.prepared.classes.label(job.target)
+            self.examples.append(Example(label, pixels_of(job.prepared.source.picture), planes))
+        return job
+
+    def _check_sanity(self, job: Job) -> Iterator[None]:
+        """The check's first stage. A map that ignores the model's head can still gain much on a photo."""
+        _, other = next(sanity_stages(job), (None, None))
+        if other is None:
+            return
+        yield from maps_only([other])
+        after = {method.name: method.map.on_cpu for method in other.mapped if method.algorithm.is_computed}
+        compared = (method for method in job.mapped if method.name in after)
+        self._ignores_head.update(m.name for m in compared if similarity(m.map.on_cpu, after[m.name]) >= UNCHANGED)
+        self.race.flagged = [name for name, count in self._ignores_head.items() if 2 * count > self.race.count + 1]
+
+    def _gains(self, job: Job, index: int, names: Sequence[str]) -> Generator[None, None, dict[str, float]]:
+        everyone = REMOVAL.methods(job) | {f"control: {name}": one for name, one in REMOVAL.controls(job).items()}
+        chosen = {name: everyone[name] for name in names if name in everyone}
+        gains = yield from REMOVAL.gains_in_draw(job, index, list(chosen.values()))
+        if not np.isfinite(gains).all():
+            raise InputError("The model's logit is NaN or infinite with parts of the image removed. Try another fill.")
+        return dict(zip(chosen, gains, strict=True))
