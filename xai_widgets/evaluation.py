@@ -65,7 +65,12 @@ class Evaluator:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take the model's current weights. A SPEC is loaded again."""
+        """Take the model's current weights. A SPEC is loaded again.
+
+        Example:
+            optimiser.step()
+            evaluator.refresh()
+        """
         self._bench = self._new_bench()
 
     @functools.cached_property
@@ -80,7 +85,18 @@ class Evaluator:
         vars(self).update(state, _lock=threading.RLock())
 
     def evaluate(self, img: Any, *, progress: bool | None = None, **overrides: Any) -> Result:
-        """What `evaluate(model, img, **settings, **overrides)` gives, whatever was evaluated before."""
+        """Score one image. The result does not depend on what was evaluated before.
+
+        Args:
+            img, progress: As for `evaluate`.
+            **overrides: Settings for this image alone. Those that shape the model's copy, such as `device`, are fixed.
+
+        Returns:
+            What `evaluate(model, img, **settings, **overrides)` gives.
+
+        Example:
+            evaluator.evaluate("cat.jpg", target="tabby")
+        """
         settings, sample = self._settings.changed(**overrides), Sample.read(img)
         scorers_for(settings)
         with self._lock:  # the copy serves one run at a time

@@ -26,7 +26,14 @@ _PHOTOS = {
 
 
 def resnet18() -> nn.Module:
-    """timm's ImageNet `resnet18.a1_in1k`, from Hugging Face. Raises ConnectionError if it cannot be fetched."""
+    """Fetch timm's ImageNet `resnet18.a1_in1k` from Hugging Face, or raise ConnectionError.
+
+    Returns:
+        The model, which knows its preprocessing and its class names.
+
+    Example:
+        evaluate(examples.resnet18(), examples.photo())
+    """
     timm = require("timm", "timm", "examples.resnet18()")
     try:
         with borrowed_random_state():
@@ -40,7 +47,17 @@ def resnet18() -> nn.Module:
 
 
 def photo(name: str = "cat") -> Image.Image:
-    """One of scikit-image's photos: "cat", "coffee", "astronaut" or "rocket". `.info["credit"]` names its maker."""
+    """Load one of scikit-image's photos.
+
+    Args:
+        name: "cat", "coffee", "astronaut" or "rocket".
+
+    Returns:
+        The picture, whose `info["credit"]` names its maker.
+
+    Example:
+        examples.photo("coffee")
+    """
     name = choice("name", name, tuple(_PHOTOS))
     data = require("skimage.data", "scikit-image", "examples.photo()")
     image = Image.fromarray(getattr(data, name)())
@@ -57,14 +74,31 @@ def _enlarged(pixels: Any) -> Image.Image:
 
 
 def digit(index: int = 0) -> Image.Image:
-    """One of scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI), enlarged to 32×32."""
+    """Load one of scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI).
+
+    Args:
+        index: Its place in the data set. `digits_net` has not seen the first 100.
+
+    Returns:
+        A grey picture, enlarged to 32×32.
+
+    Example:
+        examples.digit(3)
+    """
     images = _digits().images
     index = whole_number("index", index, 0, len(images) - 1)
     return as_example(_enlarged(images[index]), f"digit({index})")
 
 
 def digits_net() -> nn.Module:
-    """A small CNN that ends in average pooling, trained in seconds on scikit-learn's digits but the first 100."""
+    """Train a small CNN on scikit-learn's digits. It takes seconds, and needs no network.
+
+    Returns:
+        The model, which knows its preprocessing and its class names.
+
+    Example:
+        evaluate(examples.digits_net(), examples.digit())
+    """
 
     def block(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2)

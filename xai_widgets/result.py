@@ -81,25 +81,74 @@ class Result:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Result:
-        """Read a result that was saved as .json."""
+        """Read a saved result, of this or an earlier release.
+
+        Args:
+            path: A .json file from `save`.
+
+        Returns:
+            The result as it was saved.
+
+        Example:
+            Result.open("cat.json").figure()
+        """
         return cls(_read_record(usable_path(path)))
 
     def draws(self, metric: str) -> torch.Tensor:
-        """The run's perturbations, (n, C, H, W): each I for "infidelity", each y − x for "sensitivity"."""
+        """Give the run's perturbations, to replay them in another library.
+
+        Args:
+            metric: "infidelity" for each I, or "sensitivity" for each y − x.
+
+        Returns:
+            A tensor of shape (n, C, H, W).
+
+        Example:
+            perturbed = result.input - result.draws("infidelity")
+        """
         if choice("metric", metric, ("infidelity", "sensitivity")) == "infidelity":
             return infidelity_draws(self.settings, range(self.settings.n_samples), self.input, self.record.baseline)[0]
         return sensitivity_draws(self.settings, range(self.settings.sensitivity_draws), self.input)
 
     def to_frame(self) -> pd.DataFrame:
-        """The scores, with a row for each method."""
+        """Give the scores as a table.
+
+        Returns:
+            A frame with a row for each method.
+
+        Example:
+            result.to_frame().sort_values("removal_gain")
+        """
         return tables.score_frame(self.record)
 
     def figure(self, *, width: float = 7.0, **display: Unpack[DisplayKeywords]) -> Figure:
-        """A figure for a paper, at most `width` inches wide."""
+        """Draw the maps with their scores.
+
+        Args:
+            width: The most that it may take, in inches.
+            **display: `mode`, `overlay`, `clip` and `zoom`; see docs/reference/formats.md.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            result.figure(width=5).savefig("cat.pdf")
+        """
         return result_figure(self.record, Display.of(display), width)
 
     def save(self, path: str | os.PathLike[str], *, width: float = 7.0, **display: Unpack[DisplayKeywords]) -> Path:
-        """Write .png, .svg, .pdf, .html, .csv, .json, .tex, .md or .npz, as the suffix says; never over an input."""
+        """Write the result to a file, but never over one of its inputs.
+
+        Args:
+            path: Its suffix says what to write: .png, .svg, .pdf, .html, .csv, .json, .tex, .md or .npz.
+            width, **display: As for `figure`.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            result.save("cat.html")
+        """
         path = checked_destination(path, formats.SUFFIXES)
         refuse_to_overwrite(path, self.record.inputs)
         return save_file(path, formats.encode(self.record, path.suffix.lower(), Display.of(display), width))

@@ -27,10 +27,26 @@ class Analysis(ABC):
     _frame: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
+        """Give the numbers behind the figure.
+
+        Returns:
+            A frame, whose rows the class describes.
+
+        Example:
+            sweep(model, "cat.jpg").to_frame()
+        """
         return self._frame.copy()
 
     @abstractmethod
-    def figure(self) -> ReportFigure: ...
+    def figure(self) -> ReportFigure:
+        """Draw the analysis.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            sweep(model, "cat.jpg").figure().savefig("sweep.pdf")
+        """
 
     def __repr__(self) -> str:
         return f"{self.text}\n{self._frame}".strip()

@@ -35,7 +35,17 @@ class Draws(Analysis):
     worst: Mapping[str, Tensor]  # each method's map at its worst sensitivity draw
 
     def perturbed(self, draw: int) -> Tensor:
-        """x − I for one infidelity draw."""
+        """Give the input as one infidelity draw left it.
+
+        Args:
+            draw: The number in the frame's column `draw`.
+
+        Returns:
+            x − I, of shape (C, H, W).
+
+        Example:
+            inspect_draws(model, "cat.jpg").perturbed(0)
+        """
         result = self.result
         draw = whole_number("draw", draw, 0, result.settings.n_samples - 1)
         return (

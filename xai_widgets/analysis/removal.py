@@ -29,7 +29,7 @@ from xai_widgets.records import Frozen
 from xai_widgets.result import result_of
 from xai_widgets.scoring.schedule import advance
 
-SHARES = np.arange(21) / 20
+SHARES = np.arange(21) / 20  # all are computed at once, so that scrubbing through them needs no kernel
 _TEXT = (
     "Each map's highest cells are replaced by the {}. A map that finds what the model needs makes the logit fall "
     "quickly as they are removed, and rise quickly when only they are kept. This is the test's first draw."
@@ -45,13 +45,34 @@ class Removal(Analysis):
     _fill: Tensor  # as a picture
 
     def top(self, method: str, share: float) -> Tensor:
-        """(H, W) bool: the method's highest cells, up to this share of the area."""
+        """Give a map's highest cells.
+
+        Args:
+            method: Its name.
+            share: The part of the area that they cover, from 0 to 1.
+
+        Returns:
+            Booleans of shape (H, W).
+
+        Example:
+            inspect_removal(model, "cat.jpg").top("grad_cam", 0.2)
+        """
         if method not in self._middles:
             raise InputError(f"There is no map called {method!r}. {suggest(str(method), self._middles)}")
         return self._middles[method] <= real_number("share", share, 1.0)
 
     def figure(self, *, share: float = 0.2) -> ReportFigure:
-        """The pictures at `share`, which is rounded to the nearest 0.05, above the curves."""
+        """Draw each method's picture without its top cells, above the curves.
+
+        Args:
+            share: The part of the area to remove. It is rounded to the nearest 0.05.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            inspect_removal(model, "cat.jpg").figure(share=0.4)
+        """
         share = float(SHARES[np.abs(SHARES - real_number("share", share, 1.0)).argmin()])
         pictures = {
             name: torch.where(self.top(name, share)[..., None], self._fill, self.result.record.picture)

@@ -1,4 +1,4 @@
-"""The JSON and .npz forms of a result. docs/formats.md describes them; every released version must keep opening."""
+"""The JSON and .npz forms of a result. docs/reference/formats.md describes them."""
 
 from __future__ import annotations
 

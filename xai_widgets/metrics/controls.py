@@ -53,7 +53,7 @@ class Controls:
         self._rows, self._columns, self._blocks = rows.to(device), columns.to(device), blocks.flatten(1).to(device)
 
     def dots(self, batch: Tensor) -> Tensor:
-        """(n, COUNT), for a float64 batch, as `metrics.dots.dots` would give for maps repeated over channels."""
+        """(n, COUNT), for a float64 batch, as `numerics.dots` would give for maps repeated over channels."""
         planes = batch.sum(1) * (self._channels / batch.shape[1])
         return (self._rows @ planes @ self._columns.T).flatten(1) @ self._blocks.T
 

@@ -66,31 +66,70 @@ class Study:
             out: The folder that `compare` wrote.
             models, images, masks: As for `compare`, where they are no SPECs or files.
             **settings: The `methods`, `metrics`, `preprocess` or `baseline` of your own.
+
+        Returns:
+            The study.
+
+        Example:
+            Study.open("study/", models={"mine": model})
         """
         View(store := Store(out), Origin())
         return cls(store, Origin().extended(models=models, images=images, masks=masks, **settings))
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each model, image and method."""
+        """Give all the scores.
+
+        Returns:
+            A frame with a row for each model, image and method.
+
+        Example:
+            study.to_frame().to_csv("rows.csv")
+        """
         view = view_of(self)
         return view.stored_frame() if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
 
     def summary(self) -> Summary:
-        """Means with bootstrap intervals, ranks, win rates and verdicts."""
+        """Sum up the study over its images.
+
+        Returns:
+            Means with bootstrap intervals, ranks, win rates and verdicts.
+
+        Example:
+            print(study.summary().advice)
+        """
         return view_of(self).summary()
 
     def select(
         self, *, sort: str | None = None, descending: bool = False, limit: int | None = None, **equal: Any
     ) -> Selection:
-        """Rows in the order of any column, lowest first, up to `limit` images. It saves as a page with their maps.
+        """Filter and sort the rows.
 
-        Each further keyword is a column, with the value or the list of values to keep: `model`, `method`, `target`
-        (an index or a name), `correct` (True or False), and so on. A column of numbers also takes bounds: "<0.2".
+        Args:
+            sort, descending: The column to sort by; lowest first unless `descending`.
+            limit: The most images to keep.
+            **equal: Columns, each with the value or the list of values to keep: `model`, `method`, `target` (an index
+                or a name), `correct` (True or False), and so on. A column of numbers also takes bounds: "<0.2".
+
+        Returns:
+            A selection, which gives a frame or saves as a page with the maps.
+
+        Example:
+            study.select(correct=False, sort="removal_gain", limit=10).save("worst.html")
         """
         return Selection(view_of(self), sort=sort, descending=descending, limit=limit, **equal)
 
     def drop(self, *, methods: Any = None, metrics: Any = None, models: Any = None) -> Study:
-        """Delete the cells of these methods, metrics or models, by name. The rest stays as it is."""
+        """Delete some of the scores from the folder. The rest stays as it is.
+
+        Args:
+            methods, metrics, models: A name or a list of names.
+
+        Returns:
+            This study.
+
+        Example:
+            study.drop(methods="occlusion")
+        """
         store = self._store
         manifest_in(store)  # so that no lock is made in a folder that holds no study
         with store.locked("folder", wait=True), store.alone():
@@ -110,15 +149,33 @@ class Study:
         return self
 
     def figure(self, *, width: float = 7.0) -> Figure:
-        """Each method's mean scores, model by model."""
+        """Draw each method's mean scores, model by model.
+
+        Args:
+            width: In inches.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            study.figure().savefig("means.pdf")
+        """
         view = view_of(self)
         return _figure(view, view.summary(), width)
 
     def paired(self, a: Any, b: Any = None, *, metrics: Any = None, models: Any = None) -> pd.DataFrame:
-        """Method `a` against `b`, or against every other, image by image: a row for each model, metric and opponent.
+        """Test one method against another, image by image.
 
-        `difference` is a's value less b's, and a win is an image on which a is better. Holm's correction counts every
-        row of the frame, so name the `metrics` and `models` that you mean to test.
+        Args:
+            a, b: The methods. Without `b`, `a` meets every other.
+            metrics, models: Those that you mean to test, since Holm's correction counts every row of the frame.
+
+        Returns:
+            A frame with a row for each model, metric and opponent. `difference` is a's value less b's, and a win is an
+            image on which a is better.
+
+        Example:
+            study.paired("grad_cam", "integrated_gradients")
         """
         return paired_frame(view_of(self), a, b, metrics, models)
 
@@ -136,9 +193,20 @@ class Study:
         underlay: str = "colour",
         **display: Unpack[DisplayKeywords],
     ) -> Figure:
-        """A paper's figure of images by methods, at its printed width: "column", "page" or inches.
+        """Draw a paper's figure of images by methods. Their maps are computed again.
 
-        `images` are names, a number or a `select`. Their maps are computed again. docs/papers.md has the rest.
+        Args:
+            images: Names, a number or a `select`.
+            models, methods, titles: Which to show, and what to call them.
+            width: The printed width: "column", "page" or inches.
+            row_labels, cmap, colour_bars, underlay: See docs/reference/papers.md.
+            **display: How the maps are drawn, as for `Result.figure`.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            study.grid(4, width="page").savefig("maps.pdf")
         """
         look = Look.of(width, cmap, colour_bars, underlay, dict(display))
         return study_grid(
@@ -153,9 +221,19 @@ class Study:
         style: str = "report",
         **options: Unpack[PaperKeywords],
     ) -> Path:
-        """Write the summary as .html, .png, .svg, .pdf, .csv, .tex or .md. For all rows, use `to_frame`.
+        """Write the summary to a file. For all rows, use `to_frame`.
 
-        With style="paper", write one LaTeX table, and a .bib file beside it. docs/papers.md lists its options.
+        Args:
+            path: Its suffix says what to write: .html, .png, .svg, .pdf, .csv, .tex or .md.
+            width: In inches; for a paper also "column" or "page".
+            style: "report", or "paper" for one LaTeX table with a .bib file beside it.
+            **options: Those of a paper's table; see docs/reference/papers.md.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            study.save("table.tex", style="paper")
         """
         path, view = checked_destination(path, SUFFIXES), view_of(self)
         refuse_to_overwrite(path, view.inputs(path))

@@ -41,9 +41,16 @@ class Computing(ViewWidget):
         return self._result
 
     def wait(self, timeout: float | None = None) -> Result:
-        """Block until the current settings are computed. Raises what the computation raised, or TimeoutError.
+        """Block until the current settings are computed, and raise what that raised. A stopped explorer resumes.
 
-        A stopped explorer resumes.
+        Args:
+            timeout: The seconds after which to raise TimeoutError.
+
+        Returns:
+            The finished result.
+
+        Example:
+            print(explorer.wait().advice)
         """
         if not self._is_settled:
             self._on_resume({})

@@ -107,7 +107,17 @@ class MetricExplorer(_WithSettings):
         super().__setattr__(name, value)
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Wait for the result, then save it as `Result.save` does, by default with the screen's mode and zoom."""
+        """Wait for the result, and write it to a file.
+
+        Args:
+            path, **options: As for `Result.save`. The mode and the zoom default to those on screen.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            explorer.save("cat.png")
+        """
         return self.wait().save(path, **asdict(self._display) | options)
 
     def _resolved(self, name: str, value: Any) -> Any:

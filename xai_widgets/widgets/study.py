@@ -40,7 +40,17 @@ class StudyExplorer(ipywidgets.VBox):
         return self._overview.selection
 
     def explore(self, model: str, image: str) -> MetricExplorer:
-        """Open one row's image under the overview, as a click does."""
+        """Open one row's image under the overview, as a click does.
+
+        Args:
+            model, image: Their names in the study's rows.
+
+        Returns:
+            The explorer that was opened.
+
+        Example:
+            explorer.explore("mine", "cats/1.jpg").wait()
+        """
         return self._overview.open_row(model, image)
 
     def _show(self, explorer: MetricExplorer) -> None:

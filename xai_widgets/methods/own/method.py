@@ -80,7 +80,19 @@ class Method:
         cite: str | None = None,
         **arguments: Any,
     ) -> Method:
-        """A Captum class as a method. Each of `arguments` goes to its constructor or to its `attribute`."""
+        """Make a method of a Captum class.
+
+        Args:
+            attribution: The class itself, and not an instance.
+            name, kind, latex, cite: As for `Method`. The kind is known for most classes.
+            **arguments: Each goes to the class's constructor or to its `attribute`.
+
+        Returns:
+            A method to list in `methods`.
+
+        Example:
+            evaluate(model, "cat.jpg", methods=[Method.from_captum(captum.attr.DeepLift)])
+        """
         call = CaptumCall.of(attribution, arguments)
         if kind is None and call.kind is None:
             raise InputError(
@@ -94,7 +106,19 @@ class Method:
     def from_grad_cam(
         cls, cam: type, *, name: str | None = None, latex: str | None = None, cite: str | None = None, **arguments: Any
     ) -> Method:
-        """A class of pytorch-grad-cam, at Grad-CAM's layer. Each of `arguments` goes to its constructor or its call."""
+        """Make a method of a class of pytorch-grad-cam, at Grad-CAM's layer.
+
+        Args:
+            cam: The class itself, and not an instance.
+            name, latex, cite: As for `Method`.
+            **arguments: Each goes to the class's constructor or to its call.
+
+        Returns:
+            A method to list in `methods`.
+
+        Example:
+            evaluate(model, "cat.jpg", methods=[Method.from_grad_cam(pytorch_grad_cam.EigenCAM)])
+        """
         call = GradCamCall.of(cam, arguments)
         return cls(call, call.name if name is None else name, RELEVANCE, latex=latex, cite=cite)
 
@@ -108,10 +132,18 @@ class Method:
         latex: str | None = None,
         cite: str | None = None,
     ) -> Method:
-        """Maps that you have already, each (h, w), (1, h, w) or (C, H, W). Such a method has no sensitivity.
+        """Make a method of maps that you have already. It has no sensitivity.
 
-        `source` is an array, a tensor or a .npy file; for a study, a folder, a .npz or a mapping by image name. A
-        subfolder or a key with a model's name holds that model's own.
+        Args:
+            source: An array, a tensor or a .npy file; for a study, a folder, a .npz or a mapping by image name. A
+                subfolder or a key with a model's name holds that model's own. A map is (h, w), (1, h, w) or (C, H, W).
+            name, kind, latex, cite: As for `Method`.
+
+        Returns:
+            A method to list in `methods`.
+
+        Example:
+            evaluate(model, "cat.jpg", methods=["grad_cam", Method.from_maps("cat.npy")])
         """
         return cls(SavedMaps(source), name, kind, latex=latex, cite=cite)
 

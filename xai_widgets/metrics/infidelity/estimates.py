@@ -1,4 +1,4 @@
-"""Infidelity and explained, with their intervals, from per-draw scalars. docs/metrics.md has the formulas."""
+"""Infidelity and explained, with their intervals, from per-draw scalars. See docs/reference/metrics.md."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ class Terms:
         overlaps: Array,
         slope: float,
     ) -> Terms:
-        """By Stein's identity. Per draw: D, Φ·gᵢ for each map, I·g₀ and g₀·gᵢ. Once: each ‖Φ‖², and slope = ‖g₀‖²."""
+        """The terms by Stein's identity, with h = c·g₀ as a control variate: c is the least-squares fit, within 0..1.
+
+        Per draw it takes D, Φ·gᵢ for each map, I·g₀ and g₀·gᵢ; and once, each ‖Φ‖² and slope = ‖g₀‖².
+        """
         share = float(np.clip(overlaps.mean() / slope, 0, 1)) if slope > 0 else 0.0
         residuals = (actual - share * tangents)[:, None]
         dd = residuals**2 + sigma**2 * share * (2 * overlaps[:, None] - share * slope)
@@ -80,6 +83,7 @@ class Terms:
 
     @functools.cached_property
     def rho(self) -> Array:
+        """ρ = E[AD] / √(E[A²] E[D²]), for the predicted drop A and the actual drop D."""
         return _correlation(self.aa.mean(0), self.ad.mean(0), self.dd.mean(0))
 
     @property

@@ -1,4 +1,4 @@
-"""The removal test's draws and controls. docs/metrics.md has the definition.
+"""The removal test's draws and controls. docs/reference/metrics.md has the definition.
 
 It adapts the symmetric relevance gain of Blücher, Vielhaben and Strodthoff (2024).
 """

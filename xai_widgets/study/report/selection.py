@@ -73,7 +73,7 @@ def _as_written(cells: pd.Series, wanted: list[Any]) -> list[Any]:
 
 
 class Selection:
-    """Comes from `Study.select`."""
+    """Rows of a study, filtered and sorted, as `Study.select` returns them."""
 
     def __init__(
         self, view: View, *, sort: str | None = None, descending: bool = False, limit: int | None = None, **equal: Any
@@ -138,14 +138,32 @@ class Selection:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows, in order."""
+        """Give the selected rows.
+
+        Returns:
+            A frame with the study's columns, in the selection's order.
+
+        Example:
+            study.select(correct=False).to_frame()
+        """
         return self._rows.copy()
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def save(self, path: str | os.PathLike[str], **display: Unpack[DisplayKeywords]) -> Path:
-        """Write the rows as .csv, or one .html page with each image's maps (computed again), mask and scores."""
+        """Write the selection to a file.
+
+        Args:
+            path: .csv for the rows, or .html for a page with each image's maps (computed again), mask and scores.
+            **display: How the maps are drawn, as for `Result.figure`.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            study.select(sort="removal_gain", limit=10).save("worst.html")
+        """
         path, shown = checked_destination(path, SUFFIXES), Display.of(display)
         refuse_to_overwrite(path, self._view.inputs(path))
         return save_file(path, markup.csv(self._to_send()) if path.suffix.lower() == ".csv" else self.html_page(shown))

@@ -196,7 +196,17 @@ class Summary:
     duplicates = Member[int]("How many images are left out as copies of others.")
 
     def by(self, column: str) -> pd.DataFrame:
-        """`table`, split by any column of the rows that belongs to an image, such as `target_label` or your own."""
+        """Split `table` into groups of images.
+
+        Args:
+            column: Any column of the rows that belongs to an image, such as `target_label` or one of your own.
+
+        Returns:
+            A frame with a row for each model, group and method.
+
+        Example:
+            study.summary().by("target_label")
+        """
         return self.record.by(column)
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """A study's folder: a manifest and Parquet shards.
 
-docs/formats.md describes it; every released version must keep opening.
+docs/reference/formats.md describes it; every released version must keep opening.
 """
 
 from __future__ import annotations
