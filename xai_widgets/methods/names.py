@@ -25,6 +25,7 @@ from xai_widgets.methods.own.saved import Saved
 from xai_widgets.methods.own.saved_maps import SavedMaps
 from xai_widgets.methods.rise import Rise
 from xai_widgets.methods.smooth import Smooth
+from xai_widgets.methods.variant import Variant
 
 BUILT_IN: tuple[type[Algorithm], ...] = (
     GuidedBackprop,
@@ -61,12 +62,13 @@ class StoredName(str):
 
 
 def _root(name: str) -> str:
-    return re.sub(r"^(smooth_)+", "", name)
+    return re.sub(r"^(smooth_)+|@.*", "", name)
 
 
 def folded(name: str) -> str:
-    """A name without regard to case, spaces and hyphens."""
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+    """A name without regard to case, spaces and hyphens. What follows an @ may name a layer, and stays as it is."""
+    method, at, suffix = name.partition("@")
+    return re.sub(r"[\s-]+", "_", method.strip().casefold()) + at + suffix.strip()
 
 
 def as_setting(algorithm: Algorithm) -> str | Method:
@@ -128,15 +130,19 @@ class Catalogue:
         return plain + [self._find(f"smooth_{folded(one.name)}") for one in plain if one.is_computed]
 
     def _find(self, name: str) -> Algorithm:
-        if name not in self._known:
-            name = _ALIASES.get(name, name)
+        method, at, suffix = name.partition("@")
+        if name not in self._known and method not in self._known:
+            name = _ALIASES.get(method, method) + at + suffix
         if name in self._known:
             return self._known[name]
         if name in _BY_NAME:
             return self._known.setdefault(name, _BY_NAME[name]())
-        if name.startswith("smooth_") and name.count("smooth_") < 3:
+        if name.startswith("smooth_") and method.count("smooth_") < 3:
             smooth = Smooth(self._find(name.removeprefix("smooth_")))
             return self._known.setdefault(folded(smooth.name), smooth)
+        if at:
+            variant = Variant(self._find(method), suffix)
+            return self._known.setdefault(folded(variant.name), variant)
         options = [*_BY_NAME, *(method.name for method in self._own.values()), "smooth_<name>"]
         raise InputError(
             f"There is no method called {name!r}. {suggest(name, options)} Pass your own as a Method object."

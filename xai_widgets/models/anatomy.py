@@ -33,6 +33,7 @@ class Anatomy:
         self.why_no_layer = NO_FEATURE_MAP
         self.refusals: dict[str, str] = {}  # why a layer that was named cannot be used
         self._layers: dict[str | None, Layer | None] = {}
+        self._stage_ends: list[str] | None = None
         self._is_gentle = False
         self.classes = first.logits.shape[1]
         self.hides_relu = first.hides_relu
@@ -55,17 +56,33 @@ class Anatomy:
         """The named feature map, or by default the last one. The first time, this runs the model."""
         if name not in self._layers and (None not in self._layers or name in self.layer_names):
             with exact_autograd(self.x.device):
-                search = LayerSearch(self.plain.module, self.plain.logits, self.x, batch)
-                default = self._layers.setdefault(None, search.default)
-                self.why_no_layer = search.why_none
-                self._layers |= {default.name: default} if default else {}
-                self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
+                search = self._search(batch)
                 if name is not None and name not in self._layers and name in self.layer_names:
                     try:
                         self._layers[name] = search.named(name)
                     except Unavailable as error:
                         self._layers[name], self.refusals[name] = None, str(error)
         return self._layers.get(name)
+
+    def stage_ends(self, batch: int) -> list[str]:
+        """The first time, this runs the model."""
+        if self._stage_ends is None:
+            with exact_autograd(self.x.device):
+                search = self._search(batch)
+                ends = {layer.name: layer for layer in search.stage_ends()}
+            for name, layer in ends.items():
+                self._layers.setdefault(name, layer)
+            self._stage_ends = list(ends)
+        return list(self._stage_ends)
+
+    def _search(self, batch: int) -> LayerSearch:
+        """Surveys the model, and keeps the default layer and the names of the others."""
+        search = LayerSearch(self.plain.module, self.plain.logits, self.x, batch)
+        default = self._layers.setdefault(None, search.default)
+        self.why_no_layer = search.why_none
+        self._layers |= {default.name: default} if default else {}
+        self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
+        return search
 
     def continuity(self, x: Tensor) -> Continuity:
         """Runs the model on x, unless its operators alone have settled it for every image."""

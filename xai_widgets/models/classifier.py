@@ -148,6 +148,10 @@ class Classifier:
             raise self._no_such_layer(name)
         return layer
 
+    def stage_ends(self) -> list[str]:
+        """The names of up to three layers before the default one: the last stages' ends, or evenly spaced blocks."""
+        return self._anatomy.stage_ends(self.batch)
+
     def _no_such_layer(self, name: str) -> InputError:
         if reason := self._anatomy.refusals.get(name):
             return InputError(f"The layer {name!r} cannot be used: {reason}.")

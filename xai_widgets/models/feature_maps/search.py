@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.feature_maps.layouts import Layout, follows_image, possible_layouts
 from xai_widgets.models.feature_maps.lineage import Lineage
 from xai_widgets.models.feature_maps.probe import Fit, LayoutProbe
+from xai_widgets.models.feature_maps.stages import MOST_STAGES, stage_ends
 from xai_widgets.models.feature_maps.survey import CandidateTensor, Survey
 from xai_widgets.models.graph.ops import operation
 from xai_widgets.models.graph.rectifiers import rectifier_kind
@@ -129,6 +131,21 @@ class LayerSearch:
                 )
             )
         return self._layer(name, chosen, notes)
+
+    def stage_ends(self) -> list[Layer]:
+        """The last few stages' ends before the default layer, in order, without any whose map would be in doubt."""
+        if self.default is None:
+            return []
+        last = next(one for one in self._outside if one.site == self.default.branches[-1].site)
+        names = stage_ends(self._history(last))[-MOST_STAGES:]
+        self._watch([one for one in self._outside if one.name in names])  # one experiment for all
+        found = []
+        for name in names:
+            with suppress(Unavailable):
+                layer = self.named(name) if name != self.default.name else None
+                if layer and not any(isinstance(note, Caution) for note in layer.notes):
+                    found.append(layer)
+        return found
 
     def _layer(
         self, name: str, chosen: list[tuple[CandidateTensor, tuple[CandidateTensor, Layout]]], notes: list[str]
