@@ -7,13 +7,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from tests.support import NASTY, Wired, cnn, image, seeded, spied
+from tests.support import NASTY, Wired, cnn, image, own_gradient, seeded, spied
 from tests.test_exports import assert_nothing_overlaps
 from xai_widgets import InputError, Method, compare, evaluate, recommend
 from xai_widgets.cli import main
 
 SHAPE = (3, 14, 14)
-MODEL = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(588, 3, bias=False)))
+MODEL = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(588, 50, bias=False)))
 IMAGES = {f"image {seed}": image(seed, SHAPE) for seed in range(40)}
 EXACT = ["gradient", "input_x_gradient"]  # on a linear model, the second is each pixel's true share
 
@@ -167,7 +167,7 @@ def test_targets_choose_what_is_explained():
 
 @pytest.mark.parametrize("width", [3.3, 7])
 def test_the_reports_keep_text_and_do_not_overlap(width, tmp_path):
-    own = Method(lambda _, x, targets: x * MODEL[1].weight.to(x)[targets].view_as(x), name=NASTY, kind="relevance")
+    own = Method(lambda model, x, targets: x * own_gradient(model, x, targets), name=NASTY, kind="relevance")
     found = choose(methods=["gradient", own])
     assert found.method == NASTY
     assert_nothing_overlaps(found.figure(width=width))

@@ -21,7 +21,10 @@ from xai_widgets.export import formats
 from xai_widgets.export.display import Display
 from xai_widgets.export.figure import checked_width
 from xai_widgets.export.files import checked_destination, refuse_to_overwrite, save_file
+from xai_widgets.metrics.removal.race import TOLERANCE
 from xai_widgets.models.loading.spec import FORMS
+from xai_widgets.recommendation import recommendation
+from xai_widgets.recommendation.recommend import SETTINGS, recommend
 from xai_widgets.study.compare import compare
 from xai_widgets.study.run.estimate import estimate
 from xai_widgets.study.run.plan import Options, Plan
@@ -49,6 +52,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_display(explain)
     add_settings(explain, per_model=False)
+    race = command("recommend", "Find the method that best shows what a model needs.")
+    race.add_argument("--model", required=True, action="append", metavar="[NAME=]SPEC", help=FORMS)
+    race.add_argument("--images", required=True, metavar="DIR", help="a folder, a quoted glob, a CSV, or one picture")
+    race.add_argument("--out", action="append", default=[], metavar="FILE", help=" ".join(recommendation.SUFFIXES))
+    race.add_argument("--targets", help="'folders', or a CSV of file and class (default: the top class)")
+    race.add_argument("--tolerance", type=float, default=TOLERANCE, help="the share of the gain that counts as a tie")
+    for flag in ("encoding", "file-column", "target-column"):
+        race.add_argument(f"--{flag}", help="as for compare")
+    add_settings(race, per_model=True, only=SETTINGS)
     study = command("compare", "Score many images on several models. The same command resumes.")
     study.add_argument("--model", required=True, action="append", metavar="[NAME=]SPEC", help=FORMS)
     study.add_argument("--images", required=True, metavar="DIR", help="a folder, a quoted glob, or a CSV of files")
@@ -95,6 +107,23 @@ def _explain(arguments: argparse.Namespace) -> None:
     for path in paths:
         result.save(path, width=arguments.width, **display)
     print(result)
+
+
+def _recommend(arguments: argparse.Namespace) -> None:
+    models = models_in(arguments)
+    paths = [checked_destination(path, recommendation.SUFFIXES) for path in arguments.out]
+    if paths and len(models) > 1:
+        raise InputError("--out holds the answer for one model. Run the command once for each.")
+    for path in paths:
+        refuse_to_overwrite(path, files_named(arguments))
+    options = {
+        key: getattr(arguments, key) for key in ("tolerance", "targets", "encoding", "file_column", "target_column")
+    }
+    choices = recommend(models, arguments.images, **options, **settings_in(arguments, list(models)))
+    for name, choice in choices.items():
+        print(f"{name}\n{choice}\n")
+        for path in paths:
+            choice.save(path)
 
 
 def _compare(arguments: argparse.Namespace) -> None:
@@ -154,7 +183,14 @@ def _demo(options: Sequence[str]) -> int:
     return subprocess.call(command)
 
 
-_COMMANDS = {"explain": _explain, "compare": _compare, "report": _report, "select": selecting.select, "drop": _drop}
+_COMMANDS = {
+    "explain": _explain,
+    "recommend": _recommend,
+    "compare": _compare,
+    "report": _report,
+    "select": selecting.select,
+    "drop": _drop,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

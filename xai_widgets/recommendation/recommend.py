@@ -27,6 +27,7 @@ from xai_widgets.recommendation.figure import standing_table
 from xai_widgets.recommendation.recommendation import Recommendation
 from xai_widgets.recommendation.search import MOST_IMAGES, Search
 from xai_widgets.recommendation.standing import counted, standing_of
+from xai_widgets.settings import DECLARED
 from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
 from xai_widgets.study.compute.rows import row_seed
 from xai_widgets.study.inputs.images import find_images
@@ -34,6 +35,10 @@ from xai_widgets.study.inputs.items import Item, stable_number
 from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
 
+SETTINGS = (
+    "methods", "target", "baseline", "fill", "ig_steps", "seed", "preprocess", "window", "labels", "layer", "output",
+    "device", "batch_size",
+)  # fmt: skip
 _TRIAL_IMAGES = 8  # a model that fails on so many before it scores one is at fault itself
 _MOST_VISITS = 3 * MOST_IMAGES  # so that images that do not count cannot go on for ever
 _SHOW_SECONDS = 0.5
@@ -69,7 +74,7 @@ def recommend(
         targets: The class to explain for each image, as for `compare`; by default the top one.
         encoding, file_column, target_column: How to read a table, as for `compare`.
         progress: Whether to show the race as it runs.
-        **settings: Those of `evaluate`. `methods` replaces the candidates, which are otherwise our cheap methods.
+        **settings: Those of `evaluate` that bear on maps or on removal. `methods` replaces the candidates, which are otherwise our cheap methods.
 
     Returns:
         A `Recommendation`, or for a mapping of models a dict of them.
@@ -79,10 +84,8 @@ def recommend(
         >>> print(choice.text)
     """
     tolerance = real_number("tolerance", tolerance, 1.0)
-    if unused := [name for name in ("metrics", "mask", "removal_samples") if settings.get(name) is not None]:
-        raise InputError(
-            f"recommend runs the removal test its own way, and takes no {unused[0]}. Use compare for that."
-        )
+    if unused := [name for name in settings if name in DECLARED and name not in SETTINGS]:
+        raise InputError(f"recommend runs only the removal test, and takes no {unused[0]}. Use compare for that.")
     if targets is not None and settings.get("target") is not None:
         raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
     sources = named_models(model) if isinstance(model, Mapping) else {"": model}
@@ -139,7 +142,7 @@ def _steps(search: Search, entry: StudyModel, items: Sequence[Item], broken: lis
                 yield from search.on_one_image(Job(prepared, prepared.settings))
             else:
                 seed = row_seed(entry.settings.seed, image)
-                yield from search.add_image(Job(prepared, prepared.settings.changed(seed=seed, removal_samples=1)))
+                yield from search.add_image(Job(prepared, prepared.settings.changed(seed=seed)))
         except Exception as error:
             if isinstance(error, UnknownPreprocessing) or is_out_of_memory(error):
                 raise

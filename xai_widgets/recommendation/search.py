@@ -101,7 +101,7 @@ class Search:
 
     def _can_see(self, job: Job) -> Generator[None, None, bool]:
         self.settings = self.settings if self.candidates else job.settings
-        yield from REMOVAL.sight_steps(job)
+        yield from REMOVAL.sight_steps([job])
         self.blind += (is_blind := REMOVAL.is_blind(job))
         return not is_blind
 

@@ -63,7 +63,7 @@ def judge(
     gains: Mapping[str, Array], controls: Mapping[str, Array], entered: int, tolerance: float = TOLERANCE
 ) -> Judgement:
     """Of the candidates in `gains`, which are those left of the number that `entered`."""
-    error, beaten = _ERROR / (_LOOKS * entered), {}
+    error, beaten = _ERROR / (_LOOKS * max(1, entered)), {}
     for name, own in gains.items():
         for control, blind in controls.items():
             low, _, high = lead(own, blind, error)

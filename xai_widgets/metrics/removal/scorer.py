@@ -13,7 +13,7 @@ from torch import Tensor
 
 from xai_widgets.columns import ALIKE, RANDOM_MAP, Column, Control, MetricInfo, Ranking
 from xai_widgets.engine.baselines import Baseline
-from xai_widgets.engine.batching import Piece, in_batches
+from xai_widgets.engine.batching import Piece, in_batches, targets_of
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job, MethodState
 from xai_widgets.engine.maps import clean_maps
@@ -24,6 +24,7 @@ from xai_widgets.metrics.removal import verdict as removal_verdict
 from xai_widgets.metrics.removal.cells import PASSES, RemovalDraw
 from xai_widgets.metrics.removal.verdict import BLIND, NEAR_TIE, mean_interval
 from xai_widgets.models.head.meaning import SOFTMAX
+from xai_widgets.models.routes import scores_of
 from xai_widgets.numerics import Array, to_numpy
 from xai_widgets.records import Cell, Fact, Frozen, Verdict, counted
 from xai_widgets.settings import Settings
@@ -45,6 +46,7 @@ _CONTROLS = (
     Control("chance", "random map", "chance"),
 )
 _NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another fill"
+_FLATS, _ROUNDING = 3, 1e-6
 _SEEN = 0.15  # the share of the class's margin that the fill must take away
 _SAME_FILL = 0.1  # a baseline this near to the fill, as a share of the picture's distance from it, counts as the fill
 
@@ -157,7 +159,7 @@ class RemovalTest(Scorer):
 
         everyone = PASSES * (len(jobs[0].methods) + len(_CONTROLS))
         yield from in_batches(jobs, missing, functools.partial(self._work, self._running), everyone)
-        yield from self._fill_steps(jobs)
+        yield from self.sight_steps(jobs)
         yield from in_batches(jobs, self._missing_chance, functools.partial(self._work, chance), PASSES)
         for job in jobs:
             for method in self._unchecked(job):
@@ -207,59 +209,45 @@ class RemovalTest(Scorer):
         yield from in_batches([job], lambda _: range(len(found), len(contestants)), work, PASSES)
         return np.array(found)
 
-    def sight_steps(self, job: Job) -> Iterator[None]:
+    def sight_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
         """Computes what `is_blind` needs, without any map."""
-        yield from self._fill_steps([job])
-        if self._takes_little_margin(job):
-            controls, wanted = list(self.controls(job).values()), job.settings.removal_samples
+        return in_batches(jobs, self._missing_flats, self._score_flats)
 
-            def missing(_: Job) -> range:
-                return range(min((len(one.gains) for one in controls if not one.gains.failure), default=wanted), wanted)
+    def _flat_scores(self, job: Job) -> Series:
+        """f of the fill alone, and of pictures that are all x's lowest and all its highest value."""
+        return self.memory(job, Series, "flat pictures")
 
-            yield from in_batches([job], missing, functools.partial(self._work, lambda _: controls), 3 * PASSES)
+    def _missing_flats(self, job: Job) -> range:
+        return range(len(self._flat_scores(job)), _FLATS if self._running(job) else 0)
 
-    def _fill_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
-        return in_batches(jobs, lambda job: range(1 if self._awaits_fill(job) else 0), self._score_fills)
+    def _score_flats(self, pieces: list[Piece]) -> None:
+        def flat(job: Job, index: int) -> Tensor:
+            x = job.prepared.x
+            return (job.fill.on_device, x.min(), x.max())[index].expand_as(x)
 
-    def _fill_score(self, job: Job) -> Series:
-        """One row: f of the fill alone."""
-        return self.memory(job, Series, "fill alone")
-
-    def _awaits_fill(self, job: Job) -> bool:
-        return bool(self._running(job)) and not len(self._fill_score(job))
-
-    def _score_fills(self, pieces: list[Piece]) -> None:
+        turns = [(job, index) for job, indices, _ in pieces for index in indices]
         try:
-            scores = scores_with_kept(
-                (job, torch.zeros_like(job.prepared.x[:1], dtype=torch.bool)) for job, *_ in pieces
-            )
+            logits = pieces[0].job.prepared.classifier.logits(torch.stack([flat(*turn) for turn in turns]))
+            scores = to_numpy(scores_of(logits, targets_of(pieces)))
         except Exception as error:
             if is_out_of_memory(error) or len(pieces) > 1:
                 raise
-            scores = np.array([np.nan])  # a model may refuse a flat picture, and still take every draw
-        for piece, score in zip(pieces, scores, strict=True):
-            self._fill_score(piece.job).extend(0, np.array([score]))
-
-    def _drop(self, job: Job) -> float:
-        """How far f falls when only the fill is left. Evidence may lower a value as well as raise it."""
-        drop = float(job.prepared.logits[job.target]) - float(self._fill_score(job).head(1)[0])
-        return abs(drop) if job.settings.output == "value" else drop
-
-    def _takes_little_margin(self, job: Job) -> bool:
-        logits = job.prepared.logits.double()
-        # A softmax ignores any offset that all logits share.
-        origin = logits.quantile(0.5) if job.prepared.classifier.head.probabilities == SOFTMAX else 0
-        return bool(len(self._fill_score(job))) and self._drop(job) <= _SEEN * float(
-            (logits[job.target] - origin).abs()
-        )
+            scores = np.full(len(turns), np.nan)  # a model may refuse a flat picture, and still take every draw
+        for (job, index), score in zip(turns, scores, strict=True):
+            self._flat_scores(job).extend(index, np.array([score]))
 
     def is_blind(self, job: Job) -> bool:
-        """Whether the fill alone scores about as high as the picture.
-
-        A large bias makes any drop look small, so the drop must also be small beside the controls' gains.
-        """
-        gains = np.concatenate([one.gains.head(job.settings.removal_samples) for one in self.controls(job).values()])
-        return self._takes_little_margin(job) and self._drop(job) <= np.abs(gains).max(initial=0)
+        """Whether the fill alone scores about as high as the picture."""
+        if len(self._flat_scores(job)) < _FLATS:
+            return False
+        logits, flats = job.prepared.logits.double(), self._flat_scores(job).head(_FLATS)
+        score = float(logits[job.target])
+        # Evidence may lower a value as well as raise it. A softmax ignores any offset that all logits share.
+        sign = -1 if job.settings.output == "value" and score < flats[0] else 1
+        origin = float(logits.quantile(0.5)) if job.prepared.classifier.head.probabilities == SOFTMAX else 0.0
+        drop, by_colour = sign * (score - flats[0]), np.nan_to_num(sign * (flats[0] - flats)).max()
+        # A large bias makes any drop a small share, so the fill's score must also be owed to its colour.
+        return bool(drop <= _SEEN * abs(score - origin) and drop <= by_colour + _ROUNDING * abs(score))
 
     def _similarity(self, job: Job, method: MethodState) -> Series:
         """One row: the correlation with its map for another class, or NaN if there is none."""
@@ -289,7 +277,7 @@ class RemovalTest(Scorer):
         # A forward pass is about half of a pass with gradients.
         done = PASSES // 2 * sum(min(wanted, len(one.gains)) for one in running)
         total = PASSES // 2 * wanted * len(running)
-        awaits_check = self._awaits_fill(job) or self._missing_chance(job) or self._unchecked(job)
+        awaits_check = self._missing_flats(job) or self._missing_chance(job) or self._unchecked(job)
         return done + (done == total and not awaits_check), total + 1
 
     def _chance_draws(self, job: Job) -> int:
@@ -310,12 +298,12 @@ class RemovalTest(Scorer):
     def _by_gains(self, job: Job, chance_draws: int) -> Verdict | None:
         """None until the draws are in."""
         wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
-        if not methods or self._awaits_fill(job) or any(len(one.gains) < wanted for one in self._running(job)):
+        if not methods or self._missing_flats(job) or any(len(one.gains) < wanted for one in self._running(job)):
             return None
         if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
             return removal_verdict.failed(failure)
         if self.is_blind(job):
-            return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._fill_score(job).head(1)[0])
+            return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._flat_scores(job).head(1)[0])
         own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
         return removal_verdict.decide(
             own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job)
