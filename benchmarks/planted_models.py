@@ -21,7 +21,7 @@ from xai_widgets import examples
 
 Mark = Callable[[Image.Image, np.random.Generator], Image.Image]  # paints on a picture, and returns its mask
 PHOTOS = ("cat", "coffee", "astronaut", "rocket", "china.jpg", "flower.jpg", "stereo_motorcycle", "camera")
-_TO_INPUT = transforms.Compose(
+TO_INPUT = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 )
 
@@ -40,7 +40,7 @@ def photo(name: str) -> Image.Image:
     return Image.fromarray(pixels[0] if isinstance(pixels, tuple) else pixels).convert("RGB")
 
 
-def _background(name: str, side: int, rng: np.random.Generator) -> Image.Image:
+def background(name: str, side: int, rng: np.random.Generator) -> Image.Image:
     whole = photo(name)
     crop = int(min(whole.size) * rng.uniform(0.4, 1))
     left, top = (int(rng.integers(length - crop + 1)) for length in whole.size)
@@ -103,11 +103,11 @@ class Marked:
         found = []
         for index in range(count):
             rng = np.random.default_rng([seed, index])
-            plain = _background(PHOTOS[index % len(PHOTOS)], self.side, rng)
+            plain = background(PHOTOS[index % len(PHOTOS)], self.side, rng)
             taken = np.asarray(self.decoy(plain, rng)) if self.decoy else False
             while (taken & (truth := np.array(self.mark(marked := plain.copy(), rng)))).any():
                 pass
-            found.append(Sample(_TO_INPUT(marked), 1, torch.from_numpy(truth != 0), _TO_INPUT(plain)))
+            found.append(Sample(TO_INPUT(marked), 1, torch.from_numpy(truth != 0), TO_INPUT(plain)))
         return found
 
     def untrained(self) -> nn.Module:
@@ -194,7 +194,7 @@ class Scan:
         found = []
         for index in range(count):
             rng = np.random.default_rng([seed, index])
-            picture = _background(PHOTOS[index % len(PHOTOS)], self.side, rng).convert("L")
+            picture = background(PHOTOS[index % len(PHOTOS)], self.side, rng).convert("L")
             grey = np.asarray(picture) / 255
             plain = 0.5 + 0.4 * (grey - grey.mean()) + rng.normal(0, 0.03, grey.shape)
             plain = torch.tensor(plain[None]).float().clamp(0, 1)

@@ -167,7 +167,8 @@ WOBBLE = np.array([1, -1] * 5) / 100
         ({"centre": 4.5}, None, None, "none is better than a blob in the centre"),
         ({"edges": 1.5 + 600 * WOBBLE}, "a", "a", "cannot tell A from an edge detector (4 against 1.5)"),
         ({"chance": np.array([3.9] + [0] * 9)}, "a", "a", "ahead of"),
-        ({"chance": np.array([-5.0] + [0] * 9)}, None, None, "lucky random map (at best 4 against 5)"),
+        ({"chance": np.array([-5.0] + [0] * 9)}, None, None, "cannot tell A from a lucky random map (4 against 5)"),
+        ({"chance": 500 * WOBBLE}, None, None, "none is better than a random map"),
     ],
 )
 def test_the_sentence_says_which_case_holds(changes, best, leader, words):
@@ -237,7 +238,9 @@ def test_evidence_in_the_overall_colour_names_nobody_until_the_fill_is_another()
 def test_a_bias_does_not_blind_the_test(output, bias):
     model, x, truth = spot(1.0)
     biased = Wired(lambda net, x: net(x) + torch.tensor(bias).to(x), model)
-    result = run(biased, x, methods=fixed("spot", truth, "relevance"), metrics="removal", output=output, target=1)
+    result = run(
+        biased, x, methods=fixed("spot", truth, "relevance"), metrics="removal", output=output, target=1, seed=5
+    )
     assert result.verdict.best == "spot"
 
 

@@ -74,7 +74,8 @@ def recommend(
         targets: The class to explain for each image, as for `compare`; by default the top one.
         encoding, file_column, target_column: How to read a table, as for `compare`.
         progress: Whether to show the race as it runs.
-        **settings: Those of `evaluate` that bear on maps or on removal. `methods` replaces the candidates, which are otherwise our cheap methods.
+        **settings: Those of `evaluate` that bear on maps or on removal.
+            `methods` replaces the candidates, which are otherwise our cheap methods.
 
     Returns:
         A `Recommendation`, or for a mapping of models a dict of them.

@@ -142,7 +142,7 @@ def _none(search: Search, leader: str, titles: Mapping[str, str]) -> str:
     gain = float(np.nanmean(race.gains(leader)))
     figures = f"{titles[leader]} gains {number(gain, 2)}, against {number(gain - margins[control], 2)}"
     if race.choice():
-        return f"No method can be recommended, as none is better than a lucky random map; {OTHER_MAPS}."
+        return f"No method can be recommended, as one picture cannot tell {titles[leader]} from a lucky random map."
     if race.is_settled:
         return f"No method can be recommended, as none beats {_CONTROLS[control].in_words} ({figures}); {OTHER_MAPS}."
     return f"No method can be recommended yet: {figures} for {_CONTROLS[control].in_words}."

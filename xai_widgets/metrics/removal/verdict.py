@@ -92,7 +92,10 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
             return _nobody(f"none is better than {words}", OTHER_MAPS, f"at best {_against(own, rival)}")
     if not beats_luck(own, chance):
         luck = np.quantile(np.abs(chance), 2 * _BEATS_CHANCE - 1, method="inverted_cdf")
-        return _nobody("none is better than a lucky random map", OTHER_MAPS, f"at best {_against(own, luck)}")
+        if own.mean() > np.median(np.abs(chance)):  # where the evidence is tiny, even a perfect map can end here
+            why = f"one picture cannot tell {title} from a lucky random map"
+            return _nobody(why, "try more images with recommend()", _against(own, luck))
+        return _nobody("none is better than a random map", OTHER_MAPS)
 
     aside = ""
     if _is_near(own, edges):
