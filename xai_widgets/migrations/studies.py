@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -25,7 +26,7 @@ FIRST_COLUMNS = (
     "infidelity_low", "infidelity_high", "explained_low", "explained_high", "controls", "ceiling", "best", "predicted",
     "confidence", "correct", "target_label", "predicted_label", "estimator", "notes", "digest", "path",
 )  # fmt: skip
-SINCE_VERSION_3 = ("cam_layer", "note_tags", "revisions")
+_SINCE_VERSION_3 = ("cam_layer", "note_tags", "revisions")
 _GUESSED = "The model does not say how to preprocess, so this was assumed"
 # Every manifest has these. One that lacks any other setting is older than it, and was computed at its default.
 _NEEDED_SETTINGS = (
@@ -36,6 +37,8 @@ _NEEDED_SETTINGS = (
 
 def upgraded_manifest(manifest: _Manifest) -> _Manifest:
     """The manifest in the current form, with the value that was in force for every setting."""
+    if manifest["format_version"] > 1 and not manifest["id"]:
+        raise KeyError("id")
     for upgrade in (_from_version_1, _from_version_2)[manifest["format_version"] - 1 :]:
         manifest = upgrade(manifest)
     stored = manifest["settings"]
@@ -87,16 +90,30 @@ def _from_version_2(manifest: _Manifest) -> _Manifest:
     return manifest | {"settings": settings, "methods": methods, "metrics": metrics, "models": models, "revisions": {}}
 
 
-def with_guesses_named(manifest: _Manifest, rows: pa.Table) -> _Manifest:
-    """Versions 1 and 2 guessed at a preprocessing that no one gave, and said so only in the rows' notes."""
-    models = dict(manifest["models"])
-    for name in [name for name, model in models.items() if model["preprocess"] is None]:
-        notes = rows["notes"].filter(pc.equal(rows["model"], name))
-        if len(guessed := notes.filter(pc.match_substring(notes, _GUESSED))):
-            guess = guessed[0].as_py().partition(_GUESSED)[2].partition("\n")[0]
-            scaling = "imagenet" if "mean 0.485" in guess else "0..255" if "0..255" in guess else "0..1"
-            models[name] = models[name] | {"preprocess": scaling}
+def completed_from_rows(manifest: _Manifest, rows: pa.Table) -> _Manifest:
+    """The manifest with what versions 1 and 2 said of a model only in its rows."""
+    models = {name: dict(model) for name, model in manifest["models"].items()}
+    for name, model in models.items():
+        own = rows.select(["notes", "predicted", "correct", "truth"]).filter(pc.equal(rows["model"], name))
+        if model["preprocess"] is None:
+            model["preprocess"] = _guessed_scaling(own["notes"])
+        if model["targets"] is None and _has_values(own["predicted"]):
+            model["targets"] = _has_values(own["correct"])
+        if model.get("truth") is None:
+            model["truth"] = _has_values(own["truth"])
     return manifest | {"models": models}
+
+
+def _has_values(column: pa.ChunkedArray) -> bool:
+    return bool(column.null_count < len(column))
+
+
+def _guessed_scaling(notes: pa.ChunkedArray) -> str | None:
+    """The name of the preprocessing that was assumed, where no one gave any."""
+    if not len(guessed := notes.filter(pc.match_substring(notes, _GUESSED))):
+        return None
+    guess = guessed[0].as_py().partition(_GUESSED)[2].partition("\n")[0]
+    return "imagenet" if "mean 0.485" in guess else "0..255" if "0..255" in guess else "0..1"
 
 
 def _without_hash(stored: dict[str, Any]) -> dict[str, Any]:
@@ -120,6 +137,26 @@ def upgraded_rows(table: pa.Table, manifest: Mapping[str, Any]) -> pa.Table:
         return None if text is None else json.dumps(found, ensure_ascii=False)
 
     return table.append_column("note_tags", pa.array(list(map(tags, table["notes"].to_pylist())), pa.string()))
+
+
+def missing_columns(table: pa.Table, common: Iterable[str], values: Mapping[str, Sequence[str]]) -> list[str]:
+    """The columns that a shard lacks, though its version wrote them. `values` has each metric's columns."""
+    needed = list(FIRST_COLUMNS)
+    if "metrics" in table.column_names:
+        computed = {name for names in table["metrics"].unique().to_pylist() for name in json.loads(names)}
+        needed = [column for column in common if column not in _SINCE_VERSION_3]
+        needed += [column for name, columns in values.items() if name in computed for column in columns]
+    return [column for column in needed if column not in table.column_names]
+
+
+def methods_in_every_shard(manifest: Mapping[str, Any]) -> set[str]:
+    """A version 1 study could not grow, so each of its shards has all its methods."""
+    return set() if manifest["id"] else set(manifest["methods"])
+
+
+def with_stored_columns(frame: pd.DataFrame, manifest: _Manifest) -> pd.DataFrame:
+    """The frame with just the columns of version 1, for a study that no run has migrated."""
+    return frame if manifest["id"] else frame[list(FIRST_COLUMNS)]
 
 
 def migrated(manifest: _Manifest, shards: list[Path]) -> _Manifest:

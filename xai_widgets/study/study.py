@@ -19,7 +19,6 @@ from xai_widgets.export.files import checked_destination, refuse_to_overwrite, s
 from xai_widgets.export.formats import PICTURES
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.study_report import study_figure
-from xai_widgets.migrations.studies import FIRST_COLUMNS
 from xai_widgets.paths import from_here
 from xai_widgets.records import counted
 from xai_widgets.study.paper.chosen import Chosen
@@ -85,8 +84,7 @@ class Study:
         Example:
             study.to_frame().to_csv("rows.csv")
         """
-        view = view_of(self)
-        return view.stored_frame() if view.manifest["id"] else view.frame[list(FIRST_COLUMNS)]
+        return view_of(self).stored_frame()
 
     def summary(self) -> Summary:
         """Sum up the study over its images.

@@ -16,6 +16,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.export import wording
 from xai_widgets.from_plain import from_plain
 from xai_widgets.metrics.built_in import BUILT_IN
+from xai_widgets.migrations.studies import with_stored_columns
 from xai_widgets.paths import short_names, without_folders
 from xai_widgets.records import in_words
 from xai_widgets.study.inputs.folders import is_foreign_png
@@ -58,8 +59,8 @@ class View:
         self.frame = self._without_folders(frame_of(current))  # so that no mean mixes old and new code
 
     def stored_frame(self) -> pd.DataFrame:
-        """With the outdated cells too."""
-        return self._without_folders(self._stored.frame())
+        """The rows as they are stored, with the outdated cells too."""
+        return with_stored_columns(self._without_folders(self._stored.frame()), self.manifest)
 
     def _without_folders(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Earlier releases stored whole paths in errors and notes."""
@@ -77,7 +78,7 @@ class View:
         return status_of(self.frame, self.manifest, self._planned(), duplicates=0)
 
     def _planned(self) -> Mapping[Pair, Intent] | None:
-        if not self.manifest["id"] or (planned := read_planned(self.store)) is None:
+        if (planned := read_planned(self.store)) is None:
             return None
         return {(self._names.get(model, model), image): intent for (model, image), intent in planned.items()}
 

@@ -21,7 +21,7 @@ import pyarrow as pa
 from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError
 from xai_widgets.export.files import write_atomically
-from xai_widgets.migrations.studies import with_guesses_named
+from xai_widgets.migrations.studies import completed_from_rows
 from xai_widgets.study.store.layout import KEY, Row, schema_of
 from xai_widgets.study.store.manifest import Manifest, read_manifest
 from xai_widgets.study.store.places import Places, converted_manifest, converted_rows, remember_home
@@ -131,7 +131,7 @@ class Store:
             contents, manifest = self.read_with(manifest), self.manifest()
         if contents is None or manifest is None:
             return None
-        return replace(contents, manifest=with_guesses_named(manifest, contents.rows))
+        return replace(contents, manifest=completed_from_rows(manifest, contents.rows))
 
     def read_with(self, manifest: Manifest) -> Contents:
         schema, tables, damaged = schema_of(manifest), dict[Path, pa.Table](), dict[Path, str]()

@@ -79,7 +79,7 @@ def columns_of(manifest: Mapping[str, Any]) -> list[tuple[str, Kind]]:
 
 
 def schema_of(manifest: Mapping[str, Any]) -> pa.Schema:
-    """Version 1's columns keep their order, in front; the bookkeeping comes last."""
+    """The rows' schema. The main columns come first, in a fixed order, and the bookkeeping last."""
     kinds = dict(columns_of(manifest))
     names = sorted(
         kinds, key=lambda name: FIRST_COLUMNS.index(name) if name in FIRST_COLUMNS else 99 + (name in COMMON)

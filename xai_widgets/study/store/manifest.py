@@ -99,7 +99,7 @@ def method_names(manifest: Manifest) -> dict[str, str]:
 
 
 def read_manifest(path: Path) -> Manifest:
-    """An older manifest keeps its `format_version`, and one of version 1 has no `id`, until a run calls `migrated`."""
+    """The checked manifest, in the current form. Its stored version and id change only when a run calls `migrated`."""
     try:
         if path.stat().st_size > _LARGEST:
             raise ValueError(f"it is over {_LARGEST // 2**20} MB")
@@ -121,10 +121,8 @@ def _checked(manifest: Manifest) -> Manifest:
     if not all(name in DECLARED and DECLARED[name].scope == "run" for name in manifest["settings"]):
         raise ValueError("it has a setting that is not known")
     settings_of(manifest)
-    if not (parts["methods"] and parts["metrics"] and parts["models"]) or (manifest["format_version"] > 1) != bool(
-        parts["id"]
-    ):
-        raise ValueError("it needs an id, and at least one method, metric and model")
+    if not (parts["methods"] and parts["metrics"] and parts["models"]):
+        raise ValueError("it needs at least one method, metric and model")
     for name, metric in parts["metrics"].items():
         shown = [column.key for column in metric.info.columns if column.place is not None]
         if name != metric.info.name or (metric.info.ranking and metric.info.ranking.column not in shown):

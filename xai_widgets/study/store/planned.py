@@ -29,7 +29,7 @@ def origin(digest: str | None, mask_digest: str | None) -> str:
 
 
 def read_planned(store: Store) -> dict[Pair, Intent] | None:
-    """The planned pairs. None for a version 1 study, or if the file is lost: the next run writes it again."""
+    """The planned pairs. None if the file is missing or damaged: the next run writes it."""
     try:
         with (store.folder / _FILE).open("rb") as file:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xai_widgets.errors import describe
-from xai_widgets.migrations.studies import FIRST_COLUMNS, SINCE_VERSION_3, upgraded_rows
+from xai_widgets.migrations.studies import methods_in_every_shard, missing_columns, upgraded_rows
 from xai_widgets.study.inputs.items import stable_number
-from xai_widgets.study.store.layout import COMMON, KEY, metrics_of, split
+from xai_widgets.study.store.layout import COMMON, KEY, metrics_of
 
 _SEAL = b"xai-widgets"
 _OUR_NAME = re.compile(r"\d{6,}(?:-(?P<study>[0-9a-f]{12}))?-[0-9a-f]{8}-\d{6,}\.parquet")
@@ -74,13 +74,9 @@ def _check_seal(table: pa.Table, seal: Mapping[str, Any], manifest: Mapping[str,
 
 
 def _check_unsealed(table: pa.Table, name: str, manifest: Mapping[str, Any]) -> None:
-    """A version 1 shard, or one that another program saved again: its name and its rows have to fit the study."""
-    needed = list(FIRST_COLUMNS)
-    if "metrics" in table.column_names:
-        computed = frozenset[str]().union(*map(split, table["metrics"].unique().to_pylist()))
-        needed = [column for column in COMMON if column not in SINCE_VERSION_3]
-        needed += [c for name, own in metrics_of(manifest).items() if name in computed for c in own.values]
-    if missing := [column for column in needed if column not in table.column_names]:
+    """Without a seal, as when another program saved it again, a shard's name and rows have to fit the study."""
+    values = {metric: stored.values for metric, stored in metrics_of(manifest).items()}
+    if missing := missing_columns(table, COMMON, values):
         raise Damaged(f"does not hold a study's rows (it has no column {missing[0]!r})")
     ours = _OUR_NAME.fullmatch(name)
     if ours and ours["study"] != manifest["id"] and name not in manifest["inherited"]:
@@ -94,7 +90,7 @@ def _check_unsealed(table: pa.Table, name: str, manifest: Mapping[str, Any]) -> 
             raise Damaged(f"is damaged, or belongs to another study (see its row for {model}, {image} and {method})")
         methods[model, image].add(method)
     # One run wrote a file with such a name, and it gave every image the same methods.
-    every = set(manifest["methods"]) if manifest["id"] is None else set[str]().union(*methods.values())
+    every = methods_in_every_shard(manifest).union(*methods.values())
     for (model, image), own in methods.items() if ours else ():
         if own != every:
             raise Damaged(f"is damaged (the row for {model}, {image} and {min(every - own)} is missing)")
