@@ -87,7 +87,8 @@ def report(name: str, arguments: argparse.Namespace) -> None:
     is_right = [(gains[one] if one else gains[["edges", "centre"]].max()) >= (1 - TOLERANCE) * best for one in chosen]
     print(
         f"{name}: right in {sum(is_right)} of {len(runs)}; ahead of the edge detector in "
-        f"{sum(bool(one) and gains[one] > gains.edges for one in chosen)}; settled in {sum(c.settled for c, *_ in runs)}; "
+        f"{sum(bool(one) and gains[one] > gains.edges for one in chosen)}; "
+        f"settled in {sum(choice.settled for choice, *_ in runs)}; "
         f"medians: {np.median([choice.images for choice, *_ in runs]):.0f} images, "
         f"{np.median([count for _, count, _ in runs]):,.0f} passes, {np.median([t for *_, t in runs]):.0f} s\n"
         f"  chosen: {pd.Series(chosen).value_counts(dropna=False).to_dict()}\n"
