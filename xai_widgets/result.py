@@ -158,7 +158,7 @@ class Result:
         body = pd.DataFrame(table.rows, columns=table.header).to_string(index=False)
         lines = [
             wording.headline(self.record),
-            wording.UNFINISHED * (not self.finished),
+            "" if self.finished else wording.UNFINISHED,
             *wording.verdict_lines(self.verdicts, rankings_of(self.record.metrics), self.advice),
             body,
             wording.settings_line(self.record),

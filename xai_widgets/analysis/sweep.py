@@ -76,46 +76,24 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
         point = job.varied(**{setting: value}, metrics=INFIDELITY.name)
         yield from (None for _ in advance([point]))
         result = result_of(point)
+        controls = control_level(result.record, INFIDELITY.name)
         for name in result.attributions:
             score = result.scores[name]
-            rows.append(
-                (
-                    "explained",
-                    setting,
-                    value,
-                    name,
-                    score.explained,
-                    *(score.explained_interval or (None, None)),
-                    control_level(result.record, INFIDELITY.name),
-                )
-            )
+            low, high = score.explained_interval or (None, None)
+            rows.append(("explained", setting, value, name, score.explained, low, high, controls))
         leaders += [(value, winner)] if (winner := _winner(result)) else []
         yield so_far()
     if len({title for _, title in leaders}) > 1:
-        text += (
-            f" The winner changes with {setting}: "
-            + ", ".join(f"{title} at {value:g}" for value, title in leaders)
-            + "."
-        )
+        winners = ", ".join(f"{title} at {value:g}" for value, title in leaders)
+        text += f" The winner changes with {setting}: {winners}."
     has_sensitivity = SENSITIVITY in scorers_for(job.settings) and job.settings.sensitivity_draws
     for value in _grid(job, "radius") if has_sensitivity else ():
         point = job.varied(radius=value, metrics=SENSITIVITY.name)
         yield from (None for _ in advance([point]))
         for method in point.mapped:
             if len(distances := SENSITIVITY.per_draw(point, method)) and method.map.norm > 0:
-                shares = distances / method.map.norm
-                rows.append(
-                    (
-                        "sensitivity",
-                        "radius",
-                        value,
-                        method.algorithm.name,
-                        shares.max(),
-                        shares.min(),
-                        shares.max(),
-                        None,
-                    )
-                )
+                low, high = distances.min() / method.map.norm, distances.max() / method.map.norm
+                rows.append(("sensitivity", "radius", value, method.algorithm.name, high, low, high, None))
         yield so_far()
     yield from (None for _ in advance([job]))
     yield so_far()

@@ -41,9 +41,10 @@ def add_settings(parser: argparse.ArgumentParser, *, per_model: bool, only: Sequ
         setting, default = DECLARED[name], getattr(Settings, name)
         repeats = per_model and setting.scope == "model"
         forms = [*setting.options, *filter(None, [_SPELLINGS.get(name)])]
-        text = setting.help + (", " if setting.scope == "choice" else ": ") * bool(forms) + ", ".join(forms)
-        text += "; write MODEL=VALUE for one model" * repeats
-        text += f" (default: {default})" * isinstance(default, str | int | float)
+        separator = ", " if setting.scope == "choice" else ": "
+        text = f"{setting.help}{separator}{', '.join(forms)}" if forms else setting.help
+        text += "; write MODEL=VALUE for one model" if repeats else ""
+        text += f" (default: {default})" if isinstance(default, str | int | float) else ""
         how: dict[str, Any] = {"action": "append" if repeats else "store"}
         how |= {"nargs": "+", "action": "extend"} if setting.scope == "choice" else {}
         group.add_argument(f"--{name.replace('_', '-')}", help=text.replace("%", "%%"), **how)

@@ -144,7 +144,7 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
 
 
 def _display_line(records: Sequence[Record], display: Display) -> str:
-    outline = " Outline: the mask." * any(record.mask is not None for record in records)
+    outline = " Outline: the mask." if any(record.mask is not None for record in records) else ""
     zoomed = f", enlarged {1 / display.zoom[2]:.3g} times" if display.zoom[2] < 1 else ""
     return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%{zoomed}.{outline}"
 

@@ -50,7 +50,7 @@ def _unpacked(packed: dict[str, Any]) -> torch.Tensor:
 def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
     """The tensor fields of a Record."""
     channels, height, width = shape = list(from_plain(tuple[int, int, int], arrays["input"]["shape"]))
-    mask = arrays.get("mask")
+    mask = arrays["mask"]
     expected = [
         (arrays["input"], _FLOATS, [shape]),
         (arrays["baseline"], _FLOATS, [shape]),

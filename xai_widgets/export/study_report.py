@@ -84,7 +84,7 @@ class Means:
             rows += self._control_rows(str(model), columns)
             levels = [(column, self.chance(str(model), column)) for column in columns]
             blind = ["" if level is None else value_text(column, level) for column, level in levels]
-            rows += [[str(model), "Chance", *blind, "", ""]] * any(blind)
+            rows += [[str(model), "Chance", *blind, "", ""]] if any(blind) else []
         return Table(caption, ["Model", "Method", *(column.heading for column in columns), "Images", "Errors"], rows, 2)
 
     def as_tables(self, caption: str) -> list[Table]:
@@ -140,11 +140,8 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
     key += ["Grey: up to the best control's mean."] if means.controls["mean"].notna().any() else []
     has_chance = any(means.chance(model, column) is not None for model in set(means.table.model) for column in shown)
     key += ["Dotted: chance, what a blind map scores."] if has_chance else []
-    key += (
-        [f"{' '.join(one.mark for one in means.rankings.values())}: the model's clear winner."]
-        if means.rankings
-        else []
-    )
+    if marks := " ".join(ranking.mark for ranking in means.rankings.values()):
+        key.append(f"{marks}: the model's clear winner.")
     return page.finish(page.paragraph(MARGIN, y + 0.06, inner, " ".join([*key, footer]), 7, MUTED, most=30) + MARGIN)
 
 

@@ -107,6 +107,6 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
         "advice": record.advice,
         "verdicts": verdicts_view(record.verdicts),
-        "notes": [{"text": n, "severity": "caution" if n in record.cautions else "note"} for n in record.notes],
+        "notes": [{"text": note, "severity": note.severity} for note in record.notes],
         "finished": record.finished,
     }

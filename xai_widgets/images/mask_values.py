@@ -122,15 +122,11 @@ def _from_palette(image: Image.Image) -> MaskLabels:
     is_plain = np.ptp(palette[:, :3], axis=1).max() == 0 and palette[:, :3].any()
     if (has_background and len(np.unique(palette, axis=0)) == len(used) > 1) or (len(used) == 1 and is_plain):
         void = (indices == _VOID) & (np.ptp(colours[..., :3], axis=2) > 0)
-        if len(used) > 2 and void.any():
-            colours = np.where(void[..., None], _background(palette), colours)
-            return replace(_from_channels(colours, is_lossy=False), labels=indices, in_colour=False).noting(_VOID_NOTE)
-        return replace(_from_channels(colours, is_lossy=False), labels=indices, in_colour=False)
+        if has_void := len(used) > 2 and void.any():
+            colours = np.where(void[..., None], np.array([0, 0, 0, palette[:, 3].min()], np.uint8), colours)
+        reading = replace(_from_channels(colours, is_lossy=False), labels=indices, in_colour=False)
+        return reading.noting(_VOID_NOTE) if has_void else reading
     return _from_levels(indices, is_lossy=False)
-
-
-def _background(palette: NDArray[Any]) -> NDArray[Any]:
-    return np.array([0, 0, 0, palette[:, 3].min()], np.uint8)
 
 
 def _from_channels(pixels: NDArray[Any], is_lossy: bool) -> MaskLabels:

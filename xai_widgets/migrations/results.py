@@ -56,6 +56,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         "control_scores": {INFIDELITY.name: {name: score(numbers) for name, numbers in old["controls"].items()}},
         "verdicts": {INFIDELITY.name: verdict},
         "facts": facts,
+        "arrays": {"mask": None} | old["arrays"],
         "cautions": [note for note in old["notes"] if any(words in note for words in _VERSION_1_CAUTIONS)],
     }
 

@@ -76,5 +76,6 @@ def faster_arithmetics(x: Tensor) -> tuple[Arithmetic, ...]:
         return ()
     if x.is_cuda:
         generation = torch.cuda.get_device_capability(x.device)[0]
-        return (FLOAT16,) * (generation >= _FIRST_WITH_FLOAT16) + (TF32,) * (generation >= _FIRST_WITH_TF32)
+        firsts = ((FLOAT16, _FIRST_WITH_FLOAT16), (TF32, _FIRST_WITH_TF32))
+        return tuple(arithmetic for arithmetic, first in firsts if generation >= first)
     return (BFLOAT16_BACKWARD,) if x.is_cpu and torch.cpu._is_avx512_bf16_supported() else ()

@@ -64,8 +64,8 @@ def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> Repo
             reason = record.scores[method].unavailable if method in record.scores else "it is not yet scored"
             warnings.warn(f"{method} has no map of {name} on {model}: {reason}", stacklevel=3)
         class_name = _class_name(chosen, model, target_of(record).label)
-        label = class_name * row_labels if isinstance(row_labels, bool) else row_labels[names.index(name)]
-        rows.append(GridRow(chosen.title(model, model) * (len(chosen.models) > 1), str(label), record))
+        label = class_name if row_labels is True else "" if row_labels is False else row_labels[names.index(name)]
+        rows.append(GridRow(chosen.title(model, model) if len(chosen.models) > 1 else "", str(label), record))
     titles = {}
     for name, info in chosen.methods.items():
         titles[name] = _heading(info, chosen.title(name, info.title))
