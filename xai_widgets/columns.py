@@ -60,7 +60,7 @@ class Ranking:
     always_favours: str = ""  # the setting whose methods have an advantage on every image
     # Columns of a study's rows, if the metric has them.
     blind: str = ""  # why the test cannot judge an image
-    favours: str = ""  # the setting whose methods have an advantage on an image
+    favours: str = ""  # the same on one image, and the variants' baselines that have one, joined by spaces
     class_similarity: str = ""  # how alike a map is for another class
 
 
@@ -87,10 +87,12 @@ class MethodInfo:
     title: str
     details: tuple[str, ...] = ()  # its settings, in words
     references: tuple[str, ...] = ()  # each as "Authors (year), Title, Venue"
-    settings: tuple[str, ...] = ()  # the names of those that its map depends on
+    settings: tuple[str, ...] = ()  # the names of the run's settings that its map depends on
     own: bool = False  # the user's, so that its name never stands for a method of ours
     latex: str = ""  # the user's title for a paper, as LaTeX source
     cite: str = ""  # its keys in the user's bibliography
+    layer: str = ""  # a variant's own, in place of the run's
+    baseline: str = ""  # likewise
 
 
 def shown_columns(metrics: Iterable[MetricInfo]) -> list[Column]:

@@ -67,19 +67,21 @@ def targets_of(pieces: list[Piece]) -> Tensor:
 
 
 def method_batch(places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool) -> Batch:
-    """The batch for the methods at these places of `job.methods`, which have the same settings."""
+    """The batch for the methods at these places of `job.methods`, whose settings differ at most in the layer."""
     first = pieces[0].job
     jobs = [piece.job for piece in pieces for _ in piece.draws]
+    layers = tuple(dict.fromkeys(filter(None, (first.methods[place].layer for place in places))))
     return Batch(
         classifier=first.prepared.classifier,
         inputs=inputs,
         targets=targets_of(pieces),
         baselines=per_row(pieces, lambda job: job.methods[places[0]].baseline.on_device),
         ranges=per_row(pieces, lambda job: job.prepared.range),
-        layer=next(filter(None, (first.methods[place].layer for place in places)), None),
+        layer=first.methods[places[0]].layer,
         settings=first.methods[places[0]].settings,
         seeds=np.array([job.settings.seed for job in jobs]),
         scoring=scoring,
         image_names=np.array([job.prepared.sample.name for job in jobs], dtype=object),
         model_name=first.prepared.bench.name_in_study,
+        other_layers=layers,
     )

@@ -13,6 +13,7 @@ from torch import Tensor
 from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import T
 from xai_widgets.engine.prepared import PreparedImage
+from xai_widgets.errors import InputError
 from xai_widgets.methods.base import Algorithm
 from xai_widgets.models.feature_maps.layers import Layer
 from xai_widgets.numerics import Array, as_float64
@@ -84,19 +85,37 @@ class Job:
         self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
         self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)
-        wants_layer = any(one.uses_layer and "layer" not in one.overrides for one in algorithms)
+        wants_layer = any("layer" in one.run_settings for one in algorithms)
         self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None
         self.layer_was_found = self.layer is not None and self.layer is prepared.classifier.layer(None)
         self._held: dict[Hashable, Any] = {}
+        self.missing_layers: dict[str, str] = {}  # the message, by the variant that names one
         self.methods = [self._state(algorithm) for algorithm in algorithms]
 
     def _state(self, algorithm: Algorithm) -> MethodState:
         settings = algorithm.settings_in(self.settings)
-        layer = self.prepared.classifier.layer(settings.layer) if algorithm.uses_layer else None
+        layer = self._layer_of(algorithm)
         baseline = self.prepared.background("baseline", settings.baseline)
         # The layer itself, since None and its name mean the same one.
         key = (algorithm, *(layer if name == "layer" else settings[name] for name in algorithm.depends_on))
-        return MethodState(algorithm, settings, layer, baseline, key, self.entry(("map", key), MapEntry))
+        entry = self.entry(("map", key), MapEntry)
+        if error := self.missing_layers.get(algorithm.name):
+            cause = error.split(". ")[0].rstrip(".")  # its advice is for a user who meant this model
+            entry.failure = cause[0].lower() + cause[1:]
+        return MethodState(algorithm, settings, layer, baseline, key, entry)
+
+    def _layer_of(self, algorithm: Algorithm) -> Layer | None:
+        """In a study, a variant may be meant for another model, so a layer that this one lacks is no error."""
+        if "layer" not in algorithm.overrides:
+            return self.layer if algorithm.uses_layer else None
+        bench = self.prepared.bench
+        try:
+            return self.prepared.classifier.layer(bench.layer_as_text(algorithm.overrides["layer"]))
+        except InputError as error:
+            if not bench.name_in_study:
+                raise InputError(f"{algorithm.name} cannot be run. {error}") from error
+            self.missing_layers[algorithm.name] = str(error)
+            return None
 
     def entry(self, key: Hashable, make: Callable[[], T]) -> T:
         """The cache's entry for this class and key. The job holds on to it, so that a full cache undoes no work."""

@@ -22,8 +22,8 @@ def groups(job: Job) -> list[tuple[list[int], int]]:
     """Places in `job.methods` that run together, with their cost, cheapest first."""
     found = defaultdict(list)
     for place, method in enumerate(job.methods):
-        # Methods of one pass share it, unless their settings differ.
-        company = method.settings.key(method.algorithm.overrides), tuple(method.algorithm.overrides)
+        # Methods of one pass share it, unless their settings differ in more than the layer.
+        company = tuple((name, method.settings[name]) for name in method.algorithm.overrides if name != "layer")
         found[method.passes, company if method.passes == 1 else place].append(place)
     return sorted(((places, cost) for (cost, _), places in found.items()), key=lambda group: group[1])
 
@@ -38,8 +38,10 @@ def run_methods(
 
 
 def _run(place: int, pieces: list[Piece], batch: Batch) -> Iterator[tuple[Piece, MethodState, Maps | str]]:
+    method = pieces[0].job.methods[place]
     try:
-        maps = pieces[0].job.methods[place].algorithm.maps(batch)
+        is_its_own = not method.algorithm.uses_layer or method.layer is batch.layer
+        maps = method.algorithm.maps(batch if is_its_own else batch.at(method.layer, method.settings))
     except Unavailable as error:
         for piece in pieces:
             if len(pieces) == 1:

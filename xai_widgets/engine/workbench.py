@@ -30,7 +30,7 @@ class Workbench:
         self.network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
         self.intake = Intake(self.network, settings.preprocess, settings.window)
         self.catalogue = Catalogue(settings.methods, self.network.module_name)
-        self.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
+        self.settings = settings.changed(layer=None if settings.layer is None else self.layer_as_text(settings.layer))
         self.guests: dict[object, tuple[Classifier, GuestModel]] = {}  # by the user's metric that runs it
         self._labels: dict[int, tuple[tuple[str, ...] | None, str]] = {}
 
@@ -38,12 +38,12 @@ class Workbench:
         """Puts a sample on the model. `passes` is the work to come: a short run would not repay a speed-up's check."""
         return PreparedImage(self, sample, passes)
 
-    def _layer_as_text(self, layer: str | torch.nn.Module) -> str:
+    def layer_as_text(self, layer: str | torch.nn.Module) -> str:
         is_our_label = isinstance(layer, str) and " " in layer  # such as "relu after features"
         return str(layer) if is_our_label else self.network.module_name(layer)
 
     def layer_name(self, classifier: Classifier, layer: str | torch.nn.Module) -> str:
-        classifier.check_layer(name := self._layer_as_text(layer))
+        classifier.check_layer(name := self.layer_as_text(layer))
         return name
 
     def with_module(self, module: torch.nn.Module) -> Workbench:
@@ -65,7 +65,7 @@ class Workbench:
         if settings.preprocess is not self.settings.preprocess or settings.window != self.settings.window:
             other.intake = Intake(self.network, settings.preprocess, settings.window)
         other.catalogue, other.guests = Catalogue(settings.methods, self.network.module_name), {}
-        other.settings = settings.changed(layer=None if settings.layer is None else self._layer_as_text(settings.layer))
+        other.settings = settings.changed(layer=None if settings.layer is None else self.layer_as_text(settings.layer))
         return other
 
     def labels(self, classes: int) -> tuple[tuple[str, ...] | None, str]:

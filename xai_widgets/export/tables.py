@@ -45,7 +45,8 @@ def frame_with_settings(record: Record) -> pd.DataFrame:
         "target": record.target,
         "label": target_of(record).label,
         **{name: plain[name] for name, setting in DECLARED.items() if setting.scope == "run"},
-        "layer": plain["layer"],
+        "baseline": [record.methods[name].baseline or plain["baseline"] for name in record.scores],
+        "layer": [record.methods[name].layer or plain["layer"] for name in record.scores],
         "mask_label": ",".join(map(str, label)) if isinstance(label := plain["mask_label"], list) else label,
         **record.facts,  # such as the estimator that was really used
         "finished": record.finished,

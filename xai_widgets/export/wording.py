@@ -127,14 +127,16 @@ def why_blank(record: Record, name: str) -> str | None:
     if name not in record.attributions or record.attributions[name].any():
         return None
     noun = "output" if record.settings.output == "value" else "class"
-    if "layer" in record.methods[name].settings:
-        layer = record.settings.layer
+    method = record.methods[name]
+    if method.layer or "layer" in method.settings:
+        layer = method.layer or record.settings.layer
         return f"Blank: at layer {layer}, no place counts for this {noun}, and Grad-CAM keeps only those that do."
-    if "baseline" in record.methods[name].settings and bool((record.input == record.baseline).all()):
+    if "baseline" in method.settings and bool((record.input == record.baseline).all()):
         return "Blank: the input equals the baseline, and this method explains their difference."
     reasons = {
         "gradient": f"the {noun}'s score does not change with any pixel here",
         "integrated_gradients": f"the {noun}'s score does not change on the way from the baseline",
         "guided_backprop": f"no active unit raises the {noun}'s score, and this method follows only those",
     }
-    return f"Blank: {reasons.get(name.removeprefix('smooth_'), 'the method gave zero for every pixel')}."
+    plain = name.removeprefix("smooth_").partition("@")[0]
+    return f"Blank: {reasons.get(plain, 'the method gave zero for every pixel')}."

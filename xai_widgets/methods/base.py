@@ -38,11 +38,18 @@ class Batch:
     image_names: np.ndarray  # (N,)
     model_name: str | None  # in a study
     arithmetic: Arithmetic = FULL  # of path gradients
+    other_layers: tuple[Layer, ...] = ()  # of the methods that share its trace
 
     @functools.cached_property
     def trace(self) -> Trace:
         """The forward pass that the methods share."""
-        return Trace(self.classifier, self.inputs, self.targets, self.layer)
+        return Trace(self.classifier, self.inputs, self.targets, filter(None, (self.layer, *self.other_layers)))
+
+    def at(self, layer: Layer | None, settings: Settings) -> Batch:
+        """The batch for a method at one of the `other_layers`, on the same trace."""
+        batch = replace(self, layer=layer, settings=settings, other_layers=())
+        vars(batch)["trace"] = self.trace
+        return batch
 
     def rows(self, index: slice | Tensor) -> Batch:
         places = index if isinstance(index, slice) else index.tolist()
@@ -95,6 +102,11 @@ class Algorithm(ABC):
         return "layer" in self.depends_on
 
     @property
+    def run_settings(self) -> tuple[str, ...]:
+        """The names of the run's settings that change its maps."""
+        return tuple(name for name in self.depends_on if name not in self.overrides)
+
+    @property
     def is_signed(self) -> bool:
         """Whether a positive value speaks for the class, and a negative one against it."""
         return self.kind == RELEVANCE or self.includes_input
@@ -127,4 +139,5 @@ class Algorithm(ABC):
 
     def info(self, settings: Settings) -> MethodInfo:
         details = self.details(self.settings_in(settings))
-        return MethodInfo(self.name, self.title, details, self.references, self.depends_on, self.is_own)
+        own = {name: self.overrides.get(name, "") for name in ("layer", "baseline")}
+        return MethodInfo(self.name, self.title, details, self.references, self.run_settings, self.is_own, **own)

@@ -27,8 +27,7 @@ class GradCam(Algorithm):
         return gradients.mean((2, 3), keepdim=True)
 
     def maps(self, batch: Batch) -> Maps:
-        coarse = [
-            (self.weights(values, slopes) * values).sum(1, keepdim=True) for values, slopes in batch.trace.features
-        ]
+        features = batch.trace.features(batch.layer)
+        coarse = [(self.weights(values, slopes) * values).sum(1, keepdim=True) for values, slopes in features]
         assert batch.layer is not None  # or there would have been no features
         return Maps.same(batch.layer.positive_sum(coarse, batch.inputs.shape[2:]))

@@ -61,14 +61,14 @@ class StoredName(str):
     """The name of a user's method, read from a file that cannot hold its function. It never means one of ours."""
 
 
-def _root(name: str) -> str:
-    return re.sub(r"^(smooth_)+|@.*", "", name)
-
-
 def folded(name: str) -> str:
-    """A name without regard to case, spaces and hyphens. What follows an @ may name a layer, and stays as it is."""
-    method, at, suffix = name.partition("@")
-    return re.sub(r"[\s-]+", "_", method.strip().casefold()) + at + suffix.strip()
+    """A name without regard to case, spaces and hyphens."""
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+
+
+def is_form_of(name: str, method: str) -> bool:
+    """Whether the name is that method's, or that of one of its smoothed forms or variants."""
+    return bool(re.fullmatch(f"(smooth_)*{re.escape(folded(method))}(_?@.*)?", folded(name)))
 
 
 def as_setting(algorithm: Algorithm) -> str | Method:
@@ -97,7 +97,7 @@ class Catalogue:
                     f"methods holds {method!r}. Give a name, Method(fn, name=..., kind=...) or Method.from_captum(...)."
                 )
         names = [folded(one) for one in methods if isinstance(one, str) and not isinstance(one, StoredName)]
-        ours = {_ALIASES.get(name, name) for name in names}
+        ours = {_ALIASES.get(method, method) + at + suffix for method, at, suffix in (n.partition("@") for n in names)}
         for method in methods:
             if isinstance(method, Method) and self._own.get(key := folded(method.name)) is not method:
                 self._give_way(key)
@@ -107,43 +107,47 @@ class Catalogue:
         return tuple(map(as_setting, self.chosen(methods)))
 
     def _give_way(self, key: str) -> None:
-        """A user's method shadows ours of that name, and its smoothed twins, which `offered` may have made."""
+        """A user's method shadows ours of that name, and those made from it."""
         if key not in self._own:
-            for name in (key, f"smooth_{key}", f"smooth_smooth_{key}"):
-                if name in self._known and not self._known[name].is_own:
-                    del self._known[name]
+            for name in [name for name in list(self._known) if is_form_of(name, key) and not self._known[name].is_own]:
+                del self._known[name]
 
     def _algorithm(self, method: Method) -> Algorithm:
         return Saved(method, method.fn) if isinstance(method.fn, SavedMaps) else OwnFunction(method, self._module_name)
 
     def chosen(self, methods: Sequence[Any]) -> list[Algorithm]:
         for name in (method for method in methods if isinstance(method, StoredName)):
-            if not any(key in self._own for key in (folded(name), _root(folded(name)))):
+            if not any(is_form_of(name, key) for key in self._own):
                 raise InputError(
                     f"{str(name)!r} was your own method, and a stored result does not hold its function. "
                     "Pass your Method again in methods."
                 )
-        return list(dict.fromkeys(self._find(folded(getattr(method, "name", method))) for method in methods))
+        return list(dict.fromkeys(self._find(getattr(method, "name", method)) for method in methods))
 
     def offered(self) -> list[Algorithm]:
         plain = [self._find(name) for name in dict.fromkeys((*_BY_NAME, *self._own))]
-        return plain + [self._find(f"smooth_{folded(one.name)}") for one in plain if one.is_computed]
+        return plain + [self._find(f"smooth_{one.name}") for one in plain if one.is_computed]
 
     def _find(self, name: str) -> Algorithm:
-        method, at, suffix = name.partition("@")
-        if name not in self._known and method not in self._known:
-            name = _ALIASES.get(method, method) + at + suffix
-        if name in self._known:
+        if folded(name) in self._own:
+            return self._known[folded(name)]
+        method, at, suffix = name.partition("@")  # the suffix may name a layer, so it is not folded
+        if (method := folded(method)) not in self._own:
+            method = _ALIASES.get(method, method)
+        if (name := method + at + suffix.strip()) in self._known:
             return self._known[name]
         if name in _BY_NAME:
             return self._known.setdefault(name, _BY_NAME[name]())
-        if name.startswith("smooth_") and method.count("smooth_") < 3:
-            smooth = Smooth(self._find(name.removeprefix("smooth_")))
-            return self._known.setdefault(folded(smooth.name), smooth)
+        if method not in self._own and method.startswith("smooth_") and method.count("smooth_") < 3:
+            return self._kept(Smooth(self._find(name.removeprefix("smooth_"))))
         if at:
-            variant = Variant(self._find(method), suffix)
-            return self._known.setdefault(folded(variant.name), variant)
+            return self._kept(Variant(self._find(method), suffix.strip()))
         options = [*_BY_NAME, *(method.name for method in self._own.values()), "smooth_<name>"]
         raise InputError(
             f"There is no method called {name!r}. {suggest(name, options)} Pass your own as a Method object."
         )
+
+    def _kept(self, algorithm: Algorithm) -> Algorithm:
+        """The same object for every spelling, since maps are cached by it."""
+        method, at, suffix = algorithm.name.partition("@")
+        return self._known.setdefault(folded(method) + at + suffix, algorithm)

@@ -26,11 +26,13 @@ def _override(inner: Algorithm, suffix: str) -> tuple[str, str]:
 
 
 class Variant(Algorithm):
+    """The engine runs it with the `overrides` in its settings, and its title says what they are."""
+
     def __init__(self, inner: Algorithm, suffix: str) -> None:
         setting, value = _override(inner, suffix)
         self.inner, self.overrides = inner, Frozen({setting: value})
         self.name = f"{inner.name}@{value}"
-        self.title = f"{inner.title} at {value}" if setting == "layer" else f"{inner.title}, {value} baseline"
+        self.title = f"{inner.title} at {value}" if setting == "layer" else f"{inner.title} ({value} baseline)"
         self.references, self.follows_paths = inner.references, inner.follows_paths
         self.kind, self.includes_input, self.depends_on = inner.kind, inner.includes_input, inner.depends_on
         self.is_own, self.is_costly = inner.is_own, inner.is_costly
@@ -50,4 +52,4 @@ class Variant(Algorithm):
         return self.inner.comparison_notes()
 
     def details(self, settings: Settings) -> tuple[str, ...]:
-        return self.inner.details(settings)
+        return self.inner.details(settings.changed(layer=None) if "layer" in self.overrides else settings)

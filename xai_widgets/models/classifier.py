@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
@@ -165,13 +165,14 @@ class Classifier:
 class Trace:
     """One forward pass of the untouched model, from which several methods take their backward passes."""
 
-    def __init__(self, classifier: Classifier, inputs: Tensor, targets: Tensor, layer: Layer | None) -> None:
+    def __init__(self, classifier: Classifier, inputs: Tensor, targets: Tensor, layers: Iterable[Layer]) -> None:
         classifier.checkpoint()
-        self._layer, self._classifier = layer, classifier
+        self._classifier = classifier
         self._inputs = inputs.detach().requires_grad_()
-        with layer.tapped(classifier.module) if layer else nullcontext() as read:
+        with ExitStack() as stack:
+            readers = {layer: stack.enter_context(layer.tapped(classifier.module)) for layer in dict.fromkeys(layers)}
             logits = classifier.plain.logits(self._inputs)
-        self._features = read() if read else None
+        self._tapped = {layer: read() for layer, read in readers.items()}
         scores = scores_of(logits, targets)
         self.scores, self._total = scores.detach(), scores.sum()
 
@@ -184,13 +185,17 @@ class Trace:
         with guided(self._total):
             return gradient_of(self._total, self._inputs, keep=True)
 
-    @functools.cached_property
-    def features(self) -> list[tuple[Tensor, Tensor]]:
+    def features(self, layer: Layer | None) -> list[tuple[Tensor, Tensor]]:
         """For each of the layer's branches, its activations and their gradients, each (N, C, h, w)."""
-        if self._layer is None or self._features is None:
+        if layer is None:
             self._classifier.require_gradients()
             raise Unavailable(self._classifier.why_no_layer)
-        values, edges = zip(*self._features, strict=True)
-        gradients = torch.autograd.grad(self._total, edges, retain_graph=True)
-        parts = zip(self._layer.branches, values, gradients, strict=True)
-        return [(branch.layout.as_nchw(value), branch.layout.as_nchw(gradient)) for branch, value, gradient in parts]
+        parts = zip(layer.branches, self._tapped[layer], self._slopes[layer], strict=True)
+        return [(branch.layout.as_nchw(value), branch.layout.as_nchw(slope)) for branch, (value, _), slope in parts]
+
+    @functools.cached_property
+    def _slopes(self) -> dict[Layer, list[Tensor]]:
+        """The gradients at all the layers, from one backward pass."""
+        edges = [edge for branches in self._tapped.values() for _, edge in branches]
+        slopes = iter(torch.autograd.grad(self._total, edges, retain_graph=True))
+        return {layer: [next(slopes) for _ in layer.branches] for layer in self._tapped}

@@ -104,7 +104,8 @@ def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
     for note in _layer_notes(job):
         yield from (note_about(note, name) for name in cams) if cams and isinstance(note, Caution) else [note]
     for method in job.methods:
-        yield from (note_about(note, method.name) for note in _method_notes(job, method))
+        own = (*_variant_notes(job, method), *_method_notes(job, method))
+        yield from (note_about(note, method.name) for note in own)
 
 
 def _layer_notes(job: Job) -> Iterator[str]:
@@ -112,6 +113,15 @@ def _layer_notes(job: Job) -> Iterator[str]:
         grid = job.layer.grid_in_words
         yield f"Grad-CAM uses {job.layer.name} ({grid}), the last feature map that reaches the output."
     yield from job.layer.notes if job.layer else ()
+
+
+def _variant_notes(job: Job, method: MethodState) -> Iterator[str]:
+    """On a layer or a baseline that is not the run's."""
+    if method.baseline is not job.baseline:
+        yield from method.baseline.notes
+    if method.layer is not None and method.layer is not job.layer:
+        for note in map(note_about, method.layer.notes):
+            yield type(note)(f"At {method.layer.name}: {note}")
 
 
 def _method_notes(job: Job, method: MethodState) -> Iterator[str]:

@@ -16,7 +16,7 @@ from xai_widgets.settings import DECLARED, Settings
 def map_settings(bench: Workbench, settings: Settings) -> set[str]:
     """Those that change a map, with "image" for the picture itself and "attempt" for a retry."""
     methods = bench.catalogue.chosen(settings.methods)
-    return {"image", "attempt", "target", "methods", *(name for method in methods for name in method.depends_on)}
+    return {"image", "attempt", "target", "methods", *(name for method in methods for name in method.run_settings)}
 
 
 def settings_of(scorer: Scorer) -> set[str]:

@@ -323,7 +323,7 @@ class RemovalTest(Scorer):
             verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured, class_blind)
         facts = {
             "removal_blind": BLIND if self.is_blind(job) else None,
-            "removal_favours": "baseline" if _is_fill(job, job.baseline) else None,
+            "removal_favours": " ".join(_favoured_baselines(job)) or None,
         }
         controls = {name: self._cells(job, one) for name, one in self.controls(job).items()}
         return Outcome(cells, controls, verdict, job.fill.notes, facts)
@@ -367,6 +367,12 @@ def _failure(job: Job, contestant: Contestant) -> str | None:
 
 def _titles(job: Job) -> dict[str, str]:
     return {method.name: method.algorithm.title for method in job.mapped}
+
+
+def _favoured_baselines(job: Job) -> list[str]:
+    """Those that equal the fill: "baseline" for the run's, and a variant's by its word."""
+    baselines = {method.algorithm.overrides.get("baseline", "baseline"): method.baseline for method in job.methods}
+    return [name for name, baseline in ({"baseline": job.baseline} | baselines).items() if _is_fill(job, baseline)]
 
 
 def _is_fill(job: Job, baseline: Baseline) -> bool:

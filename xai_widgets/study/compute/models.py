@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +58,14 @@ def settings_by_model(names: list[str], keywords: Mapping[str, Any]) -> dict[str
     return {name: Settings.of(own[name]) for name in names}
 
 
+def refuse_unknown_layers(entries: Collection[StudyModel], stored: Collection[str]) -> None:
+    """A variant that is not yet among the `stored` methods needs a model that has its layer."""
+    first = next(iter(entries))
+    for name, message in first.missing_layers.items():
+        if name not in stored and all(name in entry.missing_layers for entry in entries):
+            raise InputError(f"{name} cannot be run on any of the models. {_of_model(first.name, message)}")
+
+
 def built(source: Any) -> Any:
     """The model that a SPEC or a factory gives, or the model itself."""
     if isinstance(source, str | os.PathLike):
@@ -77,7 +85,7 @@ def built(source: Any) -> Any:
         ) from error
 
 
-def _of_model(name: str, error: Exception) -> str:
+def _of_model(name: str, error: Exception | str) -> str:
     return f"Model {name}: {error}" if name else str(error)
 
 
@@ -96,6 +104,7 @@ class StudyModel:
     at_once: int = 1
     classes: ClassNames | None = None  # known once it has run on an image
     probe: Probe | None = None
+    missing_layers: dict[str, str] = field(default_factory=dict)  # as in its first job
 
     @classmethod
     def load(cls, name: str, source: Any, settings: Settings, *, device: str | None) -> StudyModel:
@@ -125,7 +134,7 @@ class StudyModel:
                 continue
             try:
                 prepared = self.bench.prepare(Sample(decoded, item.name), passes=0)
-                Job(prepared, self.bench.settings)
+                self.missing_layers = Job(prepared, self.bench.settings).missing_layers
             except UnknownPreprocessing as error:
                 raise UnknownPreprocessing(_of_model(self.name, error)) from None
             except InputError as error:

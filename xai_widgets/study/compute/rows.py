@@ -106,12 +106,12 @@ def _record_rows(identity: Row, record: Record) -> list[Row]:
         **note_cells(record.notes),
         "input_digest": content_digest(record.input),
         "input_size": "×".join(map(str, record.input.shape[:0:-1])),
-        "cam_layer": record.settings.layer,
         **record.facts,
     }
     return [
         common
         | {"method": name, "error": score.unavailable}
+        | {"cam_layer": record.methods[name].layer or record.settings.layer}
         | {key: value for metric in record.metrics for key, value in _cells(record, name, metric).items()}
         for name, score in record.scores.items()
     ]

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from xai_widgets.errors import InputError, suggest
-from xai_widgets.methods.names import Catalogue, folded
+from xai_widgets.methods.names import Catalogue, folded, is_form_of
 from xai_widgets.metrics.names import scorers_for
 from xai_widgets.migrations.studies import migrated
 from xai_widgets.paths import short_names
@@ -37,6 +37,8 @@ def stored_name(manifest: Manifest, kind: str, name: str) -> str | None:
         return next((key for key, short in pairs if name in (short, manifest[kind][key].get("given_as"))), None)
     try:
         ours = Catalogue([]).chosen([name])[0] if kind == "methods" else scorers_for(Settings(metrics=(name,)))[0]
+        if "@" in ours.name and ours.name in manifest[kind]:  # a layer's name is not folded
+            return ours.name
         spellings = {folded(name), ours.name}
     except InputError:
         spellings = {folded(name)}
@@ -53,7 +55,7 @@ class Drop:
 
     @classmethod
     def of(cls, manifest: Manifest, names_by_kinds: Iterable[tuple[tuple[str, ...], Any]]) -> Drop:
-        """Each name has to be found in one of its kinds. A user's method takes its smoothed forms with it."""
+        """Each name has to be found in one of its kinds. A user's method takes its other forms with it."""
         found: dict[str, set[str]] = {"methods": set(), "metrics": set(), "models": set()}
         for kinds, names in names_by_kinds:
             for name in _listed(names):
@@ -63,9 +65,9 @@ class Drop:
                     raise InputError(f"The study has no {what} called {name!r}. {suggest(name, options)}")
                 for kind, own in stored.items():
                     found[kind].add(own)
-        own_methods = {folded(name) for name in found["methods"] if manifest["methods"][name]["own"]}
-        smoothed = {"smooth_" * times + name for name in own_methods for times in (1, 2)}
-        found["methods"] |= {name for name in manifest["methods"] if folded(name) in smoothed}
+        own_methods = [name for name in found["methods"] if manifest["methods"][name]["own"]]
+        derived = (name for name, method in manifest["methods"].items() if not method["own"])
+        found["methods"] |= {name for name in derived if any(is_form_of(name, one) for one in own_methods)}
         return cls(**{kind: frozenset(names) for kind, names in found.items()})
 
     def __bool__(self) -> bool:
