@@ -78,7 +78,7 @@ class Evaluator:
         return self._new_bench()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without our copy of the model, which is made again on first use."""
+        """Leaves out our copy of the model, which is made again on first use."""
         return {name: value for name, value in vars(self).items() if name not in ("_bench", "_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

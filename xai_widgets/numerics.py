@@ -22,7 +22,7 @@ def to_numpy(tensor: Tensor) -> Array:
 
 
 def dots(batch: Tensor, saliency: Tensor) -> Tensor:
-    """Each (C or 1, H, W) row of a float64 batch times a float64 map. One channel stands for all of the other's."""
+    """The dot product of each row of a batch with a map, in float64. One channel stands for all of the other's."""
     if batch.shape[1] != saliency.shape[0]:
         batch, saliency = batch.sum(1), saliency.sum(0)
     return batch.flatten(1) @ saliency.flatten()

@@ -83,7 +83,7 @@ def _with_generator(func: Any) -> Any:
 
 
 class _OwnSeeds:
-    """While a thread borrows, its calls of `torch.manual_seed` go to its private generators. No mode sees those."""
+    """Sends a borrowing thread's calls of `torch.manual_seed` to its private generators. No mode sees those."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

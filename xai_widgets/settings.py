@@ -263,7 +263,7 @@ class Settings(Mapping[str, Any]):
         return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
 
     def in_units(self, unit: int) -> Settings:
-        """With the default σ and r fixed for an input whose pixels run from 0 to `unit`. Given ones stay."""
+        """The settings with the default σ and r for pixels that run from 0 to `unit`. Given ones stay."""
         scales = {name: round(self[name] * unit, 9) for name in SCALES if isinstance(self[name], DefaultScale)}
         return self.changed(**scales) if scales else self
 
@@ -272,7 +272,7 @@ class Settings(Mapping[str, Any]):
         return tuple(self[name] for name in names)
 
     def plain(self) -> dict[str, Any]:
-        """As JSON can hold them: methods and metrics by name, "tensor" for one, and None for other objects."""
+        """The settings for JSON: methods and metrics by name, "tensor" for one, and None for other objects."""
 
         def stored(value: Any) -> Any:
             if isinstance(value, tuple):

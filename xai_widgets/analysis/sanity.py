@@ -60,7 +60,7 @@ def similarity(before: Tensor, after: Tensor) -> float:
 
 
 def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tuple[str, Tensor]]:
-    """In the order of their use, which need not be the order in which they are declared."""
+    """The weights from last used to first, which need not be the order in which they are declared."""
     weights = [(name, weight) for name, weight in module.named_parameters() if weight.ndim > 1]
     for _, weight in weights:
         weight.requires_grad_()

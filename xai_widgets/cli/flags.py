@@ -121,7 +121,7 @@ def models_in(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def files_named(arguments: argparse.Namespace) -> Iterator[str]:
-    """All that may be an input file: each argument but --out, and its parts, as in `net.py:build@best.pt`."""
+    """The texts that may name an input file: each argument but --out, and its parts, as in `net.py:build@best.pt`."""
     for name, value in vars(arguments).items():
         for text in value if isinstance(value, list) else [value]:
             if isinstance(text, str) and name != "out":

@@ -24,14 +24,14 @@ class Mark:
 
 @dataclass(frozen=True)
 class Bar:
-    """All methods share it, so that their bars can be compared by eye."""
+    """The axis and marks of a column's bars. All methods share them, so that their bars can be compared by eye."""
 
     low: float
     high: float
     marks: tuple[Mark, ...]
 
     def place(self, value: float) -> float:
-        """As a share of the bar's length."""
+        """Where the value lies, as a share of the bar's length."""
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
 
 

@@ -171,7 +171,7 @@ def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure
 
 
 def sanity_figure(record: Record, frame: pd.DataFrame, text: str, threshold: float, swaps: bool) -> ReportFigure:
-    """If it `swaps`, the last stage changes the class and not the weights, and stands apart."""
+    """Plots each map's similarity by stage. If it `swaps`, the last stage changes the class, and stands apart."""
     page, y = titled_page(wording.headline(record), text)
     names, stages = list(record.attributions), list(dict.fromkeys(frame.stage))
     y = legend(page, y, [record.titles[name] for name in names])

@@ -116,7 +116,7 @@ def paint(
     table: NDArray[np.uint8] | None = None,
     in_colour: bool = False,
 ) -> Painted:
-    """A paper's figure may have another colour `table`, and the picture `in_colour`."""
+    """Colours a map over the grey picture. A paper may ask for another colour `table`, or the picture `in_colour`."""
     values = {"signed": plane, "positive": plane.clip(min=0), "absolute": np.abs(plane)}[display.mode]
     if limit is None:
         sizes = np.abs(values)

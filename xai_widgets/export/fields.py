@@ -27,9 +27,9 @@ def fields_view(
     used: Collection[str] = LIVE_SETTINGS,
     unit: int = 1,
 ) -> list[dict[str, Any]]:
-    """`metrics` has the titles of those on offer, `own` the settings that offer OWN, and `used` those that matter.
+    """A control for each live setting. The sliders of σ and r follow the input's `unit`.
 
-    The sliders of σ and r follow the input's `unit`.
+    `metrics` has the titles of those on offer, `own` the settings that offer OWN, and `used` those that matter.
     """
     values, fields = settings_view(settings), []
     idle = {size for kind, size in _SIZE_OF.items() if kind != settings.perturbation}

@@ -89,7 +89,7 @@ def _draw_whisker(page: Page, left: float, right: float, y: float) -> None:
 
 
 def _draw_mark(page: Page, mark: Mark, start: float, at: float, top: float) -> None:
-    """On a bar that is 0.1 high. Only a band uses `start`."""
+    """Draws a mark on a bar that is 0.1 high. Only a band uses `start`."""
     if mark.shape == "band":
         page.box(start, top, at - start, 0.1, BAND)
     elif mark.shape == "dotted":
@@ -114,7 +114,7 @@ def _draw_bar(page: Page, x: float, top: float, width: float, bar: Bar, cell: Ce
 
 
 def _draw_key(page: Page, y: float, marks: Sequence[Mark]) -> float:
-    """Returns the y below it."""
+    """Draws the key to the bars' marks, and returns the y below it."""
     _draw_whisker(page, MARGIN + 0.01, MARGIN + 0.12, y + 0.055)
     page.text(MARGIN + 0.17, y, "95% interval", 6.3, MUTED)
     x = MARGIN + 0.29 + text_width("95% interval", 6.3)
@@ -192,7 +192,7 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
 
 
 def _grid_columns(record: Record) -> list[Column]:
-    """Of a metric that ranks, only the column that it ranks by."""
+    """The columns that a grid shows. Of a metric that ranks, that is only the one that it ranks by."""
     lesser = {c.key for m in record.metrics for c in m.columns if m.ranking and c.key != m.ranking.column}
     return [column for column in shown_columns(record.metrics) if column.key not in lesser]
 
@@ -200,7 +200,7 @@ def _grid_columns(record: Record) -> list[Column]:
 def _draw_grid_cell(
     page: Page, x: float, y: float, width: float, size: float, record: Record, name: str, column: Column
 ) -> float:
-    """Returns the y below it."""
+    """Draws a score with its interval, and returns the y below it."""
     cell = record.scores[name].cell(column.key)
     if cell.failure:
         return page.paragraph(x, y, width, cell.failure, size, WARNING, most=2)

@@ -146,7 +146,7 @@ class Page:
         bold: bool = False,
         most: int = 12,
     ) -> float:
-        """Returns the y below it."""
+        """Draws wrapped text, and returns the y below it."""
         for line in wrap(text, width, size, bold, most):
             self.text(x, y, line, size, colour, bold)
             y += size * LINE_HEIGHT

@@ -156,6 +156,6 @@ def tags_of(note: Note) -> dict[str, Any]:
 
 
 def note_from(text: str, tags: Any) -> Note:
-    """Raises TypeError for tags that are damaged."""
+    """The note with this text and these stored tags. Raises TypeError if they are damaged."""
     own = from_plain(_Tags, tags)
     return (Caution if own.severity == "caution" else Note)(text, own.code, own.methods, own.metric)

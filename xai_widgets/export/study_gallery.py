@@ -140,7 +140,7 @@ def gallery_page(
     sort: str | None,
     display: Display,
 ) -> bytes:
-    """`paragraphs` go above and below the cases."""
+    """The whole page, with `paragraphs` above and below the cases."""
     above, below = map(markup.html_paragraphs, paragraphs)
     colours = "Red is positive and blue negative" if display.mode == "signed" else "Brighter is larger"
     key = f'<p class="muted">{colours}, on each map\'s own scale. A green line is the edge of the mask.</p>'

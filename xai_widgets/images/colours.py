@@ -25,7 +25,7 @@ class Colours:
 
     @classmethod
     def of(cls, preprocess: Callable[[Picture], torch.Tensor], side: int = 256) -> Colours | None:
-        """Measured on plain pictures, so it works for any function. None if that is not affine in each channel."""
+        """Measures any function on plain pictures. None if it is not affine in each channel."""
 
         def response(colour: tuple[int, ...]) -> torch.Tensor:
             x = preprocess(Picture(np.full((side, side, 3), colour, np.uint8)))
@@ -50,7 +50,7 @@ class Colours:
 
     @property
     def span(self) -> float:
-        """From black to white."""
+        """The distance from black to white."""
         return float((self.white - self.black).abs().mean())
 
     @property

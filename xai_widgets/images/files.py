@@ -206,7 +206,7 @@ def _deep_png(image: Any, file: IO[bytes], head: bytes) -> Picture:
 
 
 def _significant_white(head: bytes, values: NDArray[np.uint16]) -> int | None:
-    """From a PNG's sBIT. The standard has such values widened to 16 bits, but cameras also store them as they are."""
+    """The white level by a PNG's sBIT. The standard widens such values to 16 bits, but some cameras do not."""
     chunk = head.partition(b"IDAT")[0].partition(b"sBIT")[2]
     if not chunk or not 8 <= (bits := chunk[0]) < 16:
         return None
@@ -215,7 +215,7 @@ def _significant_white(head: bytes, values: NDArray[np.uint16]) -> int | None:
 
 
 def _through_profile(picture: Picture, file: IO[bytes]) -> Picture:
-    """For colours that were read around Pillow. It applies a profile at 8 bits only."""
+    """Applies the file's colour profile to pixels that were read without Pillow, which can do that at 8 bits only."""
     if picture.pixels.shape[2] != 3 or not picture.has_colours or picture.doubt:
         return picture
     try:
@@ -230,7 +230,7 @@ def _through_profile(picture: Picture, file: IO[bytes]) -> Picture:
 
 
 def _to_srgb(image: Image.Image, notes: list[str]) -> Image.Image:
-    """To L, LA, RGB or RGBA, through the embedded colour profile if there is one."""
+    """Converts to L, LA, RGB or RGBA, through the embedded colour profile if there is one."""
     profile = image.info.get("icc_profile")
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     alpha = None

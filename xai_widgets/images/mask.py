@@ -95,7 +95,7 @@ def optional_mask(mask: Any) -> Mask:
 
 
 def read_mask(mask: Any) -> Mask:
-    """Raises InputError if it cannot be read, or is empty."""
+    """Reads any form of `mask`. Raises InputError if it cannot be read, or is empty."""
     found = _read(mask)
     is_filled = (len(one.region) if one.reading is None else one.reading.labels.any() for one in found.parts or [found])
     if not (found.failure or any(is_filled)):

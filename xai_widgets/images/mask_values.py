@@ -36,7 +36,7 @@ class MaskLabels:
     notes: tuple[str, ...] = ()
 
     def inside(self, wanted: Sequence[Label] | None) -> NDArray[np.bool_]:
-        """Those with one of the labels, or with ("any",). None is for a mask that leaves no choice."""
+        """The pixels with a wanted label; ("any",) takes all but the background. None needs a mask with no choice."""
         if self.labels.dtype == bool:
             return self.labels
         if wanted is not None and tuple(wanted) != ("any",):
@@ -70,7 +70,7 @@ class MaskLabels:
 
 
 def read_picture(image: Image.Image) -> MaskLabels:
-    """No colour profile is applied: a mask's values are labels, not colours."""
+    """Reads a mask from a picture. Its values are labels, so no colour profile is applied."""
     check_picture_size(image.height, image.width)
     is_lossy = image.format in ("JPEG", "MPO")
     image.load()
@@ -114,6 +114,7 @@ def read_array(array: NDArray[Any]) -> MaskLabels:
 
 
 def _from_palette(image: Image.Image) -> MaskLabels:
+    """Inside is what is neither black nor transparent; or, in a palette with neither, what is not index 0."""
     indices, colours = np.asarray(image), np.asarray(image.convert("RGBA"))
     used, first = np.unique(indices, return_index=True)
     palette = colours.reshape(-1, 4)[first]
@@ -195,7 +196,7 @@ def _rim(pixels: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def _surrounds(marked: NDArray[np.bool_]) -> bool:
-    """As the white of a mask does that marks the evidence in black."""
+    """Whether the marked part holds the corners and most of the rim, as when the evidence is drawn in black."""
     return bool(marked[[0, 0, -1, -1], [0, -1, 0, -1]].all() and _rim(marked).mean() > 0.75 and not marked.all())
 
 

@@ -16,7 +16,7 @@ from xai_widgets.images.picture import Picture, Stored
 
 
 def _as_pil(values: NDArray[Any]) -> Image.Image:
-    """As Image.open gives a deep file."""
+    """The values as Image.open gives those of a deep file."""
     if values.shape[2] != 1:
         raise InputError("Pillow has no deep picture with several bands.")
     kind = np.uint16 if values.dtype == np.uint16 else np.float32 if values.dtype.kind == "f" else np.int32

@@ -60,7 +60,7 @@ class Picture:
         return int((self.pixels if self.bands is None else self.bands).shape[2])
 
     def painted(self, where: NDArray[np.bool_]) -> Picture:
-        """With its mean colour there."""
+        """A copy with the picture's mean colour at `where`."""
 
         def paint(pixels: NDArray[Any]) -> NDArray[Any]:
             return np.where(where[..., None], pixels[::4, ::4].mean((0, 1)).astype(pixels.dtype), pixels)

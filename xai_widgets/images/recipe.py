@@ -93,7 +93,7 @@ class Recipe:
 
 
 def per_channel(values: Any, channels: int) -> tuple[float, ...]:
-    """Averaged, if they are for another number of channels."""
+    """A value for each channel. They are averaged if they are for another number of channels."""
     values = tuple(float(value) for value in values)
     return values if len(values) == channels else (sum(values) / len(values),) * channels
 

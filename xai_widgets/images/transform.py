@@ -48,7 +48,7 @@ PICTURE_FORMS = (to_pil, _as_array, _as_keyword)
 
 
 class RandomTransform(InputError):
-    """It gives another input on each run."""
+    """The preprocessing gives another input on each run."""
 
 
 class Transform:
@@ -130,7 +130,7 @@ class Transform:
         return None if self._only_deep else Colours.of(self)
 
     def on_own_values(self, picture: Picture) -> OwnValues | None:
-        """For a deep picture, if the function scales it itself. With None, it gets one from black to white."""
+        """The step for a function that scales a deep picture itself. With None, it gets one from black to white."""
         if picture.stored is None:
             if self._only_deep:
                 raise self._only_deep[1]

@@ -83,7 +83,10 @@ def with_chance(column: Column) -> tuple[Column, Column]:
 
 
 class AlteredScorer(Scorer):
-    """Its `columns` come from `with_chance`. Batches are filled across steps, maps and images."""
+    """A metric of the model's probabilities on altered copies of the image.
+
+    Its `columns` come from `with_chance`. Batches are filled across steps, maps and images.
+    """
 
     cost = Cost.PASSES_FOR_EACH_MAP
 
@@ -97,7 +100,7 @@ class AlteredScorer(Scorer):
 
     @abstractmethod
     def value(self, job: Job, probabilities: Array) -> float:
-        """From the class's probability on each. Raise Unavailable, with the reason, if there is none."""
+        """The score, from the class's probability on each copy. Raises Unavailable if there is none."""
 
     def _curve(self, guide: Guide) -> Series:
         return self.memory(guide.job, functools.partial(_started, guide), guide.key)

@@ -35,7 +35,7 @@ _ROW_COLUMNS = (
 
 
 def arguments_named_by(fn: Callable[..., Any]) -> dict[str, bool]:
-    """Those that we can give and that it takes, each with whether it must have it."""
+    """The arguments on offer that the function takes, each with whether it must have it."""
     offer = f"Name its arguments from: {', '.join(_ARGUMENTS)}."
     try:
         parameters = inspect.signature(getattr(fn, "forward", fn)).parameters

@@ -33,7 +33,7 @@ _NOISE_STD = 0.01
 
 
 def _blurred(values: Tensor) -> Tensor:
-    """Under the kernel [1 2 1]ᵀ[1 2 1], which is twelve times the neighbours' weights around a centre of 4."""
+    """Convolves with [1 2 1]ᵀ[1 2 1], which is twelve times the neighbours' weights around a centre of 4."""
     down = 2 * values
     down[..., 1:, :] += values[..., :-1, :]
     down[..., :-1, :] += values[..., 1:, :]

@@ -86,7 +86,7 @@ class Given:
 
 
 def _structure(model: nn.Module) -> list[Any]:
-    """All but its weights: each layer's type, hooks and attributes, such as a stride or a temperature."""
+    """All of the model but its weights: each layer's type, hooks and attributes, such as a stride."""
     texts: dict[int, str] = {}  # many layers may hold one large config
     found: list[Any] = []
     for name, part in model.named_modules():

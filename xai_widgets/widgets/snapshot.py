@@ -36,7 +36,7 @@ class Snapshot:
         self.update(in_words("Computing. The finished picture will be kept here."))
 
     def view(self) -> dict[str, Any]:
-        """By these the live view finds the picture, and tells whether the notebook has the latest one."""
+        """The marks by which the live view finds the picture, and tells whether the notebook has the latest one."""
         return {"snapshot": self.css_class, "edition": self._edition}
 
     @property

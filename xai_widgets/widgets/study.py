@@ -68,7 +68,7 @@ class StudyExplorer(ipywidgets.VBox):
         snapshot.show_after(self, self._overview)
 
     def _display_(self) -> Overview:
-        """For marimo, which has no boxes. There the overview draws the opened explorer itself."""
+        """Gives marimo, which has no boxes, the overview. There that draws the opened explorer itself."""
         self._overview.holds_explorer = True
         self._overview._flush()
         return self._overview

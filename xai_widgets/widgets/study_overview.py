@@ -222,7 +222,7 @@ def _classes(rows: pd.DataFrame, column: str) -> list[dict[str, str]]:
 
 
 def _mistake(row: pd.Series) -> str:
-    """Of a wrong prediction, the side that the explained class does not already tell."""
+    """The side of a wrong prediction that the explained class does not already tell."""
     if pd.isna(row.correct) or row.correct:
         return ""
     return f"true: {row.truth_label}" if row.target == row.predicted else f"predicted: {row.predicted_label}"

@@ -62,7 +62,7 @@ class MethodDiagnostics:
             yield
 
     def see(self, maps: Tensor) -> None:
-        """Before upsampling, which would lower the peak."""
+        """Records the maps' peaks. Call it before upsampling, which would lower them."""
         self._peaks_at_a_top |= {_is_near_a_top(peak, _LOWEST_PEAK) for peak in _peaks(maps)}
 
     def try_larger_gradients(self, model: nn.Module, maps: Tensor, again: Callable[[], Tensor]) -> None:

@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 
 def _checked(source: Any) -> Any:
-    """With absolute paths, text keys and private copies, so that it means the same later and in another process."""
+    """The source with absolute paths, text keys and private copies, so that it means the same later and elsewhere."""
     if isinstance(source, Mapping):
         return {PurePosixPath(str(key).replace("\\", "/")).as_posix(): _checked(one) for key, one in source.items()}
     if isinstance(source, str | os.PathLike):
@@ -77,7 +77,7 @@ def _indexed(path: Path, *_edition: int) -> zipfile.ZipFile:
 
 
 def _archive(path: Path) -> zipfile.ZipFile:
-    """Its index lists every image, so reading that for each would take time in the square of their number."""
+    """The archive, kept open: reading its index for each image would take time in the square of their number."""
     state = path.stat()
     return _indexed(path, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
 
@@ -158,7 +158,7 @@ def _part_with(source: Any, image: str) -> str | None:
 
 
 def _files(source: Any) -> Iterator[Path]:
-    """Those that a result could be saved over: it has no format with the suffix .npy."""
+    """The source's files that a result could be saved over. No result has the suffix .npy."""
     if isinstance(source, dict):
         yield from (file for part in source.values() for file in _files(part))
     elif isinstance(source, Path) and source.suffix.lower() == ".npz":

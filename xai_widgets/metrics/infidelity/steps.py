@@ -41,7 +41,7 @@ def _scores(pieces: list[Piece], inputs: Tensor, *, with_gradients: bool) -> tup
     classifier, targets = pieces[0].job.prepared.classifier, targets_of(pieces)
     if with_gradients:
         scores, gradients = classifier.gradients(inputs, targets)
-        return as_float64(scores), as_float64(gradients)
+        return as_float64(scores), as_float64(gradients)  # drops are small differences, so sums are in float64
     return as_float64(scores_of(classifier.logits(inputs), targets)), None
 
 

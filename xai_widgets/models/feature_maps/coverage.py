@@ -115,7 +115,7 @@ def after_centred_crops(box: Extent, crops: list[Crop]) -> Extent:
 
 
 def centred_crop(node: Any, maps: list[CandidateTensor]) -> Crop | None:
-    """If the autograd node cuts the middle out of one of the maps. The probe finds any other crop, but not this."""
+    """The crop, if the autograd node cuts the middle out of one of the maps. The probe finds only other crops."""
     if operation(node) != "Slice" or node._saved_step != 1 or len(before := node._saved_self_sym_sizes) != 4:
         return None
     axis, after = node._saved_dim % 4, node._input_metadata[0].shape

@@ -40,7 +40,7 @@ class Layer:
 
     @property
     def only_branch(self) -> Branch:
-        """For a method that can read no more than one map of the whole image."""
+        """The layer's one branch, for a method that can read no more than one map of the whole image."""
         if len(self.branches) > 1:
             raise Unavailable(f"it reads one feature map, and {self.name} has several branches. Name one with layer=")
         if self.branches[0].box:

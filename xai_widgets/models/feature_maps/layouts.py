@@ -72,7 +72,7 @@ def token_layout(shape: Sequence[int], image: Grid, grids: Sequence[Grid]) -> La
 
 
 def possible_layouts(shape: Sequence[int], image: Grid, grids: Sequence[Grid]) -> list[Layout]:
-    """All that the shape allows, unturned, for an experiment to choose from."""
+    """The unturned layouts that the shape allows, for an experiment to choose from."""
     if len(shape) == 4:
         found = [Layout("NCHW", (shape[2], shape[3])), Layout("NHWC", (shape[1], shape[2]))]
         return [layout for layout in found if min(layout.grid) > 1]

@@ -47,7 +47,7 @@ def first_met(
 
 
 class Lineage:
-    """Of one surveyed pass."""
+    """Which tensors of one surveyed pass are computed from which."""
 
     def __init__(self, picture: Tensor, logits: Tensor) -> None:
         self._picture, self._output = picture, (logits.grad_fn, logits.output_nr)

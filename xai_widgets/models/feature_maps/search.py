@@ -62,7 +62,7 @@ class LayerSearch:
         self._passed_over: list[CandidateTensor] = []
 
     def names(self) -> list[str]:
-        """Of the modules whose outputs can be asked for."""
+        """The names of the modules whose outputs can be asked for."""
         known = {one.site.shape[:2] for one, reading in self._readings.items() if reading.layout and not reading.fault}
         outputs = (one for one in self._survey.candidates if one.site.place == "output")
         return list(dict.fromkeys(one.name for one in outputs if one.guess or one.site.shape[:2] in known))
@@ -209,7 +209,7 @@ class LayerSearch:
         return separate
 
     def _earlier_maps(self, last: CandidateTensor) -> list[CandidateTensor]:
-        """Before it, the first map of each shape: positions have had least time to mix there."""
+        """The first map of each shape before `last`: positions have had least time to mix there."""
         of_modules = [one for one in self._history(last) if one.site.place == "output"] or self._history(last)
         return sorted({one.site.shape: one for one in reversed(of_modules)}.values(), key=lambda one: one.time)
 
@@ -225,7 +225,7 @@ class LayerSearch:
         return after_centred_crops(box or (0, 0, *self._survey.image), crops) if crops else box
 
     def _later_crops(self, first: CandidateTensor, last: CandidateTensor) -> list[Crop]:
-        """In order. With padding between the two, a crop may only undo it."""
+        """The crops between the two maps, in order. With padding between them, a crop may only undo it."""
         between = self._lineage.ancestors(last.edge.node) - self._lineage.ancestors(first.edge.node)
         crops = {node: crop for node in between if (crop := centred_crop(node, self._history(last)))}
         if not crops or any("Pad" in node.name() for node in between) or not self._lineage.is_of_the_picture(last):

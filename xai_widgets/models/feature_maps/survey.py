@@ -34,7 +34,7 @@ class CandidateTensor:
 
     @property
     def key(self) -> tuple[Any, int]:
-        """As a node's `next_functions` has it. The same for all of a tensor's names."""
+        """Its edge as a node's `next_functions` has it, which is the same for all of a tensor's names."""
         return self.edge.node, self.edge.output_nr
 
     @property

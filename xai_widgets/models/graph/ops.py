@@ -42,9 +42,7 @@ class Watch(OperatorMode):
 
 
 def hides_activation(name: str, output: torch.Tensor) -> bool:
-    """In place on a view, autograd buries an activation in a CopySlices node; an in-place sigmoid destroys its
-    logit.
-    """
+    """Whether autograd buries this activation in a CopySlices node, or it is a sigmoid that overwrites its logit."""
     return name == "sigmoid_" or (name.endswith("_") and name[:-1] in ACTIVATIONS and output._is_view())
 
 

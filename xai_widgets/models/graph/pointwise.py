@@ -88,7 +88,7 @@ class _Replay:
         return known
 
     def _moved(self, leaf: Leaf) -> Tensor:
-        """By anything from a hundredth of its size to a thousand times that, so as to cross any threshold."""
+        """The leaf, moved by a hundredth of its size up to a thousand times that, so as to cross any threshold."""
         value = self._actual[leaf]
         if not (leaf.varies and value.is_floating_point()):
             return value

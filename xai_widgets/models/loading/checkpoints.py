@@ -68,7 +68,7 @@ class _Absent(nn.Module):
 
 
 def load_into(model: nn.Module, state: dict[str, Tensor], file: str) -> list[str]:
-    """Returns notes."""
+    """Loads the weights, with the model's heads fitted to them, and returns notes."""
     advice = (
         "Name the architecture that it was trained with, or build the model in a function and write "
         "file.py:function@WEIGHTS_FILE."
@@ -117,7 +117,7 @@ def _without_prefix(state: dict[str, Tensor], wanted: list[str], file: str) -> t
 
 
 def _rename_head(model: nn.Module, state: dict[str, Tensor]) -> list[str]:
-    """For a head whose one linear layer was put into a Sequential, or taken out of one."""
+    """Renames the weights of a head whose one linear layer was put into a Sequential, or taken out of one."""
     keys = model.state_dict().keys()
     missing, extra = (
         {key.rpartition(".")[0] for key in some if key.endswith(".weight") and _top(key) in HEADS}

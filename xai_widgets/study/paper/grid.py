@@ -40,7 +40,7 @@ def _image_names(chosen: Chosen, images: Any) -> list[str]:
 
 
 def _short_forms(name: str) -> set[str]:
-    """Without its suffix, its folders, or both."""
+    """The name, also without its suffix, its folders, or both."""
     return {form for one in (name, os.path.basename(name)) for form in (one, os.path.splitext(one)[0])}
 
 
@@ -81,7 +81,7 @@ def _class_name(chosen: Chosen, model: str, label: str) -> str:
 
 
 def _heading(method: MethodInfo, title: str) -> str:
-    """As in the table: the author's title, or else the method's LaTeX."""
+    """The method's heading, as in the table: the author's title, or else its LaTeX."""
     if not method.latex or title != method.title:
         return title
     if (mathtext := as_mathtext(method.latex)) is None:

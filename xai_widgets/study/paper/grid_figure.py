@@ -82,7 +82,7 @@ class Look:
 
     @property
     def size(self) -> float:
-        """Of the type, in points."""
+        """The size of the type, in points."""
         return 7 if self.width < 5 else 8
 
     def painted(self, record: Record, method: str) -> Painted:
@@ -138,7 +138,7 @@ class _Sheet:
         return text_width(text, self.size, first_font=_FONT, is_math=isinstance(text, Mathtext))
 
     def write(self, x: float, y: float, text: str, align: str = "center", *, upright: bool = False) -> None:
-        """With its baseline through (x, y)."""
+        """Writes the text with its baseline through (x, y)."""
         self.page.text(x, y - self.size / 72, text, self.size, "black", align=align)
         self.page.figure.texts[-1].set(family=[_FONT, *font_families()], rotation=90 * upright, rotation_mode="anchor")
         self.page.figure.texts[-1].set(parse_math=isinstance(text, Mathtext), math_fontfamily=MATH_FONT)

@@ -39,7 +39,7 @@ class Snippet(NamedTuple):
 
 
 def _lines(text: str, room: float) -> list[str]:
-    """As many as it takes to fit `room`, in ems."""
+    """The text in as many lines as it takes to fit `room`, in ems."""
     text, lines = " ".join(text.split()), [""]
     glued = re.sub(r" (?=[↑↓])", "\0", text)  # an arrow never stands alone
     for length in range(len(text), 0, -1):

@@ -48,7 +48,7 @@ def _listed(wanted: Any) -> list[Any]:
 
 
 def _bounds(values: pd.Series, wanted: Any) -> list[tuple[str, float]]:
-    """Empty unless the column holds numbers, and all that is wanted of it are bounds."""
+    """The signs and edges that are wanted. Empty unless the column holds numbers, and all are bounds."""
     found = [_BOUND.fullmatch(one) if isinstance(one, str) else None for one in _listed(wanted)]
     if not pd.api.types.is_numeric_dtype(values) or not all(found):
         return []
@@ -209,7 +209,7 @@ class Selection:
         return f"{count} image{'s' if self.matching != 1 else ''}{where}{f', {order}' if self._sort else ''}."
 
     def cases(self, pairs: list[tuple[str, str]]) -> Iterator[Case]:
-        """All methods of an image are shown, unless some were chosen."""
+        """Each pair's rows and maps: of all its methods, unless some were chosen."""
         view = self._view
         rows = view.frame[pd.MultiIndex.from_frame(view.frame[_PAIR]).isin(pairs)]
         methods = [m for m in view.manifest["methods"] if "method" not in self._equal or m in set(self._rows["method"])]

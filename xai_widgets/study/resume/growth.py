@@ -118,7 +118,7 @@ def _without_metrics(row: Row, metrics: Sequence[StoredMetric]) -> Row:
 
 
 def _what_is_left(note: Note, own_method: str, cells: MetricsByMethod, maps: Collection[str]) -> Note | None:
-    """None once all that the note is about has gone."""
+    """The note for the methods that remain, or None once all that it is about has gone."""
     if not note.methods:
         return None if note.metric in cells.get(own_method, ()) else note
     methods = [m for m in note.methods if not (note.metric in cells.get(m, ()) if note.metric else m in maps)]

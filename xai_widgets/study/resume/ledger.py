@@ -148,7 +148,7 @@ class Ledger:
         ]
 
     def _carried(self, source: Pair, pair: Pair, known: Row, wanted: Wanted) -> list[Row]:
-        """Without what belongs to the other name: its saved maps, its mask, and what a table or `truth` said."""
+        """The rows of `source` for `pair`, without its saved maps, its mask, and what a table or `truth` said."""
         rows = self.rows(source)
 
         def has_another_map(row: Row) -> bool:

@@ -91,7 +91,7 @@ def _own_sketch(prepared: PreparedImage, target: int, own: Method | Metric) -> S
         return _sketch(job.mapped[0].map.on_cpu) if job.mapped[0].algorithm.repeatable else ()
 
     def of_metric() -> Sketch | None:
-        """On a fixed map, and twice."""
+        """Runs the metric twice on a fixed map."""
         values = []
         shape = (len(prepared.x), prepared.x.shape[1], prepared.x.shape[2])
         fixed = (_pattern(shape, seed=1) - 0.4).to(prepared.x)

@@ -59,7 +59,7 @@ class StoredMetric:
 
     @functools.cached_property
     def columns(self) -> dict[str, Kind]:
-        """All that belong to it."""
+        """All the columns that belong to the metric."""
         numbers = self.values + [c.key + end for c in self.info.columns if c.has_interval for end in ("_low", "_high")]
         columns: dict[str, Kind] = dict.fromkeys(numbers, "number")
         if ranking := self.info.ranking:

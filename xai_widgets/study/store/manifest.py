@@ -94,7 +94,7 @@ def stored_background(value: str | torch.Tensor) -> str:
 
 
 def method_names(manifest: Manifest) -> dict[str, str]:
-    """Each as `methods` takes it, so that a user's "smooth_occlusion" is never run as ours."""
+    """Each method's name as `methods` takes it, so that a user's "smooth_occlusion" is never run as ours."""
     return {name: StoredName(name) if one["info"].get("own") else name for name, one in manifest["methods"].items()}
 
 

@@ -26,7 +26,7 @@ def kept_scales(settings: Settings, stored: Mapping[str, Any], model: str) -> di
 
 
 def changed_scales(stored: Mapping[str, Any], run: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
-    """Each as it was and as it is now. A new model may have the default in other units."""
+    """σ and r as they were and as they are, if they differ. A new model may have the default in other units."""
     pairs = (
         (model, name, before, scales_of(run, model)[name])
         for model in run["models"]
