@@ -16,7 +16,7 @@ _BLUR_SHARE = 0.05  # the blur's standard deviation, as a share of the shorter s
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """Shaped as the input."""
+    """A baseline or a fill, shaped as the input."""
 
     on_cpu: Tensor
     on_device: Tensor

@@ -73,7 +73,7 @@ def removal_figure(
     controls: Mapping[str, str],
     share: float,
 ) -> ReportFigure:
-    """`pictures` are the methods' at `share`, and `controls` has the titles of the frame's other rows."""
+    """Draws the methods' `pictures` at `share` above the curves. `controls` has the titles of the other rows."""
     outline = None if record.mask is None else outline_of(record.mask)
     page, y = titled_page(wording.headline(record), text + (" Outline: the mask." if outline is not None else ""))
     at_share = frame[frame.share == share].set_index("method").removed

@@ -126,7 +126,7 @@ class Page:
     def text(
         self, x: float, y: float, text: str, size: float, colour: str = INK, bold: bool = False, align: str = "left"
     ) -> None:
-        """One line, whose top is at y."""
+        """Draws one line, whose top is at y."""
         style: dict[str, Any] = {
             "size": size,
             "color": colour,
@@ -188,7 +188,7 @@ class Page:
         zoom: tuple[float, float, float] = (0, 0, 1),
         outline: Any = None,
     ) -> None:
-        """`outline` holds x1, y1, x2 and y2 of each segment, as shares of the picture."""
+        """Draws a picture. `outline` holds x1, y1, x2 and y2 of each segment, as shares of it."""
         axes = self.axes(x, y, width, height)
         axes.imshow(pixels, extent=(0, 1, 1, 0), aspect="auto", origin="upper", interpolation="none")
         for colour, thickness in () if outline is None else _OUTLINE:

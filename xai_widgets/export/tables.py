@@ -33,7 +33,7 @@ def score_frame(record: Record) -> pd.DataFrame:
 
 
 def frame_with_settings(record: Record) -> pd.DataFrame:
-    """Each row says how it was made, so that files can be stacked."""
+    """The scores, with the settings in every row, so that files can be stacked."""
     plain = record.settings.plain()
     made = {
         **{

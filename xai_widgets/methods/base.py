@@ -65,7 +65,7 @@ class Batch:
 
 
 class Maps(NamedTuple):
-    """Each (N, C or 1, H, W)."""
+    """What a method gives for a batch. Each tensor is (N, C or 1, H, W)."""
 
     attribution: Tensor  # shown, and used by sensitivity
     scored: Tensor  # used by infidelity
@@ -113,7 +113,7 @@ class Algorithm(ABC):
 
     @abstractmethod
     def maps(self, batch: Batch) -> Maps:
-        """Raises Unavailable if the method cannot work on this model."""
+        """Computes the batch's maps. Raises Unavailable if the method cannot work on this model."""
 
     def passes(self, settings: Settings) -> int:
         """Roughly what one map costs. Methods that cost 1 run together, on one trace."""

@@ -96,7 +96,7 @@ class AlteredScorer(Scorer):
 
     @abstractmethod
     def altered(self, guide: Guide, steps: slice) -> Tensor:
-        """Some of them: (n, C, H, W), on the device."""
+        """Some of the altered copies: (n, C, H, W), on the device."""
 
     @abstractmethod
     def value(self, job: Job, probabilities: Array) -> float:

@@ -59,7 +59,7 @@ class Classifier:
             return self.route.logits(inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        """As `output` reads them. Unless the model `gives_probabilities`, these are its values as they stand."""
+        """The classes' probabilities. Unless the model `gives_probabilities`, these are its values as they stand."""
         if self.head.probabilities in (AS_THEY_ARE, VALUE):
             return logits
         return logits.sigmoid() if self.head.probabilities == SIGMOID else logits.softmax(-1)

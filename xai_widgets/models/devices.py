@@ -25,7 +25,7 @@ STILL_NARROW_NOTE = Caution(
 
 
 def choose_device(asked: str | None, found: torch.device | None, *, threaded: bool) -> tuple[torch.device, list[str]]:
-    """`found` is where the model's weights are; `threaded` says that a worker thread will run it."""
+    """The device, and notes. `found` is where the weights are; `threaded` says that a worker thread will run it."""
     if asked is not None:
         return _usable(asked), []
     if found is not None and found.type not in ("cpu", "meta"):

@@ -16,7 +16,7 @@ from xai_widgets.widgets.origins import variable_holding
 
 
 def python_call(record: Record, known: Mapping[str, str | None], display: Display) -> str:
-    """`known` has the code for "model", "img" and the keywords that are objects, where there is any."""
+    """The call that repeats the run. `known` has any code for "model", "img" and keywords that are objects."""
     lines = [
         _argument("", known["model"], f"the model, {record.model_name}, as it was when the explorer was made"),
         _argument("", known["img"], f"the picture {record.image_name or 'that the explorer shows'}"),

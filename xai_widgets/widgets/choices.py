@@ -14,13 +14,13 @@ from xai_widgets.settings import DECLARED, Settings
 
 
 def map_settings(bench: Workbench, settings: Settings) -> set[str]:
-    """Those that change a map, with "image" for the picture itself and "attempt" for a retry."""
+    """The settings that change a map, with "image" for the picture itself and "attempt" for a retry."""
     methods = bench.catalogue.chosen(settings.methods)
     return {"image", "attempt", "target", "methods", *(name for method in methods for name in method.run_settings)}
 
 
 def settings_of(scorer: Scorer) -> set[str]:
-    """Those that change its numbers although the maps stay."""
+    """The settings that change the metric's numbers although the maps stay."""
     return {*scorer.depends_on, *scorer.counted_by}
 
 
@@ -43,7 +43,7 @@ class Choices:
         return value
 
     def meant(self, name: str, value: Any) -> Any:
-        """With the objects in place of the words that the view has for them."""
+        """The value, with the user's object in place of the word that the view has for it."""
         if name == "metrics" and isinstance(value, list | tuple):
             return [self._scorers[m].as_setting if isinstance(m, str) and m in self._scorers else m for m in value]
         return self._own.get(name, value) if isinstance(value, str) and value == OWN else value

@@ -229,7 +229,7 @@ def _mistake(row: pd.Series) -> str:
 
 
 def _as_written(cell: Any) -> str:
-    """Unrounded, as it may be a year or an identifier."""
+    """A cell's text, unrounded, as it may be a year or an identifier."""
     return "–" if pd.isna(cell) else file_name(str(cell)).removesuffix(".0" if isinstance(cell, float) else "")
 
 

@@ -62,7 +62,7 @@ class Worker:
             last_task()
 
     def stop(self, wait: float = 0, then: Callable[[], object] | None = None) -> None:
-        """`then` is called once the task has let go of its variables."""
+        """Stops the thread, and calls `then` once the task has let go of its variables."""
         with self._changed:
             self.stopped, self._last_task, thread = True, then or self._last_task, self.thread
             self._changed.notify()

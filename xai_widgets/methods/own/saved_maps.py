@@ -177,7 +177,7 @@ class SavedMaps:
         self.files = tuple(dict.fromkeys(map(str, _files(self._source))))
 
     def __call__(self, image: str, model: str | None = None) -> Found:
-        """`model` is its name in a study. Raises Unavailable, naming the file, if there is no such map."""
+        """The image's map, for the `model` of that name in a study. Raises Unavailable if there is none."""
         if model is not None and (own := _part(self._source, model)) is not None:
             return _find(own, image)._replace(by_model=True)
         try:

@@ -78,7 +78,7 @@ class Terms:
 
     @functools.cached_property
     def response(self) -> float:
-        """E[D²]."""
+        """E[D²], the mean square of the actual drops."""
         return float(self.dd.mean())
 
     @functools.cached_property

@@ -145,7 +145,7 @@ class RemovalTest(Scorer):
         return {name: Contestant(self.memory(job, Series, name), plane) for name, plane in planes.items()}
 
     def _running(self, job: Job) -> list[Contestant]:
-        """Those that have not failed within the job's draws."""
+        """The methods and controls that have not failed within the job's draws."""
         methods = [one for one in self.methods(job).values() if not _failure(job, one)]
         return methods + [one for one in self.controls(job).values() if methods and not _failure(job, one)]
 
@@ -296,7 +296,7 @@ class RemovalTest(Scorer):
         return None if self._missing_chance(job) else self._by_gains(job, self._chance_draws(job))
 
     def _by_gains(self, job: Job, chance_draws: int) -> Verdict | None:
-        """None until the draws are in."""
+        """The verdict by the gains alone, or None until the draws are in."""
         wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
         if not methods or self._missing_flats(job) or any(len(one.gains) < wanted for one in self._running(job)):
             return None
@@ -376,6 +376,6 @@ def _favoured_baselines(job: Job) -> list[str]:
 
 
 def _is_fill(job: Job, baseline: Baseline) -> bool:
-    """By their values: on a black ground, the median is the zero baseline."""
+    """Whether the baseline has the fill's values: on a black ground, the median is the zero baseline."""
     fill = job.fill.on_cpu
     return bool((baseline.on_cpu - fill).norm() <= _SAME_FILL * (job.prepared.source.x - fill).norm())

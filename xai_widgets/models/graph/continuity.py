@@ -36,7 +36,7 @@ _LEAST_EFFECT = 1e-4  # of the largest logit
 
 @dataclass(frozen=True)
 class Continuity:
-    """What the pass shows."""
+    """What one pass shows of whether the gradient accounts for all changes of the logits."""
 
     broken_by: str = ""  # JUMP or DETACH
     is_certain: bool = False  # if not, the model may hold a steep gate, or a jump outside torch's operators
@@ -46,7 +46,7 @@ GENTLE = Continuity(is_certain=True)  # made of the gentle operators alone
 
 
 def continuity_of(logits_of: Callable[[Tensor], Tensor], x: Tensor) -> Continuity:
-    """x is a batch of one."""
+    """Watches one pass on x, a batch of one, for what its gradient would miss."""
     if x.device.type in ("lazy", "xla"):  # their tensors have no memory to follow, and asking for it crashes
         return Continuity()
     logits, recorder = _record(logits_of, x, nudges=False)
@@ -89,7 +89,7 @@ class _Flow:
 
 
 def _memory(tensor: Tensor) -> object:
-    """Shared by its views and its detached aliases."""
+    """The tensor's storage, which its views and its detached aliases share."""
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 

@@ -157,7 +157,7 @@ def _lines(text: str, delimiter: str) -> list[Line]:
 def read_table(
     source: Any, naming: Naming, reading: TableOptions, *, least_columns: int, titles: Sequence[str] = ()
 ) -> InputTable:
-    """`source` is a path or a data frame. `titles` are headers that the user has named."""
+    """Reads a table from a path or a data frame. `titles` are headers that the user has named."""
     naming = functools.cache(naming)
     if isinstance(source, pd.DataFrame):
         name, lines = "The data frame", _lines(source.to_csv(), ",")

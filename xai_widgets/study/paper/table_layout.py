@@ -108,7 +108,7 @@ class PaperTable:
         return caption + len(bands) * (len(self.names) + _LINES_A_BAND) * (size + 2) > _HEIGHT
 
     def latex(self, room: float) -> bytes:
-        """`room` is the most that it may take across, in points."""
+        """The table's source. `room` is the most that it may take across, in points."""
         bands, size, space, is_wide = self._plan(room)
         places, kind = max(map(len, bands)), "table*" if is_wide else "table"
         body = "\n\\midrule[\\heavyrulewidth]\n".join("\n".join(self._lines(b, size, space, places)) for b in bands)

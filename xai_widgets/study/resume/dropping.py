@@ -47,7 +47,7 @@ def stored_name(manifest: Manifest, kind: str, name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Drop:
-    """What is to go."""
+    """The methods, metrics and models to remove from a study."""
 
     methods: frozenset[str] = frozenset()
     metrics: frozenset[str] = frozenset()
@@ -119,7 +119,7 @@ def without_outdated(table: pa.Table, manifest: Manifest) -> pa.Table:
 
 
 def _pair_by_pair(table: pa.Table, edit: Callable[[list[Row]], list[Row]]) -> pa.Table:
-    """In batches, since rows take far more memory as dicts."""
+    """Edits each pair's rows, in batches, since rows take far more memory as dicts."""
     rows = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
     pairs = itertools.groupby(rows, lambda row: (row["model"], row["image"]))
     edited = (row for _, own in pairs for row in edit(list(own)))
