@@ -74,6 +74,11 @@ def test_version_1_resumes_with_its_own_metrics_and_precision(old):
     assert (manifest["format_version"], manifest["settings"]["precision"]) == (3, "full")
 
 
+def test_version_1_knows_from_its_rows_that_no_targets_were_given(old):
+    with refused(old, "targets were not given, and now are"):
+        resume(old, targets=dict.fromkeys(IMAGES, 1))
+
+
 def test_version_1_grows_and_a_kill_at_any_step_loses_nothing(old, tmp_path):
     before, more = Study.open(old).to_frame(), {"methods": ["gradient"], "metrics": ["sparseness"], "batch_size": 24}
     for step in itertools.count():
