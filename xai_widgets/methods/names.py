@@ -12,12 +12,14 @@ from xai_widgets.methods.base import Algorithm
 from xai_widgets.methods.grad_cam import GradCam
 from xai_widgets.methods.grad_cam_pp import GradCamPlusPlus
 from xai_widgets.methods.gradient import Gradient
+from xai_widgets.methods.gradient_attention import GradientAttention
 from xai_widgets.methods.guided_backprop import GuidedBackprop
 from xai_widgets.methods.guided_grad_cam import GuidedGradCam
 from xai_widgets.methods.hires_cam import HiResCam
 from xai_widgets.methods.input_x_gradient import InputTimesGradient
 from xai_widgets.methods.integrated_gradients import IntegratedGradients
 from xai_widgets.methods.layer_cam import LayerCam
+from xai_widgets.methods.libra_grad import LibraGrad
 from xai_widgets.methods.occlusion import Occlusion
 from xai_widgets.methods.own.function import OwnFunction
 from xai_widgets.methods.own.method import Method, Own
@@ -40,6 +42,8 @@ BUILT_IN: tuple[type[Algorithm], ...] = (
     Occlusion,
     Rise,
     AttentionRollout,
+    GradientAttention,
+    LibraGrad,
 )
 _BY_NAME = {algorithm.name: algorithm for algorithm in BUILT_IN}
 _ALIASES = {
@@ -53,6 +57,8 @@ _ALIASES = {
     "grad_cam++": "grad_cam_pp",
     "layercam": "layer_cam",
     "hirescam": "hires_cam",
+    "libragrad": "libra_grad",
+    "gradient_×_attention": "gradient_attention",
     "input_×_gradient": "input_x_gradient",
 }
 

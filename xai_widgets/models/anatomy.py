@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from xai_widgets.errors import Unavailable, describe
 from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.feature_maps.blocks import Blocks, find_blocks
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.feature_maps.search import LayerSearch
 from xai_widgets.models.first_pass import FirstPass
@@ -34,6 +35,7 @@ class Anatomy:
         self.refusals: dict[str, str] = {}  # why a layer that was named cannot be used
         self._layers: dict[str | None, Layer | None] = {}
         self._stage_ends: list[str] | None = None
+        self.known_blocks: Blocks | None = None  # once `blocks` was called
         self._is_gentle = False
         self.classes = first.logits.shape[1]
         self.hides_relu = first.hides_relu
@@ -83,6 +85,14 @@ class Anatomy:
         self._layers |= {default.name: default} if default else {}
         self.layer_names = list(dict.fromkeys([*search.names(), *filter(None, self._layers)]))
         return search
+
+    def blocks(self, batch: int) -> Blocks:
+        """The first time, this runs the model."""
+        if self.known_blocks is None:
+            layer = self.layer(None, batch)
+            with exact_autograd(self.x.device):
+                self.known_blocks = find_blocks(self.plain.module, self.plain.logits, self.x, batch, layer)
+        return self.known_blocks
 
     def continuity(self, x: Tensor) -> Continuity:
         """Runs the model on x, unless its operators alone have settled it for every image."""

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from xai_widgets.errors import InputError, Unavailable, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
+from xai_widgets.models.feature_maps.blocks import Blocks
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.graph.continuity import Continuity
 from xai_widgets.models.graph.rectifiers import RELU, guided
@@ -151,6 +152,15 @@ class Classifier:
     def stage_ends(self) -> list[str]:
         """The names of up to three layers before the default one: the last stages' ends, or evenly spaced blocks."""
         return self._anatomy.stage_ends(self.batch)
+
+    def blocks(self) -> Blocks:
+        """The residual blocks of a transformer, or of a model like one."""
+        return self._anatomy.blocks(self.batch)
+
+    @property
+    def known_blocks(self) -> Blocks | None:
+        """The same without running the model, once `blocks` was called."""
+        return self._anatomy.known_blocks
 
     def _no_such_layer(self, name: str) -> InputError:
         if reason := self._anatomy.refusals.get(name):

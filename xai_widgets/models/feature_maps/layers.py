@@ -71,14 +71,15 @@ class Layer:
         """ReLU of the sum of one coarse (N, 1, h, w) map for each branch, bilinearly on an image of this size."""
         boxes = [branch.box or (0, 0, *size) for branch in self.branches]
         if len({(coarse.shape, box) for coarse, box in zip(maps, boxes, strict=True)}) == 1:
-            return _laid(sum(maps[1:], maps[0]).relu(), boxes[0], size)
+            return laid_on_image(sum(maps[1:], maps[0]).relu(), boxes[0], size)
         # A cell's value is what its whole area adds to the logit.
         areas = [(b - t) * (r - le) / math.prod(m.shape[2:]) for m, (t, le, b, r) in zip(maps, boxes, strict=True)]
         parts = zip(maps, boxes, areas, strict=True)
-        return torch.stack([_laid(coarse * min(areas) / area, box, size) for coarse, box, area in parts]).sum(0).relu()
+        fine = [laid_on_image(coarse * min(areas) / area, box, size) for coarse, box, area in parts]
+        return torch.stack(fine).sum(0).relu()
 
 
-def _laid(coarse: Tensor, box: Sequence[int], size: Sequence[int]) -> Tensor:
+def laid_on_image(coarse: Tensor, box: Sequence[int], size: Sequence[int]) -> Tensor:
     top, left, bottom, right = box
     fine = F.interpolate(coarse, size=(bottom - top, right - left), mode="bilinear", align_corners=False)
     margins = (left, size[1] - right, top, size[0] - bottom)

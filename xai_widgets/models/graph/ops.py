@@ -60,6 +60,14 @@ class OutOfPlace(TorchFunctionMode):
         return args[0].copy_(plain(args[0].clone(), *args[1:], **kwargs))
 
 
+class WithoutRecomputation(TorchFunctionMode):
+    """Saves each operator's tensors at once. Gradient checkpointing would run it again, unwatched, to get them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+            return func(*args, **(kwargs or {}))
+
+
 def graph_nodes(output: torch.Tensor | Node) -> Iterator[Node]:
     """Each autograd node that leads to the output, once."""
     root = output.grad_fn if isinstance(output, torch.Tensor) else output

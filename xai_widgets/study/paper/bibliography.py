@@ -16,8 +16,10 @@ _AUTHORS = {
     "blucher2024": r"Stefan Bl{\"u}cher, Johanna Vielhaben, Nils Strodthoff",
     "chalasani2020": "Prasad Chalasani, Jiefeng Chen, Amrita Roy Chowdhury, Xi Wu, Somesh Jha",
     "chattopadhay2018": "Aditya Chattopadhay, Anirban Sarkar, Prantik Howlader, Vineeth N. Balasubramanian",
+    "chefer2021": "Hila Chefer, Shir Gur, Lior Wolf",
     "draelos2020": "Rachel Lea Draelos, Lawrence Carin",
     "jiang2021": "Peng-Tao Jiang, Chang-Bin Zhang, Qibin Hou, Ming-Ming Cheng, Yunchao Wei",
+    "mehri2025": "Faridoun Mehri, Mahdieh Soleymani Baghshah, Mohammad Taher Pilehvar",
     "petsiuk2018": "Vitali Petsiuk, Abir Das, Kate Saenko",
     "rong2022": "Yao Rong, Tobias Leemann, Vadim Borisov, Gjergji Kasneci, Enkelejda Kasneci",
     "selvaraju2017": "Ramprasaath R. Selvaraju, Michael Cogswell, Abhishek Das, Ramakrishna Vedantam, Devi Parikh, "
@@ -36,6 +38,7 @@ _PAGES = {
     "chalasani2020": "1383--1391",
     "chattopadhay2018": "839--847",
     "jiang2021": "5875--5888",
+    "mehri2025": "67--78",
     "rong2022": "18770--18795",
     "selvaraju2017": "618--626",
     "sundararajan2017": "3319--3328",
