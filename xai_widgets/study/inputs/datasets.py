@@ -5,19 +5,20 @@ from __future__ import annotations
 import bisect
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from xai_widgets.errors import InputError
 from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.settings import checked
-from xai_widgets.study.inputs.items import ImageSet, Item, absolute, common_folder, named_from
+from xai_widgets.study.inputs.items import ImageSet, Item, absolute, common_folder, named_from, relative_name
+from xai_widgets.study.inputs.splits import shared_subfolders
 
 _CLASS_KEYS = ("label", "labels", "target")
 
@@ -28,6 +29,7 @@ class DataClasses:
 
     names: tuple[str, ...]
     are_folders: bool  # their order is then only the alphabet's
+    inner: tuple[str, ...] = ()  # the subfolders that recur in those folders
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def from_dataset(dataset: Any) -> ImageSet:
     if items:
         _refuse_augmentation(items[0])
     if not (paths := [item.path for item in items if item.path]):
-        return ImageSet(items, is_renumbered=any(index != place for index, (_, place) in enumerate(places)))
+        is_renumbered = any(index != place for index, (_, place) in enumerate(places))
+        return ImageSet(items, is_renumbered=is_renumbered or any(map(_wraps_a_part, sources.values())))
     roots = [absolute(root) for source in sources.values() if (root := getattr(source, "root", None))]
     root = Path(os.path.commonpath(roots)) if len(roots) == len(sources) else common_folder(paths)
     return named_from(items, root)
@@ -93,6 +96,18 @@ def _source_of(dataset: Any, index: int) -> tuple[Any, int]:
         part = bisect.bisect_right(dataset.cumulative_sizes, index)
         return _source_of(dataset.datasets[part], index - (dataset.cumulative_sizes[part - 1] if part else 0))
     return dataset, index
+
+
+def _wraps_a_part(dataset: Any, outer: tuple[int, ...] = ()) -> bool:
+    """Whether it holds a Subset, or a Dataset of another length, as one does that gives a split its own transform."""
+    held = (
+        one for one in getattr(dataset, "__dict__", {}).values() if isinstance(one, Dataset) and id(one) not in outer
+    )
+    return any(
+        isinstance(one, Subset) or len(one) != len(dataset) or _wraps_a_part(one, (*outer, id(dataset)))
+        for one in held
+        if isinstance(one, Sized)
+    )
 
 
 def _file_of(source: Any, index: int) -> Path | None:
@@ -115,7 +130,11 @@ def _classes_of(source: Any) -> DataClasses | None:
     except InputError:
         return None
     file = _file_of(source, 0)
-    return DataClasses(names, are_folders=file is not None and not set(names).isdisjoint(file.parent.parts))
+    if file is None or set(names).isdisjoint(file.parent.parts):
+        return DataClasses(names, are_folders=False)
+    root = absolute(getattr(source, "root", None) or file.parent)
+    files = filter(None, (_file_of(source, index) for index in range(len(source))))
+    return DataClasses(names, are_folders=True, inner=shared_subfolders(relative_name(one, root) for one in files))
 
 
 def _first_name(name: Any) -> Any:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from PIL import Image
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.mask import Mask, chosen_parts, optional_mask
@@ -23,7 +22,7 @@ from xai_widgets.study.inputs.folders import files_in
 from xai_widgets.study.inputs.image_table import is_mask_file, listed_path
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, content_digest, file_digest, relative_name
 from xai_widgets.study.inputs.names import Names
-from xai_widgets.study.inputs.splits import refuse_masks_of_another_split
+from xai_widgets.study.inputs.splits import Namesakes, is_flat, refuse_masks_of_another_split
 
 _TAG = re.compile(r"[_.\- ](mask|seg|segmentation|gt)([_.\- ]?\d+)?$", re.IGNORECASE)
 NOT_AT_HAND = Mask(
@@ -197,9 +196,23 @@ def _in_folder(folder: Path, images: ImageSet, names: Names) -> dict[str, Any]:
     files = (file for file in files_in(folder) if file not in own and is_mask_file(file.name))
     found = names.matched(((image_named(file), file) for file in files), "masks")
     refuse_masks_of_another_split((file, item) for item in images.items for file in found.get(item.name, ()))
-    return {
-        name: _union(files, [relative_name(file.parent, folder) for file in files]) for name, files in found.items()
-    }
+    if placed := [item for item in images.items if item.name in found and item.dataset_class and not item.path]:
+        raise InputError(
+            f"The Dataset names no files, so nothing says that {found[placed[0].name][0].name} is the mask of its "
+            f"image number {placed[0].own_name}. Pass masks as a list in the Dataset's order."
+        )
+    sources, namesake, others = {}, Namesakes(), []
+    for item in images.items:
+        owners = {file: namesake(file, item) for file in found.get(item.name, ())}
+        others += [f"{file} goes with {owner}" for file, owner in owners.items() if owner]
+        if kept := [file for file, owner in owners.items() if not owner]:
+            sources[item.name] = _union(kept, [relative_name(file.parent, folder) for file in kept])
+    if others and not sources:
+        raise InputError(
+            f"The masks are those of other pictures with the same names: {others[0]}. Pass the masks of these "
+            "images; or, if these are theirs, a mapping from each image's name to its mask."
+        )
+    return sources
 
 
 def _union(masks: list[Any], places: list[str]) -> Any:
@@ -249,13 +262,4 @@ def _is_mask(path: Path, folders: list[Path], root: Path | None, stems: set[Path
     has_image = path.parent / stem in stems
     if len(apart) < len(folders):
         return has_image or not path.stem[-1].isdigit()  # face_mask_1.png is a photo
-    return has_image and _is_flat(path)
-
-
-def _is_flat(path: Path) -> bool:
-    """Whether it has as few colours as a mask."""
-    try:
-        with Image.open(path) as image:
-            return image.getcolors(16) is not None
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+    return has_image and is_flat(path)

@@ -8,14 +8,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from pathlib import Path
+from numbers import Integral
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 import pandas as pd
 
 from xai_widgets.errors import InputError
 from xai_widgets.study.inputs.items import ImageSet, Item
-from xai_widgets.study.inputs.splits import refuse_names_of_another_split
+from xai_widgets.study.inputs.splits import Namesakes, refuse_names_of_another_split
 
 V = TypeVar("V")
 Parts = tuple[str, ...]
@@ -60,7 +61,12 @@ class Names:
         found = self.matched(((written, (written, value)) for written, value in entries), keyword)
         paths = ((written, self._by_name[name]) for name, own in found.items() for written, _ in own)
         refuse_names_of_another_split(keyword, paths, table)
-        return {name: [value for _, value in own] for name, own in found.items()}
+        namesake = Namesakes()
+        kept = {
+            name: [value for written, value in own if not namesake(PureWindowsPath(written), self._by_name[name])]
+            for name, own in found.items()
+        }
+        return {name: values for name, values in kept.items() if values}
 
     def matched(self, entries: Iterable[tuple[str, V]], keyword: str) -> dict[str, list[V]]:
         """By image name, the values of the paths that fit it best: `val/0.png` before `train/0.png`, in `val`."""
@@ -85,7 +91,7 @@ class Names:
     def assigned(self, given: Any, keyword: str) -> dict[str, list[tuple[Any, str]]] | None:
         """What a mapping, a Series or a list holds for each image, and where. None if `given` is none of these."""
         if isinstance(given, Mapping):
-            numbers = {str(key): key for key in given if isinstance(key, int)}
+            numbers = {str(key): key for key in given if isinstance(key, Integral)}
             are_names = self._exact.keys() <= numbers.keys()  # as where two columns of one frame are given
             keys = (numbers[item.own_name] if are_names else place for place, item in enumerate(self._items))
             placed = {
@@ -95,7 +101,7 @@ class Names:
             }
             if placed and not are_names:
                 self._refuse_open_order(keyword)
-            return placed | self._by_key(((k, v) for k, v in given.items() if not isinstance(k, int)), keyword)
+            return placed | self._by_key(((k, v) for k, v in given.items() if not isinstance(k, Integral)), keyword)
         in_order = None
         if hasattr(given, "__len__") and len(given) == len(self._items):
             in_order = {item.name: [(value, keyword)] for item, value in zip(self._items, given, strict=True)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 import numpy as np
 from PIL import Image
@@ -13,6 +15,7 @@ from PIL import Image
 from xai_widgets.errors import InputError
 from xai_widgets.study.inputs.image_table import listed_path
 from xai_widgets.study.inputs.items import Item, file_digest
+from xai_widgets.study.inputs.table import has_picture_suffix
 
 _SPLIT = re.compile(
     r"(.*[_\- ])?(?:(?P<train>train(ing)?)|(?P<val>val(id(ation)?)?)|(?P<test>test(ing)?))"
@@ -74,6 +77,45 @@ def refuse_names_of_another_split(keyword: str, names: Iterable[tuple[str, Item]
                 f"folder than {item.place}. Pass the {keyword} of these images; or, if these are theirs, a mapping by "
                 f"the names that they have here, such as {item.own_name!r}."
             )
+
+
+class Namesakes:
+    """Finds the picture that a path is really about: `images/cat/1.png` for `masks/cat/1.png`, beside `images/dog`."""
+
+    def __init__(self) -> None:
+        self._pictures = functools.cache(_pictures_by_stem)
+
+    def __call__(self, path: PurePath, item: Item) -> Path | None:
+        if item.path is None or item.own_name == path.as_posix():
+            return None
+        for depth, (ours, theirs) in enumerate(zip(item.path.parents, path.parents, strict=False)):
+            if ours.name and theirs.name not in ("", "..", ours.name):
+                folder = ours.with_name(theirs.name).joinpath(*item.path.parts[-1 - depth : -1])
+                other = None if folder == path.parent else self._pictures(folder).get(item.path.stem)
+                return None if other is None or is_flat(other) or _look_alike(other, item.path) else other
+        return None
+
+
+def _pictures_by_stem(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in folder.glob("*") if has_picture_suffix(file.name)}
+
+
+def is_flat(path: Path) -> bool:
+    """Whether it has as few colours as a mask."""
+    try:
+        with Image.open(path) as image:
+            return image.getcolors(16) is not None
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def shared_subfolders(names: Iterable[str]) -> tuple[str, ...]:
+    """Those that recur in the images' top folders, as classes do in fold1/cat/1.png and fold2/cat/1.png."""
+    holders = defaultdict(set)
+    for top, *rest in (name.split("/") for name in names):
+        if len(rest) > 1 and not split_of(rest[:1]):
+            holders[rest[0]].add(top)
+    return tuple(sorted(inner for inner, tops in holders.items() if len(tops) > 1))
 
 
 def _look_alike(first: Path, second: Path) -> bool:

@@ -17,7 +17,7 @@ from xai_widgets.settings import checked
 from xai_widgets.study.inputs.datasets import DataClass, DataClasses
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, relative_name
 from xai_widgets.study.inputs.names import Names
-from xai_widgets.study.inputs.splits import split_of
+from xai_widgets.study.inputs.splits import shared_subfolders, split_of
 from xai_widgets.study.inputs.table import CLASS_HEADERS, InputTable, Line, TableOptions, folded, read_table
 
 Written = dict[str, list[tuple[object, str]]]  # for each image: its class as written, and where; once for each mention
@@ -161,7 +161,7 @@ class Targets:
         self._columns.lines = self._of(selected, lines)
 
     def _read_folders(self, images: ImageSet) -> None:
-        folders = {}
+        folders, paths = {}, []
         for item in images.items:
             name = relative_name(item.path, images.root) if item.path and images.root else item.name
             folder, _, rest = name.partition("/")
@@ -170,7 +170,8 @@ class Targets:
                     f"With {self._keyword}='folders' each image must lie in a class's subfolder, and {name!r} does not."
                 )
             folders[item.name] = folder
-        classes = DataClasses(tuple(sorted(set(folders.values()))), are_folders=True)
+            paths.append(name)
+        classes = DataClasses(tuple(sorted(set(folders.values()))), are_folders=True, inner=shared_subfolders(paths))
         indices = {folder: index for index, folder in enumerate(classes.names)}
         for name, folder in folders.items():
             self._written[name] = [(DataClass(indices[folder], classes), f"the folder {folder}")]
@@ -238,6 +239,12 @@ def _keeps_order(data: DataClasses, classes: ClassNames, model: str, *, by_name_
         )
     if by_name_only:
         return False
+    if len(data.inner) > 1:
+        raise InputError(
+            f"The folders {', '.join(names[:3])} have the same subfolders ({', '.join(data.inner[:3])}), so either "
+            "could be the classes. If the folders are splits or folds, pass one of them as images. If they are the "
+            "classes, pass their names as labels, in the order of the model's outputs."
+        )
     are_numbers = all(name.isdecimal() for name in names)
     if are_numbers and list(map(int, names)) != sorted(map(int, names)):
         raise InputError(
