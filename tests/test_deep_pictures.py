@@ -187,3 +187,18 @@ def test_a_study_keeps_its_window(tmp_path):
         cheap(images, out, window=(0, 16383))
     wanted = cheap(images, tmp_path / "whole", window=(0, 4095)).to_frame()
     assert cheap(images, out).to_frame().input_digest.tolist() == wanted.input_digest.tolist()
+
+
+@pytest.mark.parametrize(("side", "value"), [(1, 65535), (1, 40000), (20, 65535)])
+def test_a_hot_pixel_or_a_marker_does_not_hide_12_bit_data(side, value):
+    values = np.random.default_rng(0).integers(0, 4096, (64, 64), dtype=np.uint16)
+    values[:side, :side] = value
+    with pytest.raises(InputError, match=r"window=\(0, 4095\)"):
+        run(img=values, methods="gradient", metrics="sparseness")
+
+
+def test_a_small_bright_object_on_black_needs_no_window():
+    values = np.zeros((64, 64), np.uint16)
+    values[0, :3] = 50000
+    result = run(img=values, methods="gradient", metrics="sparseness", preprocess="0..1")
+    assert float(result.input.max()) == pytest.approx(50000 / 65535)

@@ -55,12 +55,14 @@ def _with_usual_white(stored: Stored) -> Stored:
     low, high = float(values.min()), float(values.max())
     own_scaling = "or a function as preprocess, which gets the values as they are"
     if values.dtype == np.uint16:
+        high = _usual_peak(values)
         if high >= _LEAST_16_BIT_PEAK or not (values % 257).any():  # 8-bit data are widened by that factor
             return replace(stored, white=FULL_16_BITS)
         bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
         subject = "picture reaches" if stored.layout == "picture" else f"picture's {values.shape[2]} bands reach"
         doubt = (
-            f"The 16-bit {subject} only {high:g} of 65535, so the model would see it nearly black. Pass the "
+            f"The 16-bit {subject} only {high:g} of 65535, stray pixels aside, so the model would see it nearly "
+            "black. Pass the "
             f"values that are black and white, such as window=(0, {2**bits - 1}) for {bits}-bit data or "
             f"window=(0, 65535) if it is meant to be dark; {own_scaling}."
         )
@@ -75,6 +77,12 @@ def _with_usual_white(stored: Stored) -> Stored:
         "torch tensor."
     )
     return replace(stored, doubt=doubt)
+
+
+def _usual_peak(values: NDArray[Any]) -> float:
+    """Without a black background, saturated markers or no-data values, and the brightest thousandth of the rest."""
+    measured = values[(values > 0) & (values < FULL_16_BITS)]
+    return float(np.quantile(measured, 0.999, method="lower")) if measured.size else 0
 
 
 def _scaled(stored: Stored, low: float, high: float) -> Picture:
