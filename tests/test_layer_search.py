@@ -310,3 +310,10 @@ def test_a_warp_beside_a_skip_keeps_the_layer():
 )
 def test_the_steps_of_a_pooling_are_not_the_layer(pool):
     check(Wired(lambda m, x: m.head(pool(m.features(x))), net()), cam_before(lambda h: net().head(pool(h))))
+
+
+@pytest.mark.parametrize("axes", [(2,), (2, 3)])
+def test_a_roll_by_half_is_not_taken_for_a_flip(axes):
+    model = Wired(lambda net, x: net[1:](net.features[3:](net.features[:3](x).roll([16] * len(axes), axes))))
+    result = run(model, image(shape=(3, 32, 32)), methods="grad_cam", metrics="sparseness")
+    assert result.settings.layer == "net.features.2"

@@ -38,7 +38,10 @@ class Fit:
 class LayoutProbe:
     """Runs two noise images and two that are half of each. They are fixed, so a user's image makes no difference."""
 
-    def __init__(self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], like: Tensor, batch: int) -> None:
+    def __init__(
+        self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], like: Tensor, batch: int, parts: int = 2
+    ) -> None:
+        self._cuts = like.shape[2] // parts, like.shape[3] // parts  # where one image gives way to the other
         self._model, self._logits_of, self._like, self._batch = model, logits_of, like, batch
         self._seen: dict[Site, Tensor | None] = {}
         self._leans: dict[tuple[Site, int], Tensor] = {}
@@ -48,8 +51,8 @@ class LayoutProbe:
         fine = torch.rand((2, channels, height, width), generator=generator, device="cpu")
         coarse = torch.rand((2, channels, 16, 16), generator=generator, device="cpu")
         images = ((fine + F.interpolate(coarse, (height, width))) / 2)[[0, 1, 0, 0]]
-        images[2, :, height // 2 :] = images[1, :, height // 2 :]
-        images[3, :, :, width // 2 :] = images[1, :, :, width // 2 :]
+        images[2, :, self._cuts[0] :] = images[1, :, self._cuts[0] :]
+        images[3, :, :, self._cuts[1] :] = images[1, :, :, self._cuts[1] :]
         return images.to(self._like)
 
     def watch(self, sites: Iterable[Site]) -> None:
@@ -118,8 +121,8 @@ class LayoutProbe:
             cells = cells[:, rows, columns]
             everywhere = cells.reshape(2, -1)
         axes = [
-            _axis_fit(cells[0], everywhere[0], (top, bottom), size[0] // 2),
-            _axis_fit(cells[1].T, everywhere[1], (left, right), size[1] // 2),
+            _axis_fit(cells[0], everywhere[0], (top, bottom), self._cuts[0]),
+            _axis_fit(cells[1].T, everywhere[1], (left, right), self._cuts[1]),
         ]
         tested = [axis for axis in axes if axis is not None] or [(0.0, False, False)]
         correlations, confirmed, refuted = zip(*tested, strict=True)
@@ -139,7 +142,18 @@ class LayoutProbe:
                 fit = usual if usual and usual.layout == turned else self.fit(site, turned, box)
                 fits.append(self.fit(site, replace(turned, flips=fit.reversed_axes), box) if fit.reversed_axes else fit)
         best = max((fit for fit in fits if fit.is_confirmed), key=lambda fit: fit.correlation, default=None)
-        return best if best and (not usual or best.correlation > usual.correlation + _CLEARLY_BETTER) else usual
+        if not best or (usual and best.correlation <= usual.correlation + _CLEARLY_BETTER):
+            return usual
+        return replace(best, is_confirmed=False, is_refuted=True) if self._is_rolled(site, best.layout, box) else best
+
+    def _is_rolled(self, site: Site, layout: Layout, box: Extent | None) -> bool:
+        """A roll by half swaps the halves as a flip does. The first quarter's place tells them apart."""
+        if not layout.flips or min(layout.grid) < 4:
+            return False
+        quarters = LayoutProbe(self._model, self._logits_of, self._like, self._batch, parts=4)
+        quarters.watch([site])
+        fit = quarters.fit(site, layout, box)
+        return fit.correlation != 0 and fit.correlation < _AGREEMENT / 2  # 0 where nothing could be tested
 
 
 def _on_the_image(count: int, start: int, end: int, size: int) -> tuple[slice, tuple[int, int]]:
