@@ -73,13 +73,22 @@ def with_own_rule(model, inputs, targets):
     ],
     ids=["retain_grad", "another hook", "the same hook"],
 )
-def test_a_methods_own_hooks_act_and_the_models_do_not(left):
+def test_a_methods_own_hooks_act_beside_the_models(left):
     model = cnn()
     model.features[3].register_forward_hook(left)
     result = run(model, methods=[Method(with_own_rule), Method(own_gradient)], target=0)
     for method in (with_own_rule, own_gradient):
-        assert gap(result.attributions[method.__name__], method(cnn(), image()[None], torch.tensor([0]))[0]) < 1e-5
-    assert gap(*result.attributions.values()) > 0.1
+        assert gap(result.attributions[method.__name__], method(model, image()[None], torch.tensor([0]))[0]) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["register_full_backward_hook", "register_full_backward_pre_hook"])
+def test_a_modules_backward_hook_acts_in_the_users_method_alone(kind):
+    model, target = cnn(), torch.tensor([0])
+    getattr(model.features[2], kind)(lambda _, gradients, *__: (gradients[0].relu(),))
+    own, ours = run(model, methods=[Method(own_gradient), "gradient"], target=0).attributions.values()
+    assert gap(own, own_gradient(model, image()[None], target)[0]) < 1e-5
+    assert gap(ours, own_gradient(cnn(), image()[None], target)[0]) < 1e-5
+    assert gap(own, ours) > 0.1
 
 
 def test_a_method_can_read_what_the_models_own_hook_keeps():

@@ -47,12 +47,11 @@ class FirstPass:
             head,
             out_of_place=out_of_place,
             mutes_hooks=self._muted.was_needed,
-            hook_sites=tuple(self._muted.sites),
             skips_autocast=skips_autocast,
             draws=self._draws.was_drawn_from,
         )
         self.notes += [STILL_NARROW_NOTE] if self._is_narrow else [SKIPPED_NOTE] * skips_autocast
-        self.notes += [MUTED_NOTE] if self._muted.sites else []
+        self.notes += [MUTED_NOTE] if self._muted.has_muted else []
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
         self.course: Hashable = (self.x.shape, tuple(operators), self.head, tuple(self.notes))
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.models.graph.hooks import BesideTheUsersHooks
-from xai_widgets.models.private_copy import Copier
+from xai_widgets.models.graph.hooks import HooksWherePossible
+from xai_widgets.models.private_copy import Copier, restore_backward_hooks
 
 
 class GuestModel(nn.Module):
@@ -23,6 +23,7 @@ class GuestModel(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         inner = Copier(torch.clone).model(classifier.module)
+        restore_backward_hooks(inner)
         vars(self).update(_inner=inner, _classifier=classifier, _whole=False, training=False)
         if isinstance(inner, torch.jit.ScriptModule):
             self.add_module("script", inner)
@@ -36,7 +37,7 @@ class GuestModel(nn.Module):
         outputs, head = [], replace(classifier.head, mutes_hooks=False)
         for part in [inputs] if vars(self)["_whole"] else inputs.split(classifier.batch):
             classifier.checkpoint()
-            with BesideTheUsersHooks(head.hook_sites) if classifier.head.mutes_hooks else nullcontext():
+            with HooksWherePossible() if classifier.head.mutes_hooks else nullcontext():
                 outputs.append(head.logits(vars(self)["_inner"], part.contiguous().clone()))
         return torch.cat(outputs)
 

@@ -19,6 +19,7 @@ from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
 from xai_widgets.models.first_pass import FirstPass
+from xai_widgets.models.graph.hooks import MUTED_NOTE
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.outputs import select_part
 from xai_widgets.models.loading.libraries.common import input_channels
@@ -74,7 +75,7 @@ class Network:
         if any(getattr(old, "training", False) and not isinstance(old, nn.RNNBase) for old in own_parts):
             self.notes.append("The model is in train mode. A copy in eval mode is explained, and yours is unchanged.")
         if copier.dropped_backward_hooks:
-            self.notes.append("The model has backward hooks, which could change gradients. Our copy runs without them.")
+            self.notes.append(MUTED_NOTE)
 
     def _converted(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)

@@ -21,6 +21,7 @@ _MOVED = (nn.Module, torch.Tensor, torch.device)
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _HELPER_DEPTH = 4
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+_SET_ASIDE = "_xai_backward_hooks"
 
 
 def unwrapped(model: Any) -> Any:
@@ -34,6 +35,12 @@ def unwrapped(model: Any) -> Any:
             model = model._torchdynamo_orig_callable
         else:
             return model
+
+
+def restore_backward_hooks(copied: nn.Module) -> None:
+    """Puts back the hooks that a `Copier` set aside."""
+    for part in copied.modules():
+        vars(part).update(vars(part).pop(_SET_ASIDE, {}))
 
 
 class FunctionModel(nn.Module):
@@ -174,7 +181,9 @@ class Copier:
     def _module(self, module: nn.Module) -> nn.Module:
         twin = self._twin(module)
         for hooks in _BACKWARD_HOOKS:
-            self.dropped_backward_hooks |= bool(getattr(module, hooks, None))
+            if own := vars(twin).get(hooks):
+                self.dropped_backward_hooks = True
+                vars(twin).setdefault(_SET_ASIDE, {})[hooks] = own
             twin.__dict__[hooks] = OrderedDict()
         # Not through eval(), which calls train(): people override that, even with their training loop.
         vars(twin)["training"] = False

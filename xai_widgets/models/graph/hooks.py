@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-import traceback
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable
+from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,13 +14,12 @@ from torch.utils.hooks import RemovableHandle
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.private_copy import Copier
 
-MUTED_NOTE = "The model puts backward hooks on its tensors, which could change gradients. Our copy runs without them."
+MUTED_NOTE = "The model has backward hooks. They act in your own methods; the built-in ones use the true gradient."
 _GLOBAL_NOTE = Caution(
     "A backward hook is registered for all modules, so it runs on our copy too, and could change its gradients. "
     "Remove it first."
 )
 _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-CallSite = tuple[str, int]  # a file and a line
 
 
 class WithoutTensorHooks(TorchFunctionMode):
@@ -31,7 +28,7 @@ class WithoutTensorHooks(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.was_needed = False
-        self.sites: list[CallSite] = []
+        self.has_muted = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not Tensor.register_hook and func is not Tensor.retain_grad:
@@ -39,36 +36,17 @@ class WithoutTensorHooks(TorchFunctionMode):
         self.was_needed = True
         if func is Tensor.retain_grad:
             return None
-        self.sites.append(_caller_of_register_hook())
+        self.has_muted = True
         return RemovableHandle(OrderedDict())
 
 
-class BesideTheUsersHooks(TorchFunctionMode):
-    """For one pass of a user's method. Its hooks act in full. The model's own see gradients, but cannot change them."""
-
-    def __init__(self, sites: Iterable[CallSite]) -> None:
-        super().__init__()
-        self._to_come = Counter(sites)  # counted, as the method may add the very hook that was left on the model
+class HooksWherePossible(TorchFunctionMode):
+    """For a user's method: all hooks act, but those on a tensor that needs no gradient are skipped and do not raise."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.retain_grad and not args[0].requires_grad:
-            return None
-        if func is not Tensor.register_hook or not self._to_come[site := _caller_of_register_hook()]:
-            return func(*args, **(kwargs or {}))
-        self._to_come[site] -= 1
-        tensor, hook = args
-
-        def observe(gradient: Tensor) -> None:
-            hook(gradient.clone())
-
-        return func(tensor, observe) if tensor.requires_grad else RemovableHandle(OrderedDict())
-
-
-def _caller_of_register_hook() -> CallSite:
-    """The outermost, since each mode that is on calls it again."""
-    stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(inspect.currentframe())]
-    place = max(place for place, (code, _) in enumerate(stack) if code is Tensor.register_hook.__code__)
-    return stack[place + 1][0].co_filename, stack[place + 1][1]
+        if (func is Tensor.register_hook or func is Tensor.retain_grad) and not args[0].requires_grad:
+            return None if func is Tensor.retain_grad else RemovableHandle(OrderedDict())
+        return func(*args, **(kwargs or {}))
 
 
 def hook_notes(model: nn.Module, logits_of: Callable[[nn.Module, Tensor], Tensor], x: Tensor) -> list[str]:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.devices import without_own_autocast
-from xai_widgets.models.graph.hooks import CallSite, WithoutTensorHooks
+from xai_widgets.models.graph.hooks import WithoutTensorHooks
 from xai_widgets.models.graph.ops import OutOfPlace, Watch
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.meaning import (
@@ -55,7 +55,6 @@ class Head:
     out_of_place: bool = False
     probabilities: str = SOFTMAX  # one of the readings in `meaning`
     mutes_hooks: bool = False
-    hook_sites: tuple[CallSite, ...] = ()  # of the model's own calls of `register_hook`
     skips_autocast: bool = False
     draws: bool = False  # from torch's generator, as layer drop does even in eval mode
 
