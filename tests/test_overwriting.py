@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.study_support import album, cheap, refused, square_mask
 from tests.support import cnn, run
-from xai_widgets import Evaluator, Method, MetricExplorer, Study, StudyExplorer, inspect_removal
+from xai_widgets import Evaluator, Method, MetricExplorer, Result, Study, StudyExplorer, inspect_removal
 
 QUICK = {"metrics": ["sparseness"], "preprocess": "imagenet"}
 
@@ -93,3 +93,12 @@ def test_only_our_own_latex_is_replaced(home):
         for save in savers:
             with refused(home, "did not write"):
                 save(file)
+
+
+def test_a_reopened_result_is_not_saved_over_its_picture_or_its_mask(home):
+    result = run(img=home / "0.png", mask=home / "mask.png", methods=["gradient"], **QUICK)
+    reopened = Result.open(result.save(home / "result.json"))
+    for name in ("0.png", "mask.png"):
+        with refused(home, "did not draw"):
+            reopened.save(home / name)
+    assert reopened.save(home / "figure.png") == reopened.save(home / "figure.png")

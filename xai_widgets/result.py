@@ -150,7 +150,7 @@ class Result:
             result.save("cat.html")
         """
         path = checked_destination(path, formats.SUFFIXES)
-        refuse_to_overwrite(path, self.record.inputs)
+        refuse_to_overwrite(path, self.record.inputs, self.record.image_name)
         return save_file(path, formats.encode(self.record, path.suffix.lower(), Display.of(display), width))
 
     def __repr__(self) -> str:

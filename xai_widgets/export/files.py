@@ -18,6 +18,8 @@ _OUR_LATEX = re.compile(
     rb"|% Needs \\usepackage\{booktabs\}\. With graphicx(?:(?!\\end\{table).)*\\end\{table\*?\}",
     re.DOTALL,
 )
+# The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
+OUR_TAG, MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -66,12 +68,25 @@ def refuse_foreign_latex(path: Path) -> None:
     )
 
 
-def refuse_to_overwrite(path: Path, inputs: Iterable[str]) -> None:
+def _refuse_foreign_picture(path: Path, image_name: str) -> None:
+    """A result that was reopened, or made from an array, does not know where its picture and its mask lie."""
+    head = b""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        head = file.read(256)
+    is_figure = OUR_TAG in head or (MATPLOTLIB_TAG in head and path.name != image_name)
+    if head.startswith((b"\x89PNG", b"\xff\xd8")) and not is_figure:
+        raise InputError(
+            f"{path} is a picture that xai-widgets did not draw, and saving would destroy it. Choose another name."
+        )
+
+
+def refuse_to_overwrite(path: Path, inputs: Iterable[str], image_name: str = "") -> None:
     """Refuses a path that is one of the inputs, also under another spelling or through a link."""
     for other in inputs if path.exists() else ():
         with contextlib.suppress(OSError, ValueError):
             if path.samefile(os.path.expanduser(other)):
                 break
     else:
+        _refuse_foreign_picture(path, image_name)
         return
     raise InputError(f"{path} is one of the inputs, and saving there would destroy it. Choose another name.")

@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from xai_widgets.errors import InputError
+from xai_widgets.export.files import MATPLOTLIB_TAG, OUR_TAG
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, named_from, relative_name
 from xai_widgets.study.inputs.table import has_picture_suffix
 
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information", "@eadir", "__pycache__")
-# The tags that open our PNG figures. The first release left matplotlib's, which a data set's pictures may have too.
-_OUR_TAG, _MATPLOTLIB_TAG = b"tEXtSoftware\0xai-widgets", b"tEXtSoftware\0Matplotlib"
-_OUR_COMMENT = b"Software: xai-widgets"  # in the other formats
+_OUR_COMMENT = b"Software: xai-widgets"  # in our figures that are not PNG
 _TAGS_WITHIN = 4096  # bytes
 _AT_300_DPI = b"pHYs" + 2 * (11811).to_bytes(4, "big")
 
@@ -59,15 +58,15 @@ def _head(path: Path) -> bytes:
 def is_foreign_png(path: Path) -> bool:
     """Whether no release of ours can have saved this .png file."""
     head = _head(path) if path.suffix.lower() in (".png", ".jpg", ".jpeg") else b""
-    return bool(head) and _OUR_TAG not in head and _MATPLOTLIB_TAG not in head
+    return bool(head) and OUR_TAG not in head and MATPLOTLIB_TAG not in head
 
 
 def _is_our_figure(path: Path, root: Path) -> bool:
     head = _head(path)
-    if _MATPLOTLIB_TAG in head and _AT_300_DPI in head:
+    if MATPLOTLIB_TAG in head and _AT_300_DPI in head:
         folders = itertools.takewhile(lambda folder: folder != root, path.parents)
         return any((folder / "manifest.json").is_file() and (folder / "rows").is_dir() for folder in folders)
-    return _OUR_TAG in head or _OUR_COMMENT in head
+    return OUR_TAG in head or _OUR_COMMENT in head
 
 
 def from_folder(text: str) -> ImageSet:
