@@ -2,6 +2,7 @@
 
 import argparse
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +13,8 @@ from torch import nn
 
 from tests.support import assert_same, gap, has_note, image, pixels, run, seeded
 from xai_widgets import InputError
+from xai_widgets.images.picture import Picture
+from xai_widgets.models.loading.metadata import read_metadata
 from xai_widgets.scoring.schedule import prepare_image
 
 pytestmark = pytest.mark.slow
@@ -118,11 +121,10 @@ def test_a_library_model_needs_no_arguments(name):
 
 
 def test_torchvision_preprocessing_follows_the_architecture():
-    prepared = prepare_image(seeded(lambda: torchvision.models.efficientnet_b1(num_classes=5)), PICTURE, {})
+    prepared = prepare_image(seeded(lambda: torchvision.models.efficientnet_b1()), PICTURE, {})
     torch.testing.assert_close(
         prepared.source.x, torchvision.models.EfficientNet_B1_Weights.DEFAULT.transforms()(PICTURE)
     )
-    assert prepared.labels is None
     assert any("was assumed" in note for note in prepared.notes)
 
 
@@ -216,7 +218,7 @@ def test_a_checkpoint_loads_with_other_heads_than_the_architectures(tmp_path, na
 def test_a_torchvision_model_is_known_under_a_head_of_two_layers():
     model = with_head("shufflenet_v2_x1_5", "fc", lambda: nn.Sequential(nn.Linear(1024, 9), nn.Linear(9, 2)))()
     wanted = torchvision.models.ShuffleNet_V2_X1_5_Weights.DEFAULT.transforms()(PICTURE)
-    torch.testing.assert_close(prepare_image(model, PICTURE, NO_WORK).source.x, wanted)
+    torch.testing.assert_close(read_metadata(model).preprocess()[0](Picture(np.asarray(PICTURE))), wanted)
 
 
 @pytest.mark.parametrize("name", ["levit_128s", "mvitv2_tiny", "test_vit"])

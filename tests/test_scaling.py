@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchvision
 from PIL import Image
 
 from tests import release_program
-from tests.study_support import cheap, refused
-from tests.support import cnn, image, pixels, run
+from tests.study_support import album, cheap, refused, watched
+from tests.support import cnn, image, pixels, run, seeded
 from xai_widgets import InputError, Result, Study, StudyExplorer, compare
 from xai_widgets.cli import main
+from xai_widgets.models.loading.libraries import torchvision_models
 
 PICTURE = pixels()
 UNIT = torch.from_numpy(PICTURE).permute(2, 0, 1) / 255
@@ -90,3 +92,28 @@ def test_a_released_study_goes_on_with_its_guess_and_its_noise(named, tmp_path):
         row = rows.loc[model, "2"]
         alone = run(models[model], images["2"], preprocess=name, noise_std=0.03, seed=row.seed, methods="gradient")
         assert row.infidelity == pytest.approx(alone.scores["gradient"].infidelity, rel=1e-2)
+
+
+def retrained():
+    return seeded(lambda: torchvision.models.squeezenet1_1(num_classes=2))
+
+
+def test_a_torchvision_model_with_its_own_head_is_asked_about(tmp_path):
+    torch.save(retrained().state_dict(), tmp_path / "best.pt")
+    for model in (retrained(), torch.nn.Sequential(retrained()), f"torchvision:squeezenet1_1@{tmp_path}/best.pt"):
+        with pytest.raises(InputError, match=f"head of its own.*{NAMES}"):
+            run(model, PICTURE, **QUICK)
+
+
+@pytest.mark.parametrize("answer", [None, "imagenet", torchvision.models.SqueezeNet1_1_Weights.DEFAULT.transforms()])
+def test_a_study_that_was_begun_on_torchvisions_preprocessing_goes_on_with_it(tmp_path, answer):
+    photos, out = album(tmp_path / "photos", 2), tmp_path / "out"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torchvision_models, "_has_own_head", lambda model: False)  # as the earlier releases had it
+        cheap(photos, out, retrained(), preprocess=None, limit=1, batch_size=1)
+    with refused(out, "changed preprocess"):
+        cheap(photos, out, retrained(), preprocess="0..1")
+    with watched() as cells:
+        rows = cheap(photos, out, retrained(), preprocess=answer, batch_size=1).to_frame()
+    assert (len(cells), rows.input_size.tolist()) == (1, ["224×224"] * 2)
+    assert Study.open(out, models={"a": retrained()}).select(limit=1).save(tmp_path / "page.html").exists()

@@ -76,3 +76,11 @@ def test_numpys_integers_are_places_as_pythons_are(tmp_path):
     assert cheap(
         images, tmp_path / "out", targets=dict(zip(np.arange(2), [3, 2], strict=True))
     ).to_frame().target.tolist() == [3, 2]
+
+
+def test_labels_may_map_names_to_numpys_integers(tmp_path):
+    images, labels = paint(tmp_path / "images", {"cat/a.png": 0, "dog/a.png": 1}), np.arange(2)
+    rows = cheap(
+        images, tmp_path / "out", cnn(classes=2), labels={"dog": labels[0], "cat": labels[1]}, targets="folders"
+    )
+    assert rows.to_frame().target.tolist() == [1, 0]

@@ -5,7 +5,7 @@ import torch
 
 from tests.study_support import refused, tiny
 from tests.support import Wired, cnn, image, pixels, run
-from xai_widgets import Study, StudyExplorer, sweep
+from xai_widgets import InputError, Study, StudyExplorer, sweep
 
 PICTURE = pixels()
 BYTES = torch.from_numpy(PICTURE).permute(2, 0, 1).float()
@@ -40,7 +40,7 @@ def test_they_follow_with_a_mean_taken_off_and_on_a_dark_tensor():
 
 
 def test_other_inputs_and_given_values_stay():
-    for x in (image(), 40 * image(), BYTES / 20, BYTES * 16):
+    for x in (image(), 3 * image(), BYTES / 100, BYTES * 16):
         assert scales(run(cnn(), x, **QUICK)) == (0.03, 0.02)
     assert scales(run(dividing(), PICTURE, noise_std=0.03, **QUICK)) == (0.03, 5.1)
 
@@ -66,3 +66,25 @@ def test_each_model_of_a_study_has_its_own(tmp_path):
     explorer = StudyExplorer(Study.open(out), models=models, images=images).explore("bytes", "a")
     assert scales(explorer.wait()) == (7.65, 5.1)
     explorer.close()
+
+
+def test_a_resize_that_overshoots_is_still_in_0_to_255():
+    assert scales(run(cnn(), BYTES * 1.3 - 30, **QUICK)) == (7.65, 5.1)
+
+
+@pytest.mark.parametrize("x", [BYTES / 5, BYTES / 20, BYTES - 115])
+def test_values_that_do_not_show_their_units_are_refused_where_those_matter(x):
+    with pytest.raises(InputError, match=r"noise_std=7\.65, radius=5\.1"):
+        run(cnn(), x, **QUICK)
+    assert scales(run(cnn(), x, noise_std=7, radius=5, **QUICK)) == (7, 5)
+    assert scales(run(dividing(), x, **QUICK)) == (7.65, 5.1)
+    assert run(cnn(), x, methods="gradient", metrics="sparseness").finished
+
+
+def test_a_dark_first_image_does_not_settle_a_studys_units(tmp_path):
+    images = {"a": BYTES / 5, "b": BYTES}
+    first, second = (
+        tiny(dict(order(images.items())), tmp_path / order.__name__, preprocess=None, **QUICK).to_frame().sensitivity
+        for order in (list, reversed)
+    )
+    assert first.tolist() == pytest.approx(second.tolist(), rel=1e-3)

@@ -29,8 +29,14 @@ _UNKNOWN = (
     'Pass preprocess="imagenet" (ImageNet\'s mean and std), "0..1" (ToTensor alone), "centred" (−1..1) or "0..255"; '
     "or the evaluation transform itself. On the command line, that is --preprocess."
 )
+_RETRAINED = (
+    "This torchvision model has a head of its own, so its library cannot say how it was trained. If that was with the "
+    "library's preprocessing, pass that, such as preprocess=ResNet18_Weights.DEFAULT.transforms()."
+)
 _NAME_OF_WHITE = {1.0: "0..1", 255.0: "0..255"}
 _LEAST_PEAK_OF_255 = 64  # of a tensor that is taken to be in 0..255 by its values alone
+_OVERSHOOT = 64  # of a bicubic resize, beyond 0..255
+_LARGEST_USUAL = 4  # the peak of a picture in about 0..1, and the spread of one that is standardised
 _OWN_SIZE_UP_TO = 256
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
 _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
@@ -46,6 +52,7 @@ class Input:
     made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
     unit: int = 1  # 255 if the input's values are steps of an 8-bit picture
     file: str | None = None
+    is_unit_open: bool = False  # its values may or may not be such steps
 
 
 class UnknownPreprocessing(InputError):
@@ -73,7 +80,9 @@ class Intake:
     def __init__(self, network: Network, preprocess: Any, window: tuple[float, float] | None = None) -> None:
         self._network, self._window = network, window
         self._name = preprocess if isinstance(preprocess, str) else None
-        self._given = Transform(preprocess, network.channels) if callable(preprocess) else None
+        self._given: Recipe | Transform | None = preprocess if isinstance(preprocess, Recipe) else None
+        if callable(preprocess) and self._given is None:
+            self._given = Transform(preprocess, network.channels)
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
         self._internal_pixel_scale = functools.lru_cache(maxsize=64)(network.internal_pixel_scale)
 
@@ -92,6 +101,8 @@ class Intake:
         if size and (white := self._internal_pixel_scale((len(step.mean), *size))):
             step = step.unnormalised(white)
             note = f"{_NORMALISES}, at the size of the model inside it: {step}. Pass preprocess to replace that."
+        elif network.metadata.is_retrained:
+            step, note = None, _RETRAINED
         note = f"{carried_note} {note}".strip()
         if step is None or isinstance(step, Recipe):
             return step, note
@@ -143,7 +154,8 @@ class Intake:
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
             if colours is None:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
-            return Input(x, to_screen(x, colours), colours, tuple(filter(None, notes)), name, made_from, unit, file)
+            kept = tuple(filter(None, notes))
+            return Input(x, to_screen(x, colours), colours, kept, name, made_from, unit or 1, file, unit is None)
 
     def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
         step, note = self._fitted
@@ -194,14 +206,15 @@ class Intake:
         fitting = (option for option in options if self._accepts((option[0], *(option[1] or (height, width)))))
         return next(fitting, (declared or first, sizes[0]))  # if none fits, the model's own error says most
 
-    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], int]:
+    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], int | None]:
         x, found = input_from_tensor(tensor, self._network.channels)
         notes = list(found)
         low, high = (float(value) for value in x.aminmax())
         known = _named_colours(self._name, len(x)) if self._name else self._colours
         known = known if known is not None and len(known.black) == len(x) else None
-        takes_255 = known is None and low >= 0 and 1 < high <= 255 and self._internal_pixel_scale(tuple(x.shape)) == 255
-        looks_raw = takes_255 or (low >= 0 and (high <= 1 or 16 < high <= 255))
+        may_be_255 = known is None and 1 < high <= 255 + _OVERSHOOT
+        takes_255 = may_be_255 and self._internal_pixel_scale(tuple(x.shape)) == 255
+        looks_raw = low >= 0 and (takes_255 or high <= 1 or 16 < high <= 255)
         raw = _named_colours("0..1" if high <= 1 else "0..255", len(x)) if len(x) in (1, 3) else None
         unit = 255 if takes_255 else _unit(None, x)
         if self._given is not None or self._name:
@@ -228,12 +241,18 @@ class Intake:
             return x, raw, notes, unit
         if len(x) == 3 and (guess := _named_colours("imagenet", 3)).fits(x.float()):
             notes.append("The tensor's colours were restored by assuming ImageNet's mean and std.")
-            return x, guess, notes, 1
+            return x, guess, notes, 255 if takes_255 else 1
         return x, None, notes, unit
 
 
-def _unit(colours: Colours | None, x: Tensor) -> int:
-    """By the distance from black to white, so also with a mean taken off; or else by the values."""
+def _unit(colours: Colours | None, x: Tensor) -> int | None:
+    """By the distance from black to white, so also with a mean taken off; or else by the values, if they tell."""
     if colours is not None:
         return 255 if 200 < colours.span < 300 else 1
-    return 255 if float(x.min()) >= 0 and _LEAST_PEAK_OF_255 < float(x.max()) < 256 else 1
+    low, high = (float(value) for value in x.aminmax())
+    if max(-low, high) > 255 + _OVERSHOOT:
+        return 1
+    if high > _LEAST_PEAK_OF_255 and low >= -high / 4 and (low >= 0 or float(x.mean()) > high / 4):
+        return 255
+    # A dark picture in 0..255, or one with its mean taken off; or else data in units of their own.
+    return None if (high if low >= 0 else float(x.float().std())) > _LARGEST_USUAL else 1

@@ -18,7 +18,7 @@ from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.records import Prediction
-from xai_widgets.settings import Settings
+from xai_widgets.settings import DefaultScale, Settings
 
 if TYPE_CHECKING:
     from xai_widgets.engine.workbench import Workbench
@@ -41,12 +41,30 @@ class Sample:
         return cls(read_image(img), name_of(img))
 
 
+def _refuse_default_scales(settings: Settings, x: Tensor) -> None:
+    """In the wrong units, the noise is so faint that every map looks faithful and steady."""
+    metrics = settings.metrics or ("infidelity", "sensitivity")
+    used = {
+        "noise_std": "infidelity" in metrics and settings.perturbation == "gaussian",
+        "radius": "sensitivity" in metrics and settings.sensitivity_draws > 0,
+    }
+    if names := [name for name in used if used[name] and isinstance(settings[name], DefaultScale)]:
+        in_255, in_1 = (", ".join(f"{name}={settings.in_units(unit)[name]:g}" for name in names) for unit in (255, 1))
+        raise InputError(
+            f"The input runs from {float(x.min()):.3g} to {float(x.max()):.3g}, which does not show its units, and the "
+            f"size of the noise depends on them. Pass {in_255} if white is 255 above black, or {in_1} if it is about 1 "
+            "above."
+        )
+
+
 class PreparedImage:
     """An input on the model's device, the model's prediction for it, and the cache of all work done on it."""
 
     def __init__(self, bench: Workbench, sample: Sample, passes: float) -> None:
         self.bench, self.sample = bench, sample
         self.source = source = bench.intake.prepare(sample.image, sample.name)
+        if source.is_unit_open:
+            _refuse_default_scales(bench.settings, source.x)
         classifier, logits = bench.network.examine(source.x, passes, len(bench.settings.labels or ()))
         self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)

@@ -12,6 +12,7 @@ from xai_widgets.checks import check_filled_in
 from xai_widgets.engine.intake import Intake
 from xai_widgets.engine.prepared import PreparedImage, Sample
 from xai_widgets.errors import InputError
+from xai_widgets.images.recipe import Recipe
 from xai_widgets.methods.names import Catalogue
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.guest import GuestModel
@@ -53,7 +54,7 @@ class Workbench:
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
-    def preprocess_as(self, name: str) -> None:
+    def preprocess_as(self, name: str | Recipe) -> None:
         """Settles the preprocessing of a model that says nothing of it."""
         self.intake = Intake(self.network, name, self.settings.window)
         self.settings = self.settings.changed(preprocess=name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,10 @@ def _preprocess_mark(bench: Workbench) -> list[float] | str | None:
     """Its name, or what it does to a fixed picture. None if there is none, as for a study of tensors."""
     if (step := bench.intake.known_step) is None:
         return bench.intake.scaling
+    return step_mark(step)
+
+
+def step_mark(step: Callable[[Picture], torch.Tensor]) -> list[float]:
     x = (
         step(Picture(np.random.default_rng(0).integers(0, 256, (256, 320, 3), dtype=np.uint8)))
         .double()

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from torch import Tensor, nn
@@ -20,7 +21,7 @@ from xai_widgets.metrics.names import scorers_for
 from xai_widgets.models.loading.spec import load_spec
 from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.settings import DECLARED, Settings
-from xai_widgets.study.compute.fingerprints import model_marks
+from xai_widgets.study.compute.fingerprints import differences, model_marks, step_mark
 from xai_widgets.study.compute.rows import images_at_once
 from xai_widgets.study.inputs.items import Item
 from xai_widgets.study.store.manifest import Probe
@@ -46,7 +47,7 @@ def settings_by_model(names: list[str], keywords: Mapping[str, Any]) -> dict[str
         value = keywords.get(key)
         # A mapping of labels may also be one model's, between indices and names.
         if isinstance(value, Mapping) and (
-            key != "labels" or not any(isinstance(v, str | int) for v in value.values())
+            key != "labels" or not any(isinstance(v, str | Integral) for v in value.values())
         ):
             if unknown := [name for name in value if name not in names]:
                 raise InputError(
@@ -121,7 +122,14 @@ class StudyModel:
         return [scorer.name for scorer in scorers_for(self.settings)]
 
     def go_on_with(self, scaling: Any) -> None:
-        """Takes the name of the study's preprocessing, if neither the run nor the model gives one."""
+        """Takes the study's preprocessing, if neither the run nor the model gives one."""
+        metadata = self.bench.network.metadata
+        if isinstance(scaling, list) and metadata.is_retrained and self.marks["preprocess"] in (None, "imagenet"):
+            # Earlier releases took the library's for granted, and the study has stored what that does.
+            recipe = metadata.preprocess()[0]
+            if not differences({"preprocess": scaling}, {"preprocess": step_mark(recipe)}):
+                self.bench.preprocess_as(recipe)
+                self.settings, self.marks["preprocess"] = self.settings.changed(preprocess=recipe), scaling
         if isinstance(scaling, str) and self.marks["preprocess"] is None:
             self.bench.preprocess_as(scaling)
             self.settings, self.marks["preprocess"] = self.settings.changed(preprocess=scaling), scaling

@@ -151,6 +151,8 @@ def entry_of(
     given = settings_by_model(list(manifest["models"]), shared)[name]
     keywords = _keywords(name, manifest, given, methods or list(manifest["methods"]))
     entry = StudyModel.load(name, source, given.changed(**keywords), device=device or given.device)
+    entry.go_on_with(stored["preprocess"])
+    keywords["preprocess"] = entry.settings.preprocess
     changed = differences(stored, entry.marks, origin.items.values())
     if not changed and (before := stored_probe(manifest, name)):
         now = take_probe(entry.bench, before)

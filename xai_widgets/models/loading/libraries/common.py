@@ -25,6 +25,7 @@ class Metadata:
     preprocess: Callable[[], tuple[Any, str]]  # a Recipe, a callable or None; and a note if it is a guess
     labels: Callable[[int], Names]  # given the number of classes
     at_side: Callable[[int], Recipe] | None = None  # if the model may be built for a size that it does not record
+    is_retrained: bool = False  # by someone else, so that `preprocess` is only what the library would have used
 
 
 def attribute_of(part: Any, name: str) -> Any:

@@ -16,12 +16,19 @@ from xai_widgets.random_state import borrowed_random_state
 
 ARCHITECTURE = "_xai_torchvision_weights"  # set by the SPEC loader
 _BODIES_TRIED = 4
+_WIDTHS = ("out_features", "out_channels")
 
 
 def declared(model: nn.Module) -> Metadata | None:
     if _family(model) is None or not any(hasattr(model, head) for head in HEADS):  # not a block
         return None
-    return Metadata(lambda: _preprocess(model), lambda count: _labels(model, count))
+    return Metadata(lambda: _preprocess(model), lambda count: _labels(model, count), is_retrained=_has_own_head(model))
+
+
+def _has_own_head(model: nn.Module) -> bool:
+    heads = (part for name, part in model.named_children() if name in HEADS)
+    widths = [getattr(part, key, None) for head in heads for part in head.modules() for key in _WIDTHS]
+    return [width for width in widths if width][-1:] != [1000]
 
 
 def _family(model: nn.Module) -> str | None:
