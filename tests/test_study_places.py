@@ -4,9 +4,10 @@ import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 from tests.study_support import album, cheap, contents, square_mask, watched
-from tests.support import cnn
+from tests.support import cnn, image
 from xai_widgets import Study
 from xai_widgets.study.store.places import Places
 
@@ -73,3 +74,37 @@ def test_a_study_that_has_moved_alone_resumes(tmp_path, without_locks):
 
 def test_a_path_that_shares_only_the_root_stays_absolute(tmp_path):
     assert Places(tmp_path).stored("/datasets/cat.png") == "/datasets/cat.png"
+
+
+@pytest.mark.parametrize("was_absolute", [False, True])
+def test_specs_and_the_cells_of_a_table_name_no_folders(tmp_path, was_absolute):
+    def study_in(home):
+        spec = f"{home}/net.py:cnn@{home}/w.pt"
+        table = pd.DataFrame({"file": [f"{home}/photos/0.png"], "scan": [f"{home}/raw/0.dcm"]})
+        return cheap(table, home / "out", {spec: spec})
+
+    album((home := tmp_path / "private (v2)") / "photos", 1)
+    (home / "net.py").write_text("from tests.support import cnn")
+    torch.save(cnn().state_dict(), home / "w.pt")
+    if was_absolute:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Places, "stored_text", lambda self, text: text)
+            study_in(home)
+    assert study_in(home).to_frame().scan.tolist() == [f"{home}/raw/0.dcm"]
+    for file in contents(home / "out"):
+        assert "private" not in (file.read_text() if file.suffix == ".json" else pd.read_parquet(file).to_csv())
+    home = home.rename(tmp_path / "moved")
+    with watched() as cells:
+        assert study_in(home).to_frame().scan.tolist() == [f"{home}/raw/0.dcm"]
+    assert not cells
+
+
+def test_files_that_are_named_by_their_paths_go_by_short_names_unless_stored_otherwise(tmp_path):
+    files = sorted(album(tmp_path / "photos", 2).iterdir())
+    named = {str(file): file for file in files}
+    rows = cheap(named, tmp_path / "new", targets=dict(zip(named, [3, 1], strict=True))).to_frame()
+    assert rows[["image", "target"]].to_numpy().tolist() == [["0.png", 3], ["1.png", 1]]
+    cheap(named | {"other": image()}, tmp_path / "old")  # keeps the keys, as the earlier releases did
+    with watched() as cells:
+        assert len(cheap(named, tmp_path / "old").to_frame()) == 3
+    assert not cells

@@ -41,7 +41,10 @@ def _from_mapping(images: Mapping[Any, Any]) -> ImageSet:
             return Item(str(name), absolute(images[name]))
         return Item(str(name), None, functools.partial(images.__getitem__, name))
 
-    return ImageSet(list(map(item, images)))
+    items = list(map(item, images))
+    paths = [one.path for one in items if one.path and os.path.isabs(one.name) and absolute(one.name) == one.path]
+    # Files that are named by their whole paths go as a list of them does, so that the rows hold no folders.
+    return named_from(items, common_folder(paths)) if paths and len(paths) == len(items) else ImageSet(items)
 
 
 def find_images(images: Any, reading: TableOptions | None = None) -> ImageSet:

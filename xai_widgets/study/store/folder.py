@@ -24,7 +24,7 @@ from xai_widgets.export.files import write_atomically
 from xai_widgets.migrations.studies import completed_from_rows
 from xai_widgets.study.store.layout import KEY, Row, schema_of
 from xai_widgets.study.store.manifest import Manifest, read_manifest
-from xai_widgets.study.store.places import Places, converted_manifest, converted_rows, remember_home
+from xai_widgets.study.store.places import Places, converted_manifest, converted_rows, converted_texts, remember_home
 from xai_widgets.study.store.shards import Damaged, encoded, read_shard
 
 _FLUSH_SECONDS = 20
@@ -55,7 +55,8 @@ class Store:
     def manifest(self) -> Manifest | None:
         has_rows = bool(next(self._rows.glob("*.parquet"), None))  # first, as a run writes its manifest before any row
         if self._manifest.is_file():
-            return converted_manifest(read_manifest(self._manifest), Places(self.folder).absolute)
+            places = Places(self.folder)
+            return converted_manifest(read_manifest(self._manifest), places.absolute, places.absolute_text)
         if has_rows:
             raise InputError(
                 f"{self.folder} has rows but no manifest.json, so their settings are not known. "
@@ -64,7 +65,8 @@ class Store:
         return None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        stored = converted_manifest(manifest, Places(self.folder).stored)
+        places = Places(self.folder)
+        stored = converted_manifest(manifest, places.stored, places.stored_text)
         if not self._manifest.is_file() or stored != read_manifest(self._manifest):
             self.write(self._manifest, json.dumps(stored, indent=1, ensure_ascii=False).encode())
         remember_home(self.folder)
@@ -149,6 +151,7 @@ class Store:
                 except OSError as error:
                     raise InputError(f"Cannot read {shard}: {error.strerror}. Check its permissions.") from error
         rows = pa.concat_tables([schema.empty_table(), *map(tables.get, _oldest_first(tables))]).combine_chunks()
+        rows = converted_texts(rows, Places(self.folder).absolute_text)
         keys = rows.select(KEY).to_pandas()
         keys = keys[keys.method.isin(list(manifest["methods"])) & keys.model.isin(list(manifest["models"]))]
         newest = keys.drop_duplicates(keep="last").sort_values(KEY).index.to_numpy("int64")
@@ -161,7 +164,9 @@ class Store:
             shard.rename(aside / f"{shard.name}.{uuid.uuid4().hex[:8]}")
 
     def write_shard(self, name: str, table: pa.Table, study: str) -> None:
-        self.write(self._rows / name, encoded(converted_rows(table, Places(self.folder).stored), study))
+        places = Places(self.folder)
+        stored = converted_texts(converted_rows(table, places.stored), places.stored_text)
+        self.write(self._rows / name, encoded(stored, study))
 
     def tidy(self, manifest: Manifest, edit: Callable[[pa.Table], pa.Table] | None = None) -> None:
         """Leaves each shard sealed, with the manifest's columns and no outdated row, for those who read them directly.
@@ -175,8 +180,8 @@ class Store:
                 table, is_current = read_shard(shard, manifest, schema)
             except Damaged as error:
                 raise damage_error({shard: str(error)}) from error
-            from_here = places.from_here(table)
-            return from_here, is_current and from_here.equals(table)
+            from_here = converted_texts(places.from_here(table), places.absolute_text)
+            return from_here, is_current and converted_texts(from_here, places.stored_text).equals(table)
 
         keys, is_settled = [], []
         for shard in shards:

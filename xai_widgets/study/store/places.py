@@ -7,11 +7,13 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xai_widgets.export.files import write_atomically
 from xai_widgets.from_plain import from_plain
@@ -19,6 +21,10 @@ from xai_widgets.images.read import printable
 
 Convert = Callable[[str], str]
 _HOMES = ".locks/homes"  # beside the other files that matter only on this machine
+_HERE = "{study}/"  # starts a path within a text, where a plain relative one would be the user's own
+_ABSOLUTE = re.compile(r"(?:^|(?<=[@:]))(?:[A-Za-z]:)?[/\\][^@:]*[^@:/\\]")  # a whole cell, or a part of a SPEC
+_FROM_HERE = re.compile(re.escape(_HERE) + "([^@:]*)")
+_PATHS = ("path", "mask_path")
 
 
 class Places:
@@ -54,6 +60,13 @@ class Places:
                     return relative
         return path
 
+    def stored_text(self, text: str) -> str:
+        """A SPEC, or a cell of the user's table, with its absolute paths counted from the study."""
+        return _ABSOLUTE.sub(lambda path: path[0] if (own := self.stored(path[0])) == path[0] else _HERE + own, text)
+
+    def absolute_text(self, stored: str) -> str:
+        return _FROM_HERE.sub(lambda path: self.absolute(path[1]), stored)
+
     def from_here(self, table: pa.Table) -> pa.Table:
         """Stored rows, with the paths that still start from a former place of the study counted from this one."""
         return converted_rows(table, lambda path: self.stored(self.absolute(path))) if self._former else table
@@ -85,13 +98,33 @@ def remember_home(folder: Path) -> None:
 
 
 def converted_rows(table: pa.Table, convert: Convert) -> pa.Table:
+    return _converted(table, set(_PATHS).intersection(table.column_names), convert)
+
+
+def converted_texts(table: pa.Table, convert: Convert) -> pa.Table:
+    """An image's name stays as it is: were it to change with the study's place, the image would be scored twice."""
+    texts = (field.name for field in table.schema if field.type == pa.string() and field.name not in (*_PATHS, "image"))
+    names = [name for name in texts if pc.any(pc.match_substring_regex(table[name], r"(^|[@:}])[/\\]")).as_py()]
+    return _converted(table, names, convert)
+
+
+def _converted(table: pa.Table, names: Iterable[str], convert: Convert) -> pa.Table:
     convert = functools.cache(convert)
-    for name in {"path", "mask_path"}.intersection(table.column_names):
+    for name in names:
         paths = pa.array([path and convert(path) for path in table[name].to_pylist()], pa.string())
         table = table.set_column(table.column_names.index(name), name, paths)
     return table
 
 
-def converted_manifest(manifest: Mapping[str, Any], convert: Convert) -> dict[str, Any]:
+def converted_manifest(manifest: Mapping[str, Any], convert: Convert, convert_text: Convert) -> dict[str, Any]:
     root = manifest["image_root"]
-    return {**manifest, "image_root": root and convert(root), "inputs": list(map(convert, manifest["inputs"]))}
+    models = {
+        convert_text(name): model | {"spec": model["spec"] and convert_text(model["spec"])}
+        for name, model in manifest["models"].items()
+    }
+    return {
+        **manifest,
+        "image_root": root and convert(root),
+        "inputs": list(map(convert, manifest["inputs"])),
+        "models": models,
+    }

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xai_widgets.study.store.folder import Store
-from xai_widgets.study.store.places import Places, converted_rows
+from xai_widgets.study.store.places import Places, converted_rows, converted_texts
 
 Pair = tuple[str, str]  # a model and an image
 _FILE = "planned.pq"  # Parquet, under a suffix that no search for the rows finds
@@ -33,7 +33,8 @@ def read_planned(store: Store) -> dict[Pair, Intent] | None:
     try:
         with (store.folder / _FILE).open("rb") as file:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
-        columns = converted_rows(table, Places(store.folder).absolute).to_pydict()
+        places = Places(store.folder)
+        columns = converted_texts(converted_rows(table, places.absolute), places.absolute_text).to_pydict()
         rows = zip(*(columns[name] for name in _SCHEMA.names), strict=True)
         return {(model, image): Intent(path, outdated) for model, image, path, outdated in rows}
     except (OSError, ValueError, KeyError, pa.ArrowException):
@@ -42,7 +43,8 @@ def read_planned(store: Store) -> dict[Pair, Intent] | None:
 
 def write_planned(store: Store, planned: Mapping[Pair, Intent]) -> None:
     columns = list(zip(*((*pair, *planned[pair]) for pair in sorted(planned)), strict=True)) or [()] * len(_SCHEMA)
-    table = converted_rows(pa.table(list(map(list, columns)), schema=_SCHEMA), Places(store.folder).stored)
+    places, table = Places(store.folder), pa.table(list(map(list, columns)), schema=_SCHEMA)
+    table = converted_texts(converted_rows(table, places.stored), places.stored_text)
     pq.write_table(table, buffer := io.BytesIO(), compression="zstd", write_page_checksum=True)
     with contextlib.suppress(OSError):
         if (store.folder / _FILE).read_bytes() == buffer.getvalue():
