@@ -105,7 +105,6 @@ def shifted(by):
         ({}, {"model": strided()}, "other outputs"),
         ({"model": shifted(0)}, {"model": shifted(0.1)}, "other outputs"),
         ({"labels": list("abcd")}, {"labels": list("bacd")}, "other labels"),
-        ({}, {"labels": list("abcd")}, "other labels"),
     ],
 )
 def test_a_model_with_the_same_weights_that_differs_is_refused(photos, out, tmp_path, first, second, words):
@@ -279,3 +278,10 @@ def test_a_figure_saved_in_another_format_is_no_image(photos, out, suffix):
     cheap(photos, out).figure().savefig(photos / f"figure.{suffix}", dpi=30)
     paint(photos, {f"photo.{suffix}": 7})
     assert cheap(photos, out).to_frame().image.tolist() == [*NAMES, f"photo.{suffix}"]
+
+
+def test_numbered_classes_can_be_named_later(photos, out):
+    cheap(photos, out, limit=1, targets=[2, 2, 2])
+    for _ in range(2):
+        rows = cheap(photos, out, targets=["c"] * 3, labels=list("abcd")).to_frame()
+        assert rows.target_label.tolist() == rows.truth_label.tolist() == ["c"] * 3

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from xai_widgets.columns import MethodInfo, MetricInfo
 from xai_widgets.errors import InputError
@@ -44,6 +45,19 @@ def manifest_in(store: Store) -> Manifest:
     return manifest
 
 
+def _with_later_names(rows: pa.Table, models: Mapping[str, Any]) -> pa.Table:
+    """Rows that were scored before a model got `labels` have only numbers for its classes."""
+    labels = {name: model["labels"] for name, model in models.items() if model["labels"]}
+    for key in ("target", "predicted", "truth") if labels else ():
+        cells = zip(*rows.select(["model", key, column := f"{key}_label"]).to_pydict().values(), strict=True)
+        names = [
+            labels[model][index] if name == f"class {index}" and index < len(labels.get(model, ())) else name
+            for model, index, name in cells
+        ]
+        rows = rows.set_column(rows.column_names.index(column), column, pa.array(names, pa.string()))
+    return rows
+
+
 class View:
     def __init__(self, store: Store, origin: Origin) -> None:
         if (contents := store.read()) is None:
@@ -55,6 +69,7 @@ class View:
         self.store, self.origin = store, origin.renamed(self._names)
         shown = {self._names[name]: model | {"given_as": name} for name, model in models.items()}
         self.manifest = contents.manifest | {"models": shown}
+        contents = replace(contents, rows=_with_later_names(contents.rows, models))
         self._stored, current = contents, without_outdated(contents.rows, contents.manifest)
         self.frame = self._without_folders(frame_of(current))  # so that no mean mixes old and new code
 

@@ -80,7 +80,10 @@ class Checks:
         if labels and tuple(labels) != entry.settings.labels:
             return "has other labels"
         for index, label in self._ledger.labels(entry.name) if entry.classes else ():
-            if entry.classes and (index >= entry.classes.count or entry.classes.label(index) != label):
+            # A class that had only its number may be given a name.
+            if entry.classes and (
+                index >= entry.classes.count or label not in (entry.classes.label(index), f"class {index}")
+            ):
                 return f"has other labels (class {index} was {label!r})"
         before = stored_probe(stored, entry.name)
         is_same = self._predicts_the_same(entry) if before is None else same_model(before, entry.probe)
