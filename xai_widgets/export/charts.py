@@ -15,7 +15,7 @@ from torch import Tensor
 from xai_widgets.export import wording
 from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
 from xai_widgets.export.figure import GAP, MARGIN, tile_size
-from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
+from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, one_line, text_width, wrap
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record, percent
 
@@ -44,7 +44,7 @@ def legend(page: Page, y: float, titles: Sequence[str], controls: Sequence[str] 
     x = MARGIN
     styles = [*map(series_style, range(len(titles))), *map(_control_style, range(len(controls)))]
     for title, style in zip([*titles, *controls], styles, strict=True):
-        (label,) = wrap(title, 3, 7, most=1)
+        label = one_line(title, 3, 7)
         if x + 0.22 + text_width(label, 7) > page.width - MARGIN:
             x, y = MARGIN, y + 0.15
         page.line(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -93,7 +93,7 @@ def text_width(text: str, size: float, bold: bool = False, first_font: str = "",
 
 def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 12) -> list[str]:
     """Lines that fit the width. A word that is too long is broken, and what exceeds `most` lines is cut with '…'."""
-    rest = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    rest = _tidy(text)
     lines: list[str] = []
     while rest and len(lines) < most:
         suffix = "…" if len(lines) == most - 1 else ""
@@ -110,6 +110,22 @@ def wrap(text: str, width: float, size: float, bold: bool = False, most: int = 1
         lines.append(rest[:cut].rstrip() + suffix)
         rest = rest[cut:].lstrip()
     return lines
+
+
+def abridged(characters: Sequence[str]) -> Iterator[str]:
+    """The text, then ever shorter forms with '…' for its middle. The end stays, since variants differ only there."""
+    yield "".join(characters)
+    for length in range(min(len(characters) - 1, 200), 0, -1):
+        yield "".join(characters[: length // 2]).rstrip() + "…" + "".join(characters[length // 2 - length :]).lstrip()
+
+
+def one_line(title: str, width: float, size: float) -> str:
+    """A method's title, abridged to fit the width."""
+    return next((text for text in abridged(_tidy(title)) if text_width(text, size) <= width), "…")
+
+
+def _tidy(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
 class Page:

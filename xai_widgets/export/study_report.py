@@ -15,7 +15,7 @@ from xai_widgets.columns import Column, Ranking
 from xai_widgets.export.charts import PERCENTS, SHORT_NUMBERS, series_style
 from xai_widgets.export.figure import MARGIN, checked_width
 from xai_widgets.export.markup import Table
-from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, text_width, wrap
+from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, one_line, text_width
 from xai_widgets.export.wording import interval_text, number, value_text
 from xai_widgets.records import percent
 
@@ -130,7 +130,7 @@ def study_figure(means: Means, verdicts: Sequence[str], footer: str, width: floa
         y = page.paragraph(MARGIN, y, inner, question, 8.5, bold=True) if is_headed else y
         y = page.paragraph(MARGIN, y, inner, text if is_headed and colon else line, 7.5) + 0.06
     widest = max(text_width(title, 7) for title in means.titles.values()) + 0.12 * len(means.rankings) + 0.2
-    labels = min(max(widest, 1.0), 1.8, 0.42 * inner)
+    labels = min(max(widest, 1.0), 2.4, 0.42 * inner)
     shown = [column for column in means.columns if means.table[column.key].notna().any()]
     bands = math.ceil(len(shown) / max(1, int((inner - labels) / _NARROWEST_PANEL)))
     across = math.ceil(len(shown) / bands) if bands else 1
@@ -154,7 +154,7 @@ def _band(page: Page, means: Means, columns: Sequence[Column], y: float, labels:
         top, rows = max(top, y + 0.02), part.to_dict("records")
         for line, row in enumerate(rows):
             marks = means.marks(row)
-            title = wrap(means.titles[row["method"]], labels - 0.12 - text_width(f" {marks}", 7), 7, most=1)[0]
+            title = one_line(means.titles[row["method"]], labels - 0.12 - text_width(f" {marks}", 7), 7)
             page.text(MARGIN + 0.06, top + line * _ROW + 0.015, f"{title} {marks}".strip(), 7)
         for left, column in zip(lefts, columns, strict=True):
             axes = page.chart(left, top, slot - 0.25, len(rows) * _ROW, "", "")

@@ -29,6 +29,7 @@ from xai_widgets.study.report.reopen import image_of, missing_metrics, model_of,
 from xai_widgets.study.report.selection import Selection
 from xai_widgets.study.report.view import View
 from xai_widgets.study.resume.dropping import stored_name
+from xai_widgets.study.store.manifest import Manifest
 from xai_widgets.widgets.base import ViewWidget
 from xai_widgets.widgets.explorer import MetricExplorer
 from xai_widgets.widgets.origins import Named
@@ -194,7 +195,8 @@ class Overview(ViewWidget):
         row = rows.iloc[0]
         refuse_changed_maps(rows.to_dict("records"), self._origin)
         model, keywords = self._model(name)
-        keywords = keywords | {"methods": with_row_maps(keywords["methods"], name, image)}
+        methods = _without_variants_of_other_models(keywords["methods"], manifest, frame[frame.model == name])
+        keywords = keywords | {"methods": with_row_maps(methods, name, image)}
         source = self._origin.models.get(name, manifest["models"][name]["spec"])
         picture = Named(image_of(row, self._origin), image, _unchanged_file(row.path, row.digest))
         keywords |= row_keywords(row, self._origin)
@@ -209,6 +211,13 @@ class Overview(ViewWidget):
         self._show(explorer)
         self._publish()
         return explorer
+
+
+def _without_variants_of_other_models(methods: list[Any], manifest: Manifest, rows: pd.DataFrame) -> list[Any]:
+    """An explorer refuses a layer that its model lacks, so a variant stays only if it has a map among these rows."""
+    at_own_layer = {name for name, method in manifest["methods"].items() if method["info"].get("layer")}
+    unmapped = at_own_layer - set(rows["method"][rows.error.isna()])
+    return [one for one in methods if one not in unmapped] or methods
 
 
 def _unchanged_file(path: Any, digest: Any) -> str | None:

@@ -27,7 +27,7 @@ from xai_widgets.export.display import (
     plane_of,
 )
 from xai_widgets.export.figure import checked_width, tile_size
-from xai_widgets.export.page import MATH_FONT, Page, ReportFigure, font_families, text_width
+from xai_widgets.export.page import MATH_FONT, Page, ReportFigure, abridged, font_families, text_width
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record
 from xai_widgets.study.paper.mathtext import FORMULA
@@ -116,10 +116,10 @@ class _Sheet:
         self.page, self.size, self.line = Page(look.width), look.size, 1.1 * look.size / 72
 
     def lines(self, text: str, room: float, most: int) -> list[str]:
-        """Broken at spaces, hyphens and changes of case. What exceeds `most` lines ends in '…'."""
+        """Broken at spaces, hyphens, dots and changes of case. What exceeds `most` lines is abridged."""
         kind, words, lines = Mathtext if isinstance(text, Mathtext) else str, [""], [""]
         for before, character in itertools.pairwise(["", *_characters(text)]):
-            if re.fullmatch("[-_ /]", before) or re.fullmatch("[a-z][A-Z]", before + character):
+            if re.fullmatch("[-_ /.]", before) or re.fullmatch("[a-z][A-Z]", before + character):
                 words.append("")
             words[-1] += character
         for word in words:
@@ -130,9 +130,7 @@ class _Sheet:
         return [self._shortened(kind(line.strip()), room) for line in lines]
 
     def _shortened(self, line: str, room: float) -> str:
-        kept = _characters(line)[:200]
-        shorter = (type(line)("".join(kept[:length]).rstrip() + "…") for length in range(len(kept) - 1, 0, -1))
-        return next((text for text in itertools.chain([line], shorter) if self.width(text) <= room), "…")
+        return next((text for text in map(type(line), abridged(_characters(line))) if self.width(text) <= room), "…")
 
     def width(self, text: str) -> float:
         return text_width(text, self.size, first_font=_FONT, is_math=isinstance(text, Mathtext))
@@ -151,7 +149,7 @@ class _Sheet:
     def headings(self, titles: Sequence[str], middles: Sequence[float], tile: float) -> float:
         """Level if they all fit, and else upright. Returns the y below them."""
         level = [self.lines(title, tile, 3) for title in titles]
-        if not any(line.endswith("…") for lines in level for line in lines):
+        if not any("…" in line for lines in level for line in lines):
             bottom = _EDGE + self.line * max(map(len, level))
             for x, lines in zip(middles, level, strict=True):
                 for place, text in enumerate(reversed(lines)):
