@@ -121,17 +121,19 @@ class View:
         return f"{line[0].upper()}{line[1:]}."
 
     def layers(self, models: Mapping[str, str]) -> str:
-        """Where the CAMs were taken, in words; empty without one. `models` maps names to titles."""
-        if not any("layer" in method["info"]["settings"] for method in self.manifest["methods"].values()):
+        """Where the plain CAMs were taken, in words; empty without one. `models` maps names to titles."""
+        methods = {name: method["info"] for name, method in self.manifest["methods"].items()}
+        if not (plain := [name for name, info in methods.items() if "layer" in info["settings"]]):
             return ""
-        found = self.frame.groupby("model").cam_layer.first().dropna()
+        cams = "CAMs by default" if any(info.get("layer") for info in methods.values()) else "CAMs"
+        found = self.frame[self.frame["method"].isin(plain)].groupby("model").cam_layer.first().dropna()
         layers = {
             model: self.manifest["models"][model]["layer"] or found.get(model, "the last feature map")
             for model in models
         }
         if len(set(layers.values())) == 1:
-            return f"CAMs at {next(iter(layers.values()))}"
-        return f"CAMs at {in_words(f'{layer} in {models[model]}' for model, layer in layers.items())}"
+            return f"{cams} at {next(iter(layers.values()))}"
+        return f"{cams} at {in_words(f'{layer} in {models[model]}' for model, layer in layers.items())}"
 
     def methods_paragraph(self) -> str:
         score = self.score
