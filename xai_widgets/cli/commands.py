@@ -26,10 +26,7 @@ from xai_widgets.models.loading.spec import FORMS
 from xai_widgets.recommendation import recommendation
 from xai_widgets.recommendation.recommend import SETTINGS, recommend
 from xai_widgets.study.compare import compare
-from xai_widgets.study.run.estimate import estimate
-from xai_widgets.study.run.plan import Options, Plan
-from xai_widgets.study.run.work import Work
-from xai_widgets.study.store.folder import Store
+from xai_widgets.study.run.plan import Options
 from xai_widgets.study.study import SUFFIXES, Study
 
 
@@ -72,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     for column, holds in (("file", "the files"), ("target", "the classes to explain"), ("truth", "the true classes")):
         study.add_argument(f"--{column}-column", metavar="HEADER", help=f"the table's column with {holds}")
     study.add_argument("--limit", type=int, metavar="N", help="a seeded sample, which a later run can extend")
+    study.add_argument("--until", choices=["settled"], help="stop once more images would not change the winner")
     study.add_argument("--shard", metavar="I/N", help="do only this part, for array jobs")
     study.add_argument("--retry-errors", action="store_true", help="compute the cells that failed again")
     study.add_argument("--recompute", nargs="+", action="extend", metavar="NAME", help="methods or metrics to redo")
@@ -130,24 +128,12 @@ def _compare(arguments: argparse.Namespace) -> None:
     models = models_in(arguments)
     settings = settings_in(arguments, list(models))
     options = {option.name: getattr(arguments, option.name) for option in fields(Options)}
-    if arguments.dry_run:
-        print(
-            estimate(
-                Work(Plan(Store(arguments.out), models, arguments.images, settings, Options(**options), remote=False))
-            )
-        )
-        return
     engine, address = "local" if arguments.ray is None else "ray", arguments.ray or None
-    study = compare(
-        models,
-        arguments.images,
-        out=arguments.out,
-        engine=engine,
-        address=address,
-        workers=arguments.workers,
-        **options,
-        **settings,
-    )
+    options |= {"out": arguments.out, "engine": engine, "address": address, "workers": arguments.workers} | settings
+    if arguments.dry_run:
+        print(compare(models, arguments.images, dry_run=True, **options))
+        return
+    study = compare(models, arguments.images, **options)
     summary = study.summary()
     print(summary)
     if len(summary.table) and not any(summary.table[column.key].count() for column in summary.record.columns):

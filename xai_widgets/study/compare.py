@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any
+from typing import Any, Literal, overload
 
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.study.report.reopen import Origin
+from xai_widgets.study.run.estimate import Estimate, estimate
 from xai_widgets.study.run.plan import Options, Plan
 from xai_widgets.study.run.ray.runner import run_on_ray
 from xai_widgets.study.run.runner import carry_out, run_here
@@ -17,6 +18,14 @@ from xai_widgets.study.store.folder import Store
 from xai_widgets.study.study import Study
 
 
+@overload
+def compare(
+    models: Any, images: Any, *, out: str | os.PathLike[str], dry_run: Literal[False] = False, **options: Any
+) -> Study: ...
+@overload
+def compare(
+    models: Any, images: Any, *, out: str | os.PathLike[str], dry_run: Literal[True], **options: Any
+) -> Estimate: ...
 def compare(
     models: Any,
     images: Any,
@@ -29,6 +38,7 @@ def compare(
     truth: Any = None,
     masks: Any = None,
     limit: int | None = None,
+    until: str | None = None,
     shard: str | None = None,
     retry_errors: bool = False,
     recompute: Any = None,
@@ -37,9 +47,10 @@ def compare(
     file_column: str | None = None,
     target_column: str | None = None,
     truth_column: str | None = None,
+    dry_run: bool = False,
     progress: bool = True,
     **settings: Any,
-) -> Study:
+) -> Study | Estimate:
     """Score methods over many images and models. The same call resumes the study, and a larger one adds to it.
 
     Args:
@@ -50,14 +61,16 @@ def compare(
         targets, truth: Each image's class to explain, and its true one: "folders", "dataset", a table or a mapping.
         masks: Where each image's evidence is: a folder, a mapping or a list.
         limit, shard: Score only a random sample of this size, or only the part "I/N".
+        until: "settled" takes images in a random order, and stops once more would not change ★ on any model.
         retry_errors, recompute: Compute again what failed, or these methods and metrics.
         overwrite: Allow stored scores to be replaced by those of other pictures or classes, or by errors.
         encoding, file_column, target_column, truth_column: How to read a table, where that is unclear.
+        dry_run: Time a few images, and write nothing.
         progress: Whether to show a bar.
         **settings: As for `evaluate`.
 
     Returns:
-        The study.
+        The study. A dry run gives the expected `seconds`, `rows` and `bytes`, and prints as text.
 
     Example:
         print(compare({"mine": model}, "photos/", out="study/", limit=100).summary())
@@ -71,6 +84,7 @@ def compare(
         truth=truth,
         masks=masks,
         limit=limit,
+        until=until,
         shard=shard,
         retry_errors=retry_errors,
         recompute=recompute,
@@ -80,7 +94,9 @@ def compare(
         target_column=target_column,
         truth_column=truth_column,
     )
-    plan = Plan(Store(out), models, images, settings, options, remote=remote)
+    plan = Plan(Store(out), models, images, settings, options, remote=remote and not dry_run)
+    if dry_run:
+        return estimate(Work(plan))
     runner = functools.partial(run_on_ray, address=address, workers=workers) if remote else run_here
     carry_out(Work(plan), runner, progress=progress)
     sources = {name: entry.source for name, entry in plan.entries.items()}

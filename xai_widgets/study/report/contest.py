@@ -13,9 +13,10 @@ from scipy.stats import kendalltau
 
 from xai_widgets.columns import ALIKE, Column, MethodInfo, Ranking
 from xai_widgets.export.wording import value_text
+from xai_widgets.metrics.removal.race import TOLERANCE, judge, looks
 from xai_widgets.metrics.removal.verdict import OTHER_MAPS, OTHER_PICTURES, reservations
 from xai_widgets.numerics import t_point
-from xai_widgets.records import Frozen, Verdict
+from xai_widgets.records import Frozen, Verdict, in_words
 from xai_widgets.study.report.statistics import standings
 
 _FEWEST_IMAGES = 5
@@ -62,7 +63,23 @@ class Contest:
         names = ["controls", *(control.name for control in ranking.controls)]
         levels = rows.groupby("image")[[ranking.prefix + name for name in names]].first().set_axis(names, axis=1)
         self._levels = self._sign * levels.astype(float)
+        scored = self.values.dropna(how="all")
+        self._why_blind = self._by_image(ranking.blind)[scored.index].dropna()
+        self.seen = scored.drop(self._why_blind.index).dropna(axis=1, how="all")  # the images that the test can judge
         self.finding = self._decide()
+
+    def is_settled(self) -> bool:
+        """By the race's rule, unless the finding has another leader, or could still tell two methods apart."""
+        seen, finding = self.seen, self.finding
+        gains = {name: own.to_numpy() for name, own in seen.items() if 2 * own.count() > len(seen)}
+        if len(seen) < next(looks()) or not gains:
+            return False
+        controls = {one.name: self._levels.loc[seen.index, one.name].to_numpy() for one in self._ranking.controls}
+        judgement = judge(gains, controls, len(gains))
+        if finding.leader is None:
+            return judgement.leader is None and len(gains) == seen.shape[1]
+        agree = finding.leader in gains and (judgement.leader is None or finding.leader not in judgement.beaten)
+        return judgement.is_settled and agree and finding.next_step != _MORE_IMAGES
 
     def control_means(self) -> dict[str, float]:
         scored = self._levels[self.values.notna().any(axis=1)]
@@ -99,9 +116,7 @@ class Contest:
 
     def _decide(self) -> Finding:
         """On the images that the test can judge."""
-        scored = self.values.dropna(how="all")
-        why_blind = self._by_image(self._ranking.blind)[scored.index].dropna()
-        seen = scored.drop(why_blind.index).dropna(axis=1, how="all")
+        seen, why_blind = self.seen, self._why_blind
         if not seen.empty and seen.count().max() >= _FEWEST_IMAGES:
             finding = self._among(seen)
         elif len(why_blind) > len(seen):
@@ -112,7 +127,7 @@ class Contest:
             return finding
         left_out = (
             f"The verdict, unlike the means, leaves out images on which {why_blind.iloc[0]}",
-            f"{len(why_blind):,} of {len(scored):,}",
+            f"{len(why_blind):,} of {len(seen) + len(why_blind):,}",
         )
         return replace(finding, remarks=(*finding.remarks, left_out))
 
@@ -211,6 +226,15 @@ def verdict_of(contests: Mapping[str, Contest], titles: Mapping[str, str], ranki
         reason=reason,
         next_step=next_step,
     )
+
+
+def with_settlement(verdict: Verdict, unsettled: Sequence[str], models: int) -> Verdict:
+    """Says whether more images could change it."""
+    if unsettled:
+        where = f" on {in_words(unsettled)}" if len(unsettled) < models else ""
+        return replace(verdict, text=f"{verdict.text} This is not settled{where}: more images could change it.")
+    text = f"{verdict.text} This is settled: more images are unlikely to show a method that is {TOLERANCE:.0%} better."
+    return replace(verdict, text=text, next_step=OTHER_MAPS if verdict.next_step == _MORE_IMAGES else verdict.next_step)
 
 
 def _advice(findings: Sequence[Finding]) -> tuple[tuple[str, ...], str, str]:

@@ -16,14 +16,16 @@ from xai_widgets.export import markup, wording
 from xai_widgets.export.study_report import Means, summary_tables
 from xai_widgets.from_plain import from_plain
 from xai_widgets.records import Frozen, Member, Verdict, advice, disagree, main_verdict
-from xai_widgets.study.report.contest import Contest, agreement_of, by_image, verdict_of
+from xai_widgets.study.inputs.items import stable_number
+from xai_widgets.study.report.contest import Contest, agreement_of, by_image, verdict_of, with_settlement
 from xai_widgets.study.report.statistics import bootstrap_intervals, wilson_intervals
 from xai_widgets.study.report.status import status_of
-from xai_widgets.study.store.layout import metrics_of
+from xai_widgets.study.store.layout import metrics_of, split
 from xai_widgets.study.store.manifest import Manifest
 from xai_widgets.study.store.planned import Intent, Pair
 
 _ENDS = ("", "_low", "_high", "_images")
+_STAR = "removal"  # the metric whose verdict can be settled
 
 
 def without_duplicates(frame: pd.DataFrame, values: list[str]) -> tuple[pd.DataFrame, int]:
@@ -60,20 +62,50 @@ class SummaryRecord:
             name: next(c for c in shown_columns(metrics) if c.key == r.column) for name, r in self.rankings.items()
         }
         self._main = next(iter(self.rankings), None)
-        rows, self.duplicates = without_duplicates(frame, [c.key for metric in metrics for c in metric.columns])
+        self._values = [column.key for metric in metrics for column in metric.columns]
+        rows, self.duplicates = without_duplicates(frame, self._values)
         groups = dict(list(rows.groupby("model")))
         self._rows = {model: groups[model] for model in manifest["models"] if model in groups}
         self._contests = {model: self._contests_in(own) for model, own in self._rows.items()}
         self.table = self._stacked(
             [self._means(own, self._contests[m]).assign(model=m) for m, own in self._rows.items()]
         )
-        self.verdicts: Mapping[str, Verdict] = Frozen(
-            {
-                name: verdict_of(self._by_model(name), self.titles, ranking, self._ranked[name])
-                for name, ranking in self.rankings.items()
-            }
-        )
+        verdicts = {
+            name: verdict_of(self._by_model(name), self.titles, ranking, self._ranked[name])
+            for name, ranking in self.rankings.items()
+        }
+        samples = {model: self._sample(frame, model, manifest, planned or {}) for model in self._rows}
+        self.sampled = {model: len(sample.seen) for model, sample in samples.items() if sample}
+        self.unsettled = [
+            model
+            for model in manifest["models"]
+            if not ((one := samples.get(model)) and one.is_settled() and self._contests[model][_STAR].is_settled())
+        ]
+        self.settled = not self.unsettled if _STAR in verdicts else None
+        if _STAR in verdicts and any(contest.values.count().any() for contest in self._by_model(_STAR).values()):
+            verdicts[_STAR] = with_settlement(verdicts[_STAR], self.unsettled, len(manifest["models"]))
+        self.verdicts: Mapping[str, Verdict] = Frozen(verdicts)
         self.status = status_of(frame, manifest, planned, self.duplicates)
+
+    def _sample(
+        self, frame: pd.DataFrame, model: str, manifest: Manifest, planned: Mapping[Pair, Intent]
+    ) -> Contest | None:
+        """The contest for ★ on the images of the seeded order, up to the first that is not in yet.
+
+        The images of an unfinished run are no random sample: they may all be of one class.
+        """
+        if _STAR not in self.rankings:
+            return None
+        rows = frame[frame.model == model]
+        tested = rows.image[[_STAR in split(own) for own in rows["metrics"]]].value_counts()
+        whole = set(tested.index[tested == len(self.titles)])
+        missing = ({image for own, image in planned if own == model} if planned else set(rows.image)) - whole
+        if not missing:
+            return self._contests[model][_STAR]
+        place = functools.partial(stable_number, manifest["settings"]["seed"])
+        end = min(map(place, missing))
+        rows = rows[rows.image.isin([image for image in whole if place(image) < end])]
+        return self._contests_in(without_duplicates(rows, self._values)[0])[_STAR] if len(rows) else None
 
     @property
     def verdict(self) -> Verdict:
@@ -114,8 +146,8 @@ class SummaryRecord:
 
     @functools.cached_property
     def by_prediction(self) -> pd.DataFrame | None:
-        split = self.by("correct", ascending=False)
-        return split.astype({"correct": bool}) if len(split) else None
+        table = self.by("correct", ascending=False)
+        return table.astype({"correct": bool}) if len(table) else None
 
     def by(self, column: str, *, ascending: bool = True) -> pd.DataFrame:
         tables = []
@@ -152,8 +184,8 @@ class SummaryRecord:
             columns |= contest.comparisons()
         return pd.DataFrame(columns, index=methods).rename_axis("method").reset_index()
 
-    def _stacked(self, tables: list[pd.DataFrame], *split: str) -> pd.DataFrame:
-        names = ["model", *split, "method", "images", "errors"]
+    def _stacked(self, tables: list[pd.DataFrame], *keys: str) -> pd.DataFrame:
+        names = ["model", *keys, "method", "images", "errors"]
         names += [column.key + end for column in self.columns for end in _ENDS]
         names += [
             one.prefix + name for one in self.rankings.values() for name in ("mean_rank", "beats_controls", "best")
@@ -189,6 +221,7 @@ class Summary:
     win_rates = Member[pd.DataFrame]("A row for each model, method and opponent.")
     verdicts = Member[Mapping[str, Verdict]]("The verdict of each metric that ranks.")
     verdict = Member[Verdict]("The removal test's verdict; without that metric, infidelity's.")
+    settled = Member[bool | None]("Whether more images would leave ★ as it is on every model. None without removal.")
     advice = Member[str | None]("Which map to use for what, and the next step. None if no metric ranks.")
     disagreement = Member[str | None]("`advice`, if the verdicts point to different methods; else None.")
     agreement = Member[float | None]("The mean Kendall's τ between two models' rankings, by the metric of `verdict`.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from xai_widgets.settings import BACKGROUNDS, DECLARED, SCALES, Settings
 from xai_widgets.study.compute.fingerprints import differences
 from xai_widgets.study.compute.models import StudyModel
 from xai_widgets.study.inputs.items import Item
+from xai_widgets.study.resume.dropping import Drop
 from xai_widgets.study.store.layout import StoredMetric, metrics_of
 from xai_widgets.study.store.manifest import (
     FORMAT,
@@ -127,8 +129,8 @@ def has_same_masks(stored: Manifest, run: Manifest) -> bool:
     return before == now or (before is None and now == "any")
 
 
-def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[StudyModel], images: Sequence[Item]) -> None:
-    """The differences that settings and hashes show. A setting that no stored number depends on may change."""
+def _changed_settings(stored: Manifest, run: Manifest) -> dict[str, tuple[Any, Any]]:
+    """As they were and as they are. A setting that no stored number depends on may change."""
     used = {
         name for metric in metrics_of(stored).values() for name in (*metric.info.depends_on, *metric.info.counted_by)
     }
@@ -141,19 +143,36 @@ def refuse_declared(stored: Manifest, run: Manifest, entries: Sequence[StudyMode
         free.add("mask_label")
     pairs = {name: (stored["settings"][name], now) for name, now in run["settings"].items()}
     pairs = {name: pair for name, pair in pairs.items() if name not in SCALES} | changed_scales(stored, run)
-    found = [
-        f"{name} was {before!r} and is now {now!r}"
-        for name, (before, now) in pairs.items()
-        if name not in free and before != now
-    ]
+    return {name: (before, now) for name, (before, now) in pairs.items() if name not in free and before != now}
+
+
+def _way_on(stored: Manifest, run: Manifest, changed: Collection[str], recomputed: Drop) -> str:
+    """Names `recompute` only if this run would pass with it. `stored` lacks what is `recomputed` already."""
+    methods = {name: one["info"]["settings"] for name, one in stored["methods"].items()}
+    metrics = {name: (*one.info.depends_on, *one.info.counted_by) for name, one in metrics_of(stored).items()}
+    users = Drop(*(frozenset(n for n, used in one.items() if set(used) & {*changed}) for one in (methods, metrics)))
+    if _changed_settings(users.from_manifest(stored), run):
+        return "Restore that"
+    names = sorted(users.methods | users.metrics | recomputed.methods | recomputed.metrics)
+    return f"Restore that, pass recompute={names!r} (--recompute {shlex.join(names)}) to replace those scores"
+
+
+def refuse_declared(
+    stored: Manifest, run: Manifest, entries: Sequence[StudyModel], images: Sequence[Item], recomputed: Drop
+) -> None:
+    """The differences that settings and hashes show."""
+    changed = _changed_settings(stored, run)
+    found = [f"{name} was {before!r} and is now {now!r}" for name, (before, now) in changed.items()]
     of_models = [
         f"the model {entry.name} has changed {what}"
         for entry in entries
         if entry.name in stored["models"]
         for what in differences(stored["models"][entry.name], entry.marks, images)
     ]
-    if found or of_models:
+    if of_models:
         raise refusal(found + of_models) if found else refusal(of_models, WAY_ON_FOR_MODELS)
+    if found:
+        raise refusal(found, _way_on(stored, run, changed, recomputed))
 
 
 def merged(stored: Manifest | None, run: Manifest) -> Manifest:

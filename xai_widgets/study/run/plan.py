@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xai_widgets.checks import whole_number
+from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 from xai_widgets.from_plain import plain
 from xai_widgets.images.read import printable
@@ -53,6 +53,7 @@ class Options:
     truth: Any = None
     masks: Any = None
     limit: int | None = None
+    until: str | None = None
     shard: Any = None
     retry_errors: bool = False
     recompute: Any = None
@@ -91,10 +92,12 @@ class Plan:
             for name, own in settings_by_model(list(sources), keywords).items()
         }
         first = next(iter(settings.values()))
+        self._seed = first.seed
+        self._check_until(first.metrics or ())
         self.recomputed = self._recomputed(stored, first.metrics or ())
         self.damaged = contents.damaged if contents else {}
         reading = TableOptions(options.encoding, options.file_column)
-        root = self._find(images, reading, contents, first.seed)
+        root = self._find(images, reading, contents)
         self.targets = Targets(options.targets, self.images, self.items, column=options.target_column, reading=reading)
         truth = options.truth
         if truth is None and options.truth_column is not None and self.images.table is None:
@@ -128,6 +131,24 @@ class Plan:
         if stored is not None and self.recomputed:
             self._revise(stored, self._checks_on(current, rows))
             self.ledger = Ledger(self.manifest, rows)
+
+    def shuffled(self, items: list[Item]) -> list[Item]:
+        return sorted(items, key=lambda item: stable_number(self._seed, item.name))
+
+    def _check_until(self, metrics: tuple[Any, ...]) -> None:
+        if self.options.until is None:
+            return
+        choice("until", self.options.until, ("settled",))
+        if "removal" not in metrics:
+            raise InputError(
+                "until='settled' waits for ★, which the removal test gives. Add 'removal' to metrics (--metrics), or "
+                "leave out until."
+            )
+        if self.shard[1] > 1:
+            raise InputError(
+                "until='settled' judges all images together, and a shard has only its own. Leave out shard or until; "
+                "to share the work, pass engine='ray' (--ray)."
+            )
 
     def _checks_on(self, rows: pa.Table, stored: pa.Table) -> Checks:
         ledger = self.ledger if rows is stored else Ledger(self.manifest, rows)
@@ -167,7 +188,7 @@ class Plan:
             raise InputError(f"To compute your metric {min(absent)} again, pass it in metrics.")
         return drop
 
-    def _find(self, images: Any, reading: TableOptions, contents: Contents | None, seed: int) -> Path | None:
+    def _find(self, images: Any, reading: TableOptions, contents: Contents | None) -> Path | None:
         """Sets `images`, all that are given; `sample`, those within the limit; and `items`, this shard's of them."""
         found = find_images(images, reading)
         root, inputs = (contents.manifest["image_root"], contents.manifest["inputs"]) if contents else (None, [])
@@ -184,8 +205,7 @@ class Plan:
         self.masks = self.masks.remembering(contents.rows, moved) if contents else self.masks
         self.sample = self.images.items
         if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
-            shuffled = sorted(self.sample, key=lambda item: stable_number(seed, item.name))
-            self.sample = shuffled[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
+            self.sample = self.shuffled(self.sample)[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
         part, parts = self.shard
         self.items = _spread_first([item for item in self.sample if stable_number(item.name) % parts == part])
         return root
@@ -202,7 +222,7 @@ class Plan:
 
     def _refuse_declared(self, stored: Manifest | None) -> None:
         if stored:
-            refuse_declared(stored, self.description, list(self.entries.values()), self.sample)
+            refuse_declared(stored, self.description, list(self.entries.values()), self.sample, self.recomputed)
 
     def _try_out(self, entry: StudyModel, stored: Manifest | None) -> None:
         x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)

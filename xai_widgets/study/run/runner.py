@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+import pandas as pd
 import pyarrow as pa
 from tqdm.auto import tqdm
 
@@ -14,17 +16,18 @@ from xai_widgets.errors import InputError
 from xai_widgets.migrations.studies import migrated
 from xai_widgets.paths import without_folders
 from xai_widgets.study.compute.rows import Task, compute
-from xai_widgets.study.resume.dropping import Drop
+from xai_widgets.study.resume.dropping import Drop, without_outdated
 from xai_widgets.study.resume.growth import has_numbers
 from xai_widgets.study.run.plan import TRIAL_IMAGES
-from xai_widgets.study.run.work import Work
-from xai_widgets.study.store.folder import Writer, damage_in_words
+from xai_widgets.study.run.rounds import Rounds
+from xai_widgets.study.run.work import Round, Work
+from xai_widgets.study.store.folder import Writer, damage_in_words, frame_of
 from xai_widgets.study.store.layout import Row, metrics_of
 from xai_widgets.study.store.manifest import Manifest
-from xai_widgets.study.store.planned import read_planned, write_planned
+from xai_widgets.study.store.planned import Pair, read_planned, write_planned
 
 Deliver = Callable[[Task | None, list[Row]], None]  # with no task, only so that rows in hand are written in time
-Runner = Callable[[Work, Deliver], None]
+Runner = Callable[[Work, Iterable[Round], Deliver], None]
 
 
 class NothingWorks(InputError):
@@ -69,8 +72,8 @@ class Trial:
         return [row for pairs in self._held.values() for rows in pairs for row in rows]
 
 
-def run_here(work: Work, deliver: Deliver) -> None:
-    for task in work.tasks(decode=True):
+def run_here(work: Work, rounds: Iterable[Round], deliver: Deliver) -> None:
+    for task in (task for batch in rounds for task in work.tasks(batch, decode=True)):
         bench = work.plan.entries[task.model].bench
         deliver(task, compute(bench, task, lambda: deliver(None, [])) if task.parts else [])
 
@@ -81,13 +84,14 @@ def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
         with store.locked("folder", wait=True):
             manifest = _join(work, lock)
         try:
-            _compute(work, runner, Writer(store, manifest, work.images_at_once), progress)
+            spared = _compute(work, runner, manifest, progress)
         except BaseException as error:
             with contextlib.suppress(InputError):  # such as a full disk, which `error` is about already
                 _tidy(work)
                 if isinstance(error, NothingWorks):
                     _forget(work, error.model, lock)
             raise
+        _unplan(work, spared)
         _tidy(work)
     if work.kept:
         warnings.warn(
@@ -116,10 +120,18 @@ def _join(work: Work, lock: str) -> Manifest:
     return manifest
 
 
-def _compute(work: Work, runner: Runner, writer: Writer, progress: bool) -> None:
-    trial, settled = Trial(work), work.size - sum(map(len, work.pending.values()))
+def _compute(work: Work, runner: Runner, manifest: Manifest, progress: bool) -> set[Pair]:
+    """Gives the pairs that were not needed."""
+    store, trial, done = work.plan.store, Trial(work), work.size - sum(map(len, work.pending.values()))
+    writer = Writer(store, manifest, work.images_at_once)
+
+    def stored_rows() -> pd.DataFrame:
+        writer.flush()
+        return frame_of(without_outdated(store.read_with(manifest).rows, manifest))
+
+    rounds = Rounds(work, stored_rows)
     with tqdm(
-        total=work.size, initial=settled, unit="image", desc="images × models", disable=not progress, smoothing=0.05
+        total=work.size, initial=done, unit="image", desc="images × models", disable=not progress, smoothing=0.05
     ) as bar:
 
         def deliver(task: Task | None, computed: list[Row]) -> None:
@@ -128,11 +140,21 @@ def _compute(work: Work, runner: Runner, writer: Writer, progress: bool) -> None
             bar.update(len(task.requests) if task else 0)
 
         try:
-            if work.pending:
-                runner(work, deliver)
+            if first := next(batches := iter(rounds), None):  # with nothing to do, no Ray is started
+                runner(work, itertools.chain([first], batches), deliver)
             writer.add(trial.rest())
         finally:
             writer.flush()
+        bar.total -= len(rounds.spared)
+    return rounds.spared
+
+
+def _unplan(work: Work, spared: set[Pair]) -> None:
+    """So that a study that stopped by its rule is not called unfinished."""
+    store = work.plan.store
+    with store.locked("folder", wait=True):
+        if spared and (planned := read_planned(store)):
+            write_planned(store, {pair: intent for pair, intent in planned.items() if pair not in spared})
 
 
 def _tidy(work: Work) -> None:

@@ -23,6 +23,7 @@ from xai_widgets.study.store.planned import Intent, Pair, origin
 from xai_widgets.study.store.revisions import stamped
 
 _CASTS = {"integer": int, "number": float, "text": str}
+Round = dict[Item, list[str]]  # images, each with the models for which it has to be looked at
 
 
 class Work:
@@ -33,7 +34,7 @@ class Work:
         self._methods, self._metrics = list(plan.description["methods"]), list(plan.description["metrics"])
         self._saved = sources_in(next(iter(plan.entries.values())).settings.methods)
         self._wanted = Wanted(self._methods, self._metrics, plan.recomputed, plan.options.retry_errors, self._saved_map)
-        self.pending: dict[Item, list[str]] = {}  # the models for which each has to be looked at
+        self.pending: Round = {}
         self.kept: dict[str, str] = {}  # the images whose scores an error did not replace, and that error
         self._outdated: dict[Pair, str] = {}
         self._open: dict[Pair, tuple[ValidRows, Row]] = {}
@@ -154,9 +155,9 @@ class Work:
             if self._is_gone(pair[1], stored.path) and (not stored.is_scored or has_moved_on(pair, stored.digest))
         }
 
-    def tasks(self, *, decode: bool) -> Iterator[Task]:
+    def tasks(self, batch: Round, *, decode: bool) -> Iterator[Task]:
         """Image by image, so that an unfinished study has all models. The next images are read meanwhile."""
-        items, step = list(self.pending), self.images_at_once
+        items, step = list(batch), self.images_at_once
 
         def read(first: int) -> list[tuple[Item, Loaded, LoadedMask]]:
             loaded = [(item, item.load(), self.plan.masks.load(item)) for item in items[first : first + step]]
@@ -169,7 +170,7 @@ class Work:
             for first in range(0, len(items), step):
                 loaded, coming = coming.result(), reader.submit(read, first + step)
                 for entry in self.plan.entries.values():
-                    yield from self.tasks_of(entry, [one for one in loaded if entry.name in self.pending[one[0]]])
+                    yield from self.tasks_of(entry, [one for one in loaded if entry.name in batch[one[0]]])
 
     def tasks_of(self, entry: StudyModel, loaded: list[tuple[Item, Loaded, LoadedMask]]) -> Iterator[Task]:
         """A task without parts needs no model: its rows have only to be written again."""

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -221,6 +222,12 @@ def damage_error(damaged: Mapping[Path, str]) -> InputError:
 def damage_in_words(damaged: Mapping[Path, str]) -> str:
     named = [f"{path} {reason}." for path, reason in damaged.items()]
     return " ".join(named[:5]) + (f" So are {len(named) - 5:,} more files." if len(named) > 5 else "")
+
+
+def expected_shards(images: int, tasks: Sequence[tuple[float, int]]) -> int:
+    """How many a `Writer` makes. `tasks` has each model's seconds and number of tasks: no task ends two shards."""
+    by_time = sum(min(seconds / _FLUSH_SECONDS, count) for seconds, count in tasks)
+    return math.ceil(max(by_time, images / _FLUSH_IMAGES))
 
 
 class Writer:

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -22,7 +22,7 @@ from xai_widgets.study.compute.rows import Task, compute, error_rows
 from xai_widgets.study.run.ray.cluster import connected, starts_its_own
 from xai_widgets.study.run.ray.resources import ActorResources, share_resources, torch_can_use_a_gpu
 from xai_widgets.study.run.runner import Deliver
-from xai_widgets.study.run.work import Work
+from xai_widgets.study.run.work import Round, Work
 from xai_widgets.study.store.layout import Row
 
 _IN_FLIGHT = 2  # for each actor: one computes while the other is decoded
@@ -166,9 +166,11 @@ class _Pool:
             self._ray.kill(actor)
 
 
-def run_on_ray(work: Work, deliver: Deliver, *, address: str | None, workers: int | None) -> None:
-    def for_actors() -> Iterator[Task]:
-        for task in work.tasks(decode=False):
+def run_on_ray(
+    work: Work, rounds: Iterable[Round], deliver: Deliver, *, address: str | None, workers: int | None
+) -> None:
+    def for_actors(batch: Round) -> Iterator[Task]:
+        for task in work.tasks(batch, decode=False):
             if task.parts:
                 yield task
             else:
@@ -192,6 +194,7 @@ def run_on_ray(work: Work, deliver: Deliver, *, address: str | None, workers: in
         layout = share_resources(nodes, device, workers, is_this_machine=is_ours, gpus_work=gpus_work)
         pool = _Pool(ray, entries, layout, environment)
         try:
-            pool.run(for_actors(), deliver)
+            for batch in rounds:
+                pool.run(for_actors(batch), deliver)
         finally:
             pool.close()
