@@ -134,6 +134,25 @@ def exceptions(chosen: Chosen) -> str:
     return " ".join(sentences + ([f"Some means are over fewer images, down to n = {fewest:,}."] if fewest else []))
 
 
+def unseen(chosen: Chosen) -> str:
+    """On how many images a test could not see the evidence."""
+    sentences = []
+    for column in chosen.columns:
+        reasons = {model: chosen.unseen(model, column) for model in chosen.models}
+        if not (found := {model: own for model, own in reasons.items() if own.count()}):
+            continue
+        counts = (
+            f"{own.count():,} of {counted(len(own), 'image')}"
+            + (f" for {chosen.title(model, model)}" if len(reasons) > 1 else "")
+            for model, own in found.items()
+        )
+        label, why = chosen.title(column.key, column.label), next(iter(found.values())).dropna().iloc[0]
+        sentences.append(f"{label} cannot see the evidence on {in_words(counts)}, where {why}. Its means include them.")
+        if any(chosen.is_blind(model, column) for model in found):
+            sentences.append("Where they are the majority, no method is starred.")
+    return " ".join(sentences)
+
+
 def chance(chosen: Chosen) -> str:
     labels = defaultdict(list)
     for column in chosen.columns:

@@ -112,6 +112,17 @@ class Chosen:
         """A row for each image, and a column for each method."""
         return by_image(self.of_model(model), column.key, list(self.methods))
 
+    def unseen(self, model: str, column: Column) -> pd.Series:
+        """For each scored image, why the column's test cannot see its evidence; null where it can."""
+        ranking, rows = self.metric_of(column).ranking, self.of_model(model)
+        if ranking is None or ranking.column != column.key or ranking.blind not in rows:
+            return pd.Series(dtype=object)
+        return rows[rows[column.key].notna()].groupby("image")[ranking.blind].first()
+
+    def is_blind(self, model: str, column: Column) -> bool:
+        """Whether the test cannot see most images."""
+        return bool(2 * (reasons := self.unseen(model, column)).count() > len(reasons))
+
     def chance(self, model: str, column: Column) -> pd.Series | None:
         """What a blind map scores on each scored image. None unless all have it: version 1 rows do not."""
         if not column.chance:

@@ -68,7 +68,7 @@ def _entries(chosen: Chosen, model: str, column: Column) -> list[TableEntry]:
     values, unranked = chosen.values(model, column), chosen.unranked(model, column)
     marks = {name: _UNRANKED[note][0] for name, note in unranked.items()}
     rivals = values.drop(columns=list(unranked)).dropna(axis=1, how="all") * (-1 if column.better == "lower" else 1)
-    if column.better and rivals.shape[1] > 1:
+    if column.better and rivals.shape[1] > 1 and not chosen.is_blind(model, column):
         best = standings(rivals).idxmax()
         leads = [differences(rivals[best], rivals[other]) for other in rivals if other != best]
         is_ahead = all(len(gaps) >= _FEWEST_IMAGES and gaps.mean() > 0 for gaps in leads)
@@ -148,7 +148,7 @@ class _Paper:
             return opening
         marks = {entry.mark for entries in self._entries.values() for entry in entries}
         facts = [paper_caption.setting(chosen), paper_caption.choices(chosen), paper_caption.steps(chosen)]
-        facts += [paper_caption.exceptions(chosen), paper_caption.chance(chosen)]
+        facts += [paper_caption.exceptions(chosen), paper_caption.unseen(chosen), paper_caption.chance(chosen)]
         sentences = [opening + ("." if opening[-1:] not in ".!?:" else ""), *map(latex_text, facts)]
         if len(chosen.methods) > 1:
             sentences.append(
