@@ -129,7 +129,7 @@ class Intake:
 
     @property
     def scaling(self) -> str | None:
-        """Without a `known_step`: the name that was given, or the one for a model that normalises its input itself."""
+        """The scaling that was named, or that of a model that normalises its input itself. It needs no `known_step`."""
         shape = (1 if self._network.channels == 1 else 3, _USUAL_SIDES[0], _USUAL_SIDES[0])
         return self._name or _NAME_OF_WHITE.get(self._internal_pixel_scale(shape) or 0)
 
@@ -180,7 +180,7 @@ class Intake:
         return x, colours if colours is not None and colours.fits(x) else None, notes, step
 
     def _named(self, picture: Picture, note: str) -> tuple[Recipe, str]:
-        """By the name that was given, or by what the model does to its input."""
+        """The recipe for the scaling that was named, or that the model's own normalisation implies; and a note."""
         channels, size = self._shape(picture)
         shape = (channels, *(size or picture.pixels.shape[:2]))
         if (name := self._name) is None:

@@ -37,7 +37,7 @@ class Sample:
 
     @classmethod
     def read(cls, img: Any) -> Sample:
-        """From any form of the argument `img`."""
+        """Reads any form of the argument `img`."""
         return cls(read_image(img), name_of(img))
 
 

@@ -19,7 +19,7 @@ _LEAST_16_BIT_PEAK = 2**14  # 14-bit data stay under it
 def picture_of(
     values: NDArray[Any], layout: BandOrder = "picture", *, white: float | None = None, inverted: bool = False
 ) -> Picture:
-    """`values` is (H, W, C). `white` is its largest possible value, if the file states that."""
+    """The picture of (H, W, C) values. `white` is their largest possible value, if the file states that."""
     if values.dtype.kind == "b":
         values = values.astype(np.uint8) * 255
     if values.dtype == np.uint8:
@@ -50,7 +50,7 @@ def _has_alpha(values: NDArray[Any], layout: BandOrder) -> bool:
 
 
 def _with_usual_white(stored: Stored) -> Stored:
-    """By its type, with a doubt if its values do not bear that out."""
+    """Takes the white level from the values' type, with a doubt if they do not bear that out."""
     values = stored.values[..., :-1] if _has_alpha(stored.values, stored.layout) else stored.values
     low, high = float(values.min()), float(values.max())
     own_scaling = "or a function as preprocess, which gets the values as they are"

@@ -94,6 +94,6 @@ class FirstPass:
 
     @functools.cached_property
     def gradient(self) -> Tensor | None:
-        """Of the highest logit. None if it does not depend on x through autograd."""
+        """The gradient of the highest logit. None if that does not depend on x through autograd."""
         top = self.logits.gather(1, self.logits.argmax(1, keepdim=True)).sum()
         return torch.autograd.grad(top, self.x, allow_unused=True)[0]

@@ -108,7 +108,7 @@ class LayoutProbe:
         return self._leans[site, channels]
 
     def fit(self, site: Site, layout: Layout, box: Extent | None) -> Fit:
-        """`box` is where the map lies on the image, if it does not cover just that."""
+        """Tests a layout on the probe's images. `box` is where the map lies, if it does not cover just the image."""
         if (leans := self._side_response(site, layout.order)) is None:
             return Fit(layout, 0.0, False, False)
         size = self._like.shape[2:]

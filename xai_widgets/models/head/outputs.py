@@ -97,7 +97,10 @@ def _parts(output: Any) -> dict[Any, Any]:
 
 
 def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tuple[str | int | None, list[str]]:
-    """Which part of the output for one image holds the class scores."""
+    """Which part of the output for one image holds the class scores, and notes.
+
+    It is the one named like `logits`; else the one as wide as `classes` or the last linear layer; else the first.
+    """
     parts = {key: part for key, part in _parts(output).items() if isinstance(part, Tensor)}
     named = next((key for key in _LOGIT_KEYS if key in parts), None)
     fitting = [key for key in ([named] if named else parts) if _is_one_row(parts[key])]

@@ -69,7 +69,7 @@ class Item:
         return replace(self, name=name, found_as=self.own_name)
 
     def digest(self) -> str:
-        """As `load` gives it, without holding or decoding a file."""
+        """The digest that `load` gives, without holding or decoding a file."""
         return file_digest(self.path) if self.path and self.fetch is None else self.load().digest
 
     def load(self) -> Loaded:

@@ -61,7 +61,7 @@ def _as_bytes(mask: Mask) -> bytes:
 
 
 class Masks:
-    """From a folder with matching names, a mapping or a list. `shared` is one mask for all images."""
+    """A study's masks, from a folder with matching names, a mapping or a list. `shared` is one for all images."""
 
     def __init__(self, given: Any, shared: Any = None) -> None:
         if given is not None and shared is not None:
@@ -167,7 +167,7 @@ class Masks:
         return load_mask(self._sources.get(item.name))
 
     def refuse_unclear(self, items: Iterable[Item]) -> None:
-        """Without `mask_label`, only the images with one label would be scored, which is no fair sample of them."""
+        """Refuses masks that need `mask_label`. The images with one label alone would be no fair sample."""
         for item in items:
             if (mask := self.load(item).content) is not None and not mask.failure:
                 try:
@@ -223,7 +223,7 @@ def _union(masks: list[Any], places: list[str]) -> Any:
 
 
 def _found(mask: Any, table: Any) -> Any:
-    """With its paths relative to the table of images, where they lead to a file."""
+    """The mask with its paths relative to the table of images, where they lead to a file."""
     if isinstance(mask, str | os.PathLike) and isinstance(table, Path):
         return path if (path := listed_path(os.fspath(mask), table.parent)).exists() else mask
     return [_found(one, table) for one in mask] if isinstance(mask, list | tuple) and _files_of(mask) else mask
@@ -248,7 +248,7 @@ def moved_masks(rows: pa.Table, folders: Iterable[str], before: str | None, now:
 
 
 def _is_gap(mask: Any) -> bool:
-    """None, or a table's empty cell."""
+    """Whether the mask is None, or a table's empty cell."""
     return bool(pd.api.types.is_scalar(mask) and pd.isna(mask))
 
 

@@ -32,7 +32,7 @@ def split_of(folders: Sequence[str]) -> str | None:
 
 
 def _own_folders(path: Path, other: Path, least: int = 0) -> Sequence[str]:
-    """Those that do not hold `other` too, since a project may lie in a folder called test; but at least `least`."""
+    """The path's folders that do not hold `other` too, but at least `least`: a project may lie in one called test."""
     folders = path.parent.parts
     shared = sum(itertools.takewhile(bool, map(str.__eq__, folders, other.parent.parts)))
     return folders[max(0, min(shared, len(folders) - least)) :]
@@ -55,7 +55,10 @@ def refuse_masks_of_another_split(files: Iterable[tuple[Path, Item]]) -> None:
 
 
 def refuse_names_of_another_split(keyword: str, names: Iterable[tuple[str, Item]], table: Path | None = None) -> None:
-    """`names` are as a table or a mapping has them, each with the image that it was matched to."""
+    """Refuses names that belong to another split than their images.
+
+    `names` are as a table or a mapping has them, each with the image that it was matched to.
+    """
     folder, compared = table.parent if table else Path.cwd(), 0
     for written, item in names:
         path, named = listed_path(written, folder), PurePosixPath(written.replace("\\", "/"))

@@ -91,7 +91,7 @@ def steps(chosen: Chosen) -> str:
 
 
 def _is_blank(chosen: Chosen, rows: pd.DataFrame, method: str) -> pd.Series:
-    """All zero, or without any order."""
+    """Whether each row's map is all zero, or has no order."""
     errors = [metric.error for metric in metrics_of(chosen.view.manifest).values()]
     notes = (notes_in(*cells) for cells in rows[["notes", "note_tags"]].fillna("").itertuples(index=False))
     is_zero = [any(note.code == IS_BLANK and method in note.methods for note in own) for own in notes]

@@ -44,7 +44,7 @@ class Chosen:
         self._metrics, self._titles = metrics, self.by_name("titles", titles)
 
     def names(self, kind: str, given: Any) -> list[str]:
-        """Of "models" or "methods", as the study spells them. None stands for all."""
+        """The given "models" or "methods", as the study spells them. None stands for all."""
         manifest, found = self.view.manifest, []
         for name in manifest[kind] if given is None else listed(kind, given):
             if (stored := stored_name(manifest, kind, name)) is None:
@@ -79,14 +79,14 @@ class Chosen:
 
     @functools.cached_property
     def rows(self) -> pd.DataFrame:
-        """Each picture counts once, as in a summary."""
+        """The rows of the chosen models and methods. Each picture counts once, as in a summary."""
         values = [column.key for metric in self.view.metrics for column in metric.columns]
         rows, _ = without_duplicates(self.view.frame, values)
         return rows[rows.model.isin(self.models) & rows["method"].isin(list(self.methods))]
 
     @functools.cached_property
     def columns(self) -> list[Column]:
-        """Unless some were asked for, those of a summary that have a number."""
+        """The columns that were asked for, or else those of a summary that have a number."""
         if self._metrics is None:
             found = [c for c in shown_columns(self.view.metrics) if c.averaged and self.rows[c.key].notna().any()]
         else:
@@ -157,7 +157,7 @@ class Chosen:
         return notes | dict.fromkeys(constant, diagnostics.IGNORES_INPUT)
 
     def _failures(self) -> list[str]:
-        """Of methods, on images that the model could read."""
+        """A sentence for each method that failed on images that the model could read."""
         failed = self.rows[self.rows.error.notna() & self.rows.predicted.notna()]
         return [
             f"{self.methods[name].title} has no map of {counted(len(own), 'image')} on {model}. "

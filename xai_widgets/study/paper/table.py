@@ -178,7 +178,7 @@ class _Paper:
 
 
 def _room(width: float | str | None) -> float:
-    """In points."""
+    """The width that the table may take, in points."""
     if isinstance(width, str):
         return _WIDTHS[choice("width", width, list(_WIDTHS))]
     return PAGE if width is None else 72.27 * checked_width(width)

@@ -31,7 +31,7 @@ def by_image(rows: pd.DataFrame, column: str, methods: Sequence[str]) -> pd.Data
 
 
 def _leads(differences: pd.Series, by: float = 0.0) -> bool:
-    """In a paired t test."""
+    """Whether the mean difference is over `by`, and clear of zero in a paired t test."""
     paired = differences.dropna()
     return len(paired) >= _FEWEST_IMAGES and bool(
         paired.mean() > max(by, _ROUNDING, t_point(len(paired)) * paired.sem())
@@ -40,7 +40,7 @@ def _leads(differences: pd.Series, by: float = 0.0) -> bool:
 
 @dataclass(frozen=True)
 class Finding:
-    """On one model."""
+    """What the test found on one model."""
 
     best: str | None = None
     leader: str | None = None  # ahead of the controls, but perhaps not clearly of the other methods
@@ -110,12 +110,12 @@ class Contest:
         return text, f"{first} against {second}"
 
     def _by_image(self, column: str) -> pd.Series:
-        """Of a column that belongs to the image. Rows of an earlier release lack it."""
+        """The values of a column that belongs to the image, empty where the rows have none."""
         found = self._rows.groupby("image")[column].first() if column in self._rows else pd.Series(dtype=object)
         return found.reindex(self.values.index)
 
     def _decide(self) -> Finding:
-        """On the images that the test can judge."""
+        """Finds the winner on the images that the test can judge."""
         seen, why_blind = self.seen, self._why_blind
         if not seen.empty and seen.count().max() >= _FEWEST_IMAGES:
             finding = self._among(seen)

@@ -48,7 +48,7 @@ class Origin:
         return Origin(sources, found, {**self.keywords, **settings}, given)
 
     def renamed(self, names: Mapping[str, str]) -> Origin:
-        """With other names for the study's models."""
+        """A copy with other names for the study's models."""
 
         def by_new_name(given: Any) -> Any:
             return {names.get(key, key): one for key, one in given.items()} if isinstance(given, Mapping) else given

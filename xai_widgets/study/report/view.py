@@ -104,7 +104,7 @@ class View:
 
     @functools.cached_property
     def metrics(self) -> list[MetricInfo]:
-        """Ours are described by what most rows found, such as the estimator that was really used."""
+        """The study's metrics. Ours are described by what most rows found, such as the estimator that was used."""
         ours, settings, found = {scorer.name: scorer for scorer in BUILT_IN}, settings_of(self.manifest), []
         for name, metric in metrics_of(self.manifest).items():
             facts: dict[str, Any] = {fact: next(iter(self.frame[fact].mode()), None) for fact in metric.facts}

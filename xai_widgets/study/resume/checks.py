@@ -61,7 +61,7 @@ class Checks:
             )
 
     def refuse_what_fails(self, kind: str, name: str) -> None:
-        """For what is to be computed again: it has to work on one of the first images that it has scores for."""
+        """Refuses to recompute what fails on all of the first images that it has scores for."""
         failures = []
         for entry, request, row, metrics in self._scored(kind, name):
             again = _computed(entry, request, row, metrics)
@@ -154,7 +154,7 @@ class Checks:
                         yield entry, request._replace(target=row["target"]), row, metrics
 
     def _comparable(self, row: Row, request: ImageTask, names: list[str]) -> list[StoredMetric]:
-        """Ours where they can tell, so that a method is not blamed for a change in a user's metric."""
+        """The metrics to compare: ours if any can tell, so that no method is blamed for a change in a user's metric."""
         has_its_mask = request.mask.digest == row["mask_digest"] and request.mask.content is not NOT_AT_HAND
         metrics = [
             metric
@@ -170,7 +170,7 @@ def _computed(entry: StudyModel, request: ImageTask, row: Row, metrics: list[Sto
 
 
 def _agreements(metric: StoredMetric, before: Row, now: Row) -> Iterator[bool]:
-    """For each stored number. None count if they were estimated in another way, which is not the user's doing."""
+    """Whether each stored number came out again. None count if they were estimated in another way."""
     ways = (fact for fact, kind in metric.facts.items() if kind == "text" and before[fact] and now.get(fact))
     if all(before[fact] == now[fact] for fact in ways):
         for column in (column for column in metric.info.columns if before[column.key] is not None):

@@ -121,7 +121,7 @@ class Work:
 
     @property
     def size(self) -> int:
-        """In pairs of model and image."""
+        """The number of pairs of model and image."""
         return len(self.plan.items) * len(self.plan.entries)
 
     @property

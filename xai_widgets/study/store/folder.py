@@ -127,7 +127,7 @@ class Store:
         return max(map(_run_of, self.shards()), default=0)
 
     def read(self) -> Contents | None:
-        """None if there is no study. Changes nothing, and may be called while a run writes."""
+        """The study, or None if there is none. Changes nothing, and may be called while a run writes."""
         manifest, contents = self.manifest(), None
         # If another run has migrated or grown the study meanwhile, its shards were judged by an outdated manifest.
         while manifest is not None and (contents is None or contents.manifest != manifest):

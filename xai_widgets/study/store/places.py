@@ -91,7 +91,7 @@ def _homes(folder: Path) -> list[str]:
 
 
 def remember_home(folder: Path) -> None:
-    """So that the study still finds its images when it is moved or copied without them."""
+    """Records where the study lies, so that it still finds its images when it is moved or copied without them."""
     homes = list(dict.fromkeys([os.path.abspath(folder), *_homes(folder)]))
     with contextlib.suppress(OSError):  # a full disk is reported when the rows are written
         write_atomically(folder / _HOMES, json.dumps(homes).encode())
