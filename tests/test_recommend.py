@@ -34,7 +34,7 @@ def test_the_exact_method_is_found_among_those_that_work_on_the_model(choice):
     assert choice.images == frame.images[choice.method] == 8
     assert (frame.passes[choice.method], frame.behind[choice.method]) == (2, 0)
     assert re.fullmatch("behind Integrated Gradients|no better than .*", frame.why_it_left["gradient"])
-    assert re.match(r"Use Integrated Gradients: .* ahead of an edge detector .* That took 8 images", choice.text)
+    assert re.match(r"Use Integrated Gradients\. .* ahead of an edge detector .* That took 8 images", choice.text)
 
 
 def test_its_gains_are_a_studys_on_the_same_images(choice, tmp_path):
@@ -74,6 +74,19 @@ def test_a_map_that_ignores_the_head_is_shown_but_passed_over():
     assert frame.removal_gain["memorised"] > frame.removal_gain["noisy"]
     assert "memorised gains more, but hardly changes" in found.text
     assert "no method that passes beats the controls" in choose(methods=methods[:1]).text
+
+
+def test_a_random_head_that_happens_to_agree_flags_nobody():
+    one_feature = seeded(lambda: nn.Sequential(MODEL[0], nn.Linear(588, 1, bias=False), nn.Linear(1, 2, bias=False)))
+    for seed in range(4):
+        frame = choose(one_feature, image(3, SHAPE), methods=EXACT, seed=seed).to_frame()
+        assert "input_x_gradient" in set(frame.method)
+        assert "fails the sanity check" not in set(frame.why_it_left)
+
+
+def test_it_says_when_its_choice_starts_from_the_fill():
+    assert "the fill is also its baseline" in choose(methods="ig", fill="zero").text
+    assert "baseline" not in choose(methods="ig", fill="blur").text
 
 
 def test_it_says_when_nothing_beats_the_controls_or_the_images_run_out():

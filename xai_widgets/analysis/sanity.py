@@ -86,8 +86,11 @@ def _swappable(job: Job) -> str | None:
     return "output" if job.settings.output == "value" else "class"
 
 
-def sanity_stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
-    """The job on ever more random copies of the model, the head first; then for another class."""
+def sanity_stages(job: Job, sign: int = 1) -> Iterator[tuple[Stage, Job | None]]:
+    """The job on ever more random copies of the model, the head first; then for another class.
+
+    `sign` multiplies the random weights.
+    """
     prepared, settings = (
         job.prepared,
         job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
@@ -100,7 +103,7 @@ def sanity_stages(job: Job) -> Iterator[tuple[Stage, Job | None]]:
     for group in [[0], *lower] if weights else []:
         for _, weight in (weights[index] for index in group):
             # The same size as before, so that signals neither die nor overflow under the stored norms.
-            noise = torch.randn(weight.shape, generator=generator).to(weight)
+            noise = sign * torch.randn(weight.shape, generator=generator).to(weight)
             weight.data.copy_(noise * weight.square().mean().sqrt())
         layer = weights[group[-1]][0].removesuffix(".weight")
         is_last = group[-1] == len(weights) - 1

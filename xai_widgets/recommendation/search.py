@@ -15,7 +15,7 @@ from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
 from xai_widgets.export.display import pixels_of, plane_of
 from xai_widgets.metrics.removal.race import CHANCE, CONTROLS, TOLERANCE, Race
-from xai_widgets.metrics.removal.scorer import REMOVAL
+from xai_widgets.metrics.removal.scorer import REMOVAL, favoured_methods
 from xai_widgets.metrics.removal.verdict import beats_luck, chance_draws
 from xai_widgets.scoring.schedule import maps_only
 from xai_widgets.settings import Settings
@@ -66,6 +66,7 @@ class Search:
         self.failures: dict[str, str] = {}  # each candidate's latest
         self.examples: list[Example] = []
         self.blind = 0  # the images on which the test cannot see the evidence
+        self.favoured: Counter[str] = Counter()  # on how many images each starts from the fill
         self.is_of_one_image = False
         self._ignores_head: Counter[str] = Counter()  # on how many images
         self._chance: list[float] = []  # on one image, the random map's gain in each draw
@@ -119,6 +120,8 @@ class Search:
             self.race = Race(list(self.candidates), self.race.tolerance)
         if self.race.count < _SANITY_IMAGES:
             yield from self._check_sanity(job)
+            self.race.flagged = [name for name, count in self._ignores_head.items() if 2 * count > self.race.count + 1]
+        self.favoured.update(favoured_methods(job))
         if len(self.examples) < _EXAMPLES:
             planes = {method.name: plane_of(method.map.on_cpu) for method in job.mapped}
             label = job.prepared.classes.label(job.target)
@@ -126,15 +129,19 @@ class Search:
         return job
 
     def _check_sanity(self, job: Job) -> Iterator[None]:
-        """The check's first stage. A map that ignores the model's head can still gain much on a photo."""
-        _, other = next(sanity_stages(job), (None, None))
-        if other is None:
-            return
-        yield from maps_only([other])
-        after = {method.name: method.map.on_cpu for method in other.mapped if method.algorithm.is_computed}
-        compared = (method for method in job.mapped if method.name in after)
-        self._ignores_head.update(m.name for m in compared if similarity(m.map.on_cpu, after[m.name]) >= UNCHANGED)
-        self.race.flagged = [name for name, count in self._ignores_head.items() if 2 * count > self.race.count + 1]
+        """The check's first stage. A map that ignores the model's head can still gain much on a photo.
+
+        Where one feature decides, a random head has the right sign half of the time, so its negative is tried too.
+        """
+        same = {method.name: method.map.on_cpu for method in job.mapped if method.algorithm.is_computed}
+        for sign in (1, -1):
+            _, other = next(sanity_stages(job.varied(methods=list(same)), sign), (None, None)) if same else (None, None)
+            if other is None:
+                return
+            yield from maps_only([other])
+            alike = (one for one in other.mapped if similarity(same[one.name], one.map.on_cpu) >= UNCHANGED)
+            same = {method.name: same[method.name] for method in alike}
+        self._ignores_head.update(same.keys())
 
     def _gains(self, job: Job, index: int, names: Sequence[str]) -> Generator[None, None, dict[str, float]]:
         everyone = REMOVAL.methods(job) | {f"control: {name}": one for name, one in REMOVAL.controls(job).items()}

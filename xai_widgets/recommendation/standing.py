@@ -122,7 +122,9 @@ def _use(search: Search, method: str, tied: Sequence[str], titles: Mapping[str, 
     if behind:
         runner_up = min(behind, key=behind.__getitem__)
         leads.append(f"{_lead_in_words(search, method, runner_up)} ahead of {titles[runner_up]}")
-    text = f"Use {titles[method]}: its removal gain is {number(float(np.nanmean(own)), 2)}, {in_words(leads)}"
+    text = f"Use {titles[method]}. With a removal gain of {number(float(np.nanmean(own)), 2)}, it is {in_words(leads)}"
+    if 2 * search.favoured[method] > (1 if search.is_of_one_image else race.count):
+        text += ", though the fill is also its baseline, which favours it"
     if tied:
         names = [titles[name] for name in tied[:_MOST_TIES_NAMED]]
         names += [f"{len(tied) - len(names)} more"] if len(tied) > len(names) else []

@@ -316,11 +316,8 @@ class RemovalTest(Scorer):
             found = {method.name: self._similarity(job, method).head(1)[0] for method in self._named(job)}
             for name in (name for name in found if np.isfinite(found[name])):
                 cells[name]["class_similarity"] = Cell(float(found[name]), draws=1, wanted=1)
-            favoured = [
-                m.name for m in job.mapped if "baseline" in m.algorithm.depends_on and _is_fill(job, m.baseline)
-            ]
             class_blind = [name for name, similarity in found.items() if similarity >= ALIKE]
-            verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured, class_blind)
+            verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured_methods(job), class_blind)
         facts = {
             "removal_blind": BLIND if self.is_blind(job) else None,
             "removal_favours": " ".join(_favoured_baselines(job)) or None,
@@ -373,6 +370,11 @@ def _favoured_baselines(job: Job) -> list[str]:
     """Those that equal the fill: "baseline" for the run's, and a variant's by its word."""
     baselines = {method.algorithm.overrides.get("baseline", "baseline"): method.baseline for method in job.methods}
     return [name for name, baseline in ({"baseline": job.baseline} | baselines).items() if _is_fill(job, baseline)]
+
+
+def favoured_methods(job: Job) -> list[str]:
+    """Those that start from the fill."""
+    return [one.name for one in job.mapped if "baseline" in one.algorithm.depends_on and _is_fill(job, one.baseline)]
 
 
 def _is_fill(job: Job, baseline: Baseline) -> bool:
