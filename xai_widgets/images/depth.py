@@ -33,8 +33,7 @@ def picture_of(
     stored = stored if white else _with_usual_white(stored)
     if stored.white is None:
         return replace(_arranged(values.astype(np.float32), "bands"), stored=stored)
-    picture = _scaled(stored, 0, stored.white)
-    return replace(picture, stored=stored)
+    return replace(_scaled(stored, 0, stored.white), stored=stored)
 
 
 def windowed(picture: Picture, window: tuple[float, float] | None) -> Picture:

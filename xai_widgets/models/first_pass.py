@@ -50,7 +50,8 @@ class FirstPass:
             skips_autocast=skips_autocast,
             draws=self._draws.was_drawn_from,
         )
-        self.notes += [STILL_NARROW_NOTE] if self._is_narrow else [SKIPPED_NOTE] * skips_autocast
+        if self._is_narrow or skips_autocast:
+            self.notes.append(STILL_NARROW_NOTE if self._is_narrow else SKIPPED_NOTE)
         self.notes += [MUTED_NOTE] if self._muted.has_muted else []
         # Equal for two images exactly if they take the same way through the model, and its output is read the same.
         self.course: Hashable = (self.x.shape, tuple(operators), self.head, tuple(self.notes))

@@ -144,10 +144,6 @@ class Network:
                 self._classifiers = {key: kept for key, kept in self._classifiers.items() if key[0] is not oldest}
         return self._anatomies[first.course]
 
-    def classifier(self, x: Tensor) -> Classifier:
-        """For reading its limits, such as `batch`."""
-        return self.examine(x, passes=0)[0]
-
     def start_afresh(self, batch_size: int | None) -> None:
         """Later images get new classifiers: with a full batch, though memory ran out before."""
         self.batch_size = batch_size

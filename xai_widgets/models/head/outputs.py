@@ -166,11 +166,8 @@ def find_head(
         later = sum(other == name and tensor.numel() == len(scores) for other, tensor in steps[place:])
         source = (name, len(scores), -later)
     reading, more = meaning_of(returned, scores, squash, hints)
-    notes += more
-    if returned.dtype in (torch.float16, torch.bfloat16):
-        notes.append("The model computes in half precision inside its forward, so small changes are rounding noise.")
     head = Head(key, source, probabilities=reading)
-    return head, head.as_classes(logits, 1), notes
+    return head, head.as_classes(logits, 1), notes + more
 
 
 def _values(tensor: Tensor) -> Tensor:

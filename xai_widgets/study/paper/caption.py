@@ -50,7 +50,7 @@ def _target(chosen: Chosen, model: str) -> str:
         if len(labels := rows.target_label.dropna().unique()) == 1:
             return f"the value of {labels[0]}"
         return "the image's labelled output" if were_given else "the largest output"
-    if were_given or (were_given is None and rows.correct.notna().any()):
+    if were_given:
         return "the image's labelled class"
     if manifest["settings"]["target"] is None:
         return "the predicted class"

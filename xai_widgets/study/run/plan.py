@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
@@ -237,19 +236,12 @@ class Plan:
     def _settle_truth(self, entry: StudyModel, contents: Contents | None) -> None:
         """The true classes are the targets, unless this run or an earlier one was given them."""
         was_given = contents and contents.manifest["models"].get(entry.name, {}).get("truth")
-        if contents and was_given is None:
-            was_given = any(
-                contents.rows["truth"].filter(pc.equal(contents.rows["model"], entry.name)).is_valid().to_pylist()
-            )
         self.description["models"][entry.name]["truth"] = is_given = bool(self.truth.given or was_given)
         entry.truth = entry.truth if is_given else entry.targets
 
     def _refuse_other_targets(self, stored: Manifest) -> None:
         for name in self.entries.keys() & stored["models"].keys():
-            was_given = stored["models"][name]["targets"]
-            if was_given is None and (image := next(self.ledger.scored_images(name), None)) is not None:
-                was_given = self.ledger.value((name, image), "correct") is not None
-            if was_given not in (None, given := self.targets.given):
+            if stored["models"][name]["targets"] not in (None, given := self.targets.given):
                 raise refusal(
                     [f"targets were {'not ' if given else ''}given, and now are{' not' if not given else ''}"]
                 )
