@@ -394,6 +394,10 @@ def shuffled():
     return model
 
 
+def both_flips(net, x):
+    return net(torch.cat([x, x.flip(3)])).unflatten(0, (2, -1)).mean(0)
+
+
 def test_libra_grad_says_which_blocks_it_leaves_out():
     model = built(cait)
     result = run(model, X, methods="libra_grad", **QUICK)
@@ -407,6 +411,7 @@ def test_libra_grad_says_which_blocks_it_leaves_out():
         ("libra_grad", cnn, "no residual block"),
         ("libra_grad", lambda: timm_model("resnet10t", channels=(8, 8, 8, 8)), "no residual block"),
         ("libra_grad", shuffled, "do not lie on a grid"),
+        ("libra_grad", lambda: Wired(both_flips, timm_vit()), "a batch of 2"),
         ("gradient_attention", cnn, "no attention"),
         ("gradient_attention", PYRAMIDS["timm's Swin"][0], "windows"),
         ("gradient_attention", lambda: timm_vit(class_token=False, global_pool="avg"), "no class token"),

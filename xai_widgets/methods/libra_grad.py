@@ -42,7 +42,8 @@ class LibraGrad(Algorithm):
                 "needs a transformer, or a model like ConvNeXt"
             )
         if not any(blocks.layouts):
-            raise Unavailable("the tokens of the model's blocks do not lie on a grid over the image")
+            misplaced = "the tokens of the model's blocks do not lie on a grid over the image"
+            raise Unavailable(misplaced if classifier.layer(None) else classifier.why_no_layer)
         classifier.checkpoint()
         with WithoutRecomputation(), BlockInputs() as seen:
             logits = classifier.plain.logits(batch.inputs.detach().requires_grad_())
