@@ -76,7 +76,7 @@ def test_rows_equal_the_local_runs_though_a_worker_is_killed(tmp_path, nodes):
         MODEL_FILE.format(folder=str(tmp_path), home=os.environ["HOME"] if nodes == 1 else str(tmp_path), nodes=nodes)
     )
     (tmp_path / "mine.py").write_text(METRIC_FILE)
-    models, methods = {"a": f"{file}:build"}, ["ig", import_object(f"{file}:method")]
+    models, methods = {"a": f"{file}:build"}, ["ig", "layer_cam@0", import_object(f"{file}:method")]
     study(photos, out, models, methods=methods, limit=2)  # so that these rows grow on Ray
     arguments = ["compare", "--model", f"a={file}:build", "--images", photos, "--out", out]
     arguments += ["--n-samples", "3", "--ig-steps", "4", "--methods", "ig", f"{file}:method"]
