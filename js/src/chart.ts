@@ -12,6 +12,7 @@ export interface Axis {
   format?: (value: number) => string;
 }
 
+const DIGIT_WIDTH = 7; // in a wide font, at 11 px
 const SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹";
 const MARKERS = [
   "M-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0",
@@ -86,7 +87,11 @@ export class Chart {
     width = 420,
     height = 230,
   ) {
-    const box = { left: 54, right: width - 18, top: 8, bottom: height - 36 };
+    const ys = ticksOf(up, height / 45);
+    const [yTexts, yLabel] = labelsOf(up, ys);
+    // The ticks stand between the axis and its label, so long ones move the axis.
+    const left = Math.max(54, 22 + DIGIT_WIDTH * Math.max(...yTexts.map((text) => text.length)));
+    const box = { left, right: width - 18, top: 8, bottom: height - 36 };
     this.box = box;
     this.element = svg("svg", {
       class: "xai-chart",
@@ -95,8 +100,8 @@ export class Chart {
       "aria-label": description,
     });
     this.element.style.maxWidth = `${width * 1.15}px`;
-    const [xs, ys] = [ticksOf(across, (box.right - box.left) / 50), ticksOf(up, height / 45)];
-    const [[xTexts, xLabel], [yTexts, yLabel]] = [labelsOf(across, xs), labelsOf(up, ys)];
+    const xs = ticksOf(across, (box.right - box.left) / 50);
+    const [xTexts, xLabel] = labelsOf(across, xs);
     ys.forEach((tick, place) => {
       this.add(svg("path", { class: "xai-grid-line", d: `M${box.left} ${this.y(tick)}H${box.right}` }));
       this.text(box.left - 5, this.y(tick) + 3.5, yTexts[place] ?? "", "end");
