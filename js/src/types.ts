@@ -190,6 +190,27 @@ export interface RemovalPanel
   fill?: string;
 }
 
+/** A card that can be copied with another layer or baseline. */
+export interface Copyable {
+  title: string;
+  /** Its name, up to the @. */
+  stem: string;
+  setting: "layer" | "baseline";
+  /** Null on a card that follows the explorer's setting. */
+  value: string | null;
+  options: string[];
+}
+
+/** Where "Find a better method" stands. */
+export interface Finding {
+  /** In place of the advice. */
+  headline: string | null;
+  text: string;
+  running: boolean;
+  /** The settings that it holds for. */
+  dependsOn: string[];
+}
+
 export interface ExplorerView extends Envelope {
   state: "working" | "stopped" | "done" | "error";
   settings: Settings;
@@ -212,6 +233,10 @@ export interface ExplorerView extends Envelope {
   layers?: string[];
   /** The method on whose card the layer is chosen. */
   layerOwner?: string | null;
+  copies?: Record<string, Copyable>;
+  finding?: Finding | null;
+  /** No card beats the removal test's controls. */
+  needsOtherMaps?: boolean;
   offered?: Named[];
   open?: string[];
   panels?: { removal?: RemovalPanel; draws?: DrawsPanel; sweep?: SweepPanel; sanity?: SanityPanel };

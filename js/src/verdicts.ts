@@ -19,6 +19,7 @@ export function verdictRow() {
   const advice = h("p", { class: "xai-advice", role: "status" });
   const row = h("div", { class: "xai-verdicts" });
   const boxes = new Map<string, ReturnType<typeof verdictBox>>();
+  let latest = "";
   return {
     element: h("div", {}, advice, row),
     show(
@@ -26,6 +27,7 @@ export function verdictRow() {
       answers: Pick<ResultView, "verdicts" | "advice"> | undefined,
       isOutdated: (metric: Question) => boolean,
       live: boolean,
+      headline?: string | null,
     ) {
       let settled = true;
       for (const metric of asking) {
@@ -40,10 +42,11 @@ export function verdictRow() {
         settled &&= !dimmed;
       }
       rebuild(row, asking, () => asking.map(({ name }) => boxes.get(name)?.element));
-      advice.hidden = !asking.length;
-      advice.classList.toggle("xai-stale", !settled);
       // It rests on every verdict, so it waits for the last.
-      setText(advice, settled ? (answers?.advice ?? "") : advice.textContent || "Working out which map to use…");
+      latest = settled ? (answers?.advice ?? "") : latest || "Working out which map to use…";
+      advice.hidden = !asking.length && !headline;
+      advice.classList.toggle("xai-stale", !settled && !headline);
+      setText(advice, headline ?? latest);
     },
   };
 }

@@ -1,7 +1,16 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { pathOf } from "../src/explorer/outline";
-import { isBusy, isOutdated, methodsOf, stateOf, stretchOn, timeInWords } from "../src/explorer/states";
+import {
+  adviceOn,
+  findingOf,
+  isBusy,
+  isOutdated,
+  methodsOf,
+  stateOf,
+  stretchOn,
+  timeInWords,
+} from "../src/explorer/states";
 import { cutOut } from "../src/panels/removal";
 import { countInWords } from "../src/study/audit";
 import { sortedBy } from "../src/study/table";
@@ -16,6 +25,18 @@ test("only a setting that a metric depends on dims it, acknowledged or not", () 
   assert.equal(isOutdated(removal, { view: viewWith({ changed: ["radius"] }), edits: { noise_std: 1 } }), false);
   assert.equal(isOutdated(removal, { view: viewWith({ changed: ["image"] }), edits: {} }), true);
   assert.equal(isOutdated(removal, { view: viewWith({ changed: [] }), edits: { baseline: "blur" } }), true);
+});
+
+test("the advice points to the search until there is one, whose answer goes when its settings change", () => {
+  const result = { advice: "No map can be recommended. Next, try other methods." };
+  const finding = { headline: null, text: "None.", running: false, dependsOn: ["fill"] };
+  const advice = (parts: object, edits = {}) => adviceOn({ view: viewWith({ result, ...parts }), edits }).advice;
+  assert.equal(advice({}), result.advice);
+  assert.match(advice({ needsOtherMaps: true }) ?? "", /^No map can be recommended. Next, press “Find a better/);
+  assert.equal(advice({ needsOtherMaps: true, finding }), result.advice);
+  assert.equal(findingOf({ view: viewWith({ finding }), edits: { radius: 1 } }), finding);
+  assert.equal(findingOf({ view: viewWith({ finding }), edits: { fill: "blur" } }), undefined);
+  assert.equal(isBusy(viewWith({ finding: { ...finding, running: true } })), true);
 });
 
 test("a second edit of the methods builds on the first", () => {

@@ -9,6 +9,7 @@ from tests.browser.hosts import ROOT, run_cell
 from tests.conftest import skip_unless_ci
 from tests.support import NASTY, run
 from xai_widgets.columns import shown_columns
+from xai_widgets.metrics.removal.verdict import OTHER_MAPS
 
 PATIENCE_MS = 90_000
 LABELS = ["ant", NASTY, "cat", "dog"]
@@ -18,6 +19,7 @@ SETUP = (
 )
 SHOW = "explorer = MetricExplorer(cnn(), image(), **settings)\ndisplay(explorer)"
 BOXES = {"noise_std": "Exact σ", "radius": "Exact r", "n_samples": "Exact number of draws"}
+TO_THE_BUTTON = "press “Find a better method”, under the input"
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -76,6 +78,10 @@ def drag(view, name, *shares):
     mouse.up()
 
 
+def is_live(view):
+    return view.locator(".xai-find").is_visible()
+
+
 def assert_shows_evaluates_numbers(view, **settings):
     """For the settings in the number boxes. Returns them."""
     shown = {name: float(box(settled(view), name).input_value()) for name in BOXES}
@@ -94,7 +100,8 @@ def assert_shows_evaluates_numbers(view, **settings):
                     metric,
                 )
     assert view.locator(".xai-verdict").all_inner_texts() == [verdict.text for verdict in result.verdicts.values()]
-    assert view.locator(".xai-advice").text_content() == (result.advice or "")
+    advice = (result.advice or "").replace(OTHER_MAPS, TO_THE_BUTTON) if is_live(view) else result.advice or ""
+    assert view.locator(".xai-advice").text_content() == advice
     return shown
 
 

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.browser import screen
 from tests.browser.hosts import kernel_says, open_notebook, reload, run_cell
 from tests.browser.screen import settled, shown_by, type_in
+from xai_widgets.metrics.removal.verdict import OTHER_MAPS
 
 pytestmark = pytest.mark.slow
 METRIC = "Share of the map on the left lung"
@@ -32,6 +33,11 @@ eight = dict(
     noise_std=0.001,
     removal_samples=4,
 )
+import threading
+from xai_widgets import examples
+digits, gate = examples.digits_net(), threading.Event()
+gate.set()
+nothing = Method(lambda model, x, targets: gate.wait(60) * torch.zeros_like(x), "Nothing", "gradient")
 def interrupted(message):
     time.sleep(0.5)
     raise KeyboardInterrupt
@@ -45,6 +51,7 @@ CELLS = [
     "study = compare({'a': cnn()}, {f'i{n}': image(n) for n in range(2)}, out='readable', progress=False, **settings)\n"
     "StudyExplorer(study)",
     "MetricExplorer(cnn(), image(), n_samples=100_000, ig_steps=6)",
+    "digit = MetricExplorer(digits, examples.digit(3), methods=['gradcam', nothing], n_samples=4)\ndigit",
 ]
 # Any text that its box, or a box around it, hides in part.
 CUT_OFF = """root => [...root.querySelectorAll('.xai-card *')].filter(e => {
@@ -163,14 +170,16 @@ def test_the_sanity_check_calls_a_layer_a_layer(crowded):
 
 def test_the_advice_comes_first_on_screen_and_is_in_what_is_saved(page, view, server, browser):
     advice = view.locator(".xai-advice")
-    expect(advice).to_have_text(kernel_says(page, "print(explorer.result.advice)"))
+    text = kernel_says(page, "print(explorer.result.advice)")
+    expect(advice).to_have_text(text.replace(OTHER_MAPS, screen.TO_THE_BUTTON))
     assert advice.bounding_box()["y"] < view.locator(".xai-verdicts").bounding_box()["y"]
-    expect(saved_picture(page)).to_have_attribute("alt", re.compile(re.escape(advice.inner_text())))
+    expect(saved_picture(page)).to_have_attribute("alt", re.compile(re.escape(text)))
 
     kernel_says(page, "explorer.save('page.html')")
     with screen.new_page(browser) as saved:
         saved.goto((server.folder / "page.html").as_uri())
-        expect(saved.locator(".xai-advice")).to_have_text(advice.inner_text())
+        expect(saved.locator(".xai-advice")).to_have_text(text)
+        expect(saved.get_by_role("button", name=re.compile("Find a better|Duplicate"))).to_have_count(0)
 
 
 def test_the_maps_do_not_move_when_the_advice_arrives(page):
@@ -220,6 +229,61 @@ def test_the_saved_picture_follows_the_mode_and_the_zoom(page, view, server):
         page, "explorer.save('screen.png'); explorer.result.save('wanted.png', mode='absolute', zoom=(0.25, 0.25, 0.5))"
     )
     assert (server.folder / "screen.png").read_bytes() == (server.folder / "wanted.png").read_bytes()
+
+
+def cards_of(view):
+    return view.locator("[data-method]").evaluate_all("cards => cards.map(card => card.dataset.method)")
+
+
+def test_a_card_is_duplicated_given_another_layer_and_removed_from_the_keyboard(page):
+    view = shown_by(page, 5, ".xai-explorer")
+    duplicate = view.get_by_role("button", name="Duplicate Grad-CAM with another layer")
+    duplicate.press("Enter")
+    expect(view.locator("[data-method]")).to_have_count(3)
+    expect(duplicate).to_be_focused()
+    plain, copy, _ = cards_of(settled(view))
+    layers = view.get_by_role("combobox", name="The layer of Grad-CAM at")
+    assert (plain, copy) == ("grad_cam", f"grad_cam@{layers.input_value()}")
+
+    layers.press("ArrowUp")
+    layers.press("ArrowUp")
+    chosen = f"grad_cam@{layers.input_value()}"
+    assert cards_of(settled(view)) == ["grad_cam", chosen, "Nothing"]
+    assert chosen != copy
+    expect(layers).to_be_focused()
+    assert kernel_says(page, "print(digit.layer, *digit.result.attributions)") == f"None grad_cam {chosen} Nothing"
+    assert view.evaluate(CUT_OFF) == []
+    screen.assert_accessible(view)
+
+    view.get_by_role("button", name="Remove Grad-CAM at").press("Enter")
+    assert cards_of(settled(view)) == ["grad_cam", "Nothing"]
+    expect(view.locator("[data-method=grad_cam] .xai-tile")).to_be_focused()
+
+
+def test_the_advice_points_to_the_search_which_stops_and_adds_its_winner(page):
+    view = shown_by(page, 5, ".xai-explorer")
+    view.get_by_role("button", name="Remove Grad-CAM").click()
+    advice, answer, find = (view.locator(name) for name in (".xai-advice", ".xai-found", ".xai-find"))
+    expect(advice).to_contain_text(f"Next, {screen.TO_THE_BUTTON}.")
+    place = settled(view).locator(".xai-tile").first.bounding_box()
+
+    kernel_says(page, "gate.clear()")
+    view.get_by_role("button", name="Find a better method").press("Enter")
+    expect(advice).to_contain_text("Searching for a better method")
+    assert view.locator(".xai-tile").first.bounding_box() == place
+    view.get_by_role("button", name="Stop the search").press("Enter")
+    expect(advice).to_contain_text("The search was stopped")
+    kernel_says(page, "gate.set()")
+
+    find.press("Enter")
+    expect(answer).to_contain_text("holds for this image alone")
+    expect(find).to_be_focused()
+    title = settled(view).locator("[data-method] .xai-title-text").nth(1).inner_text()
+    for place in (advice, answer):
+        expect(place).to_contain_text(f"Use {title}: ")
+    screen.assert_fits(view)
+    view.locator(".xai-chip").nth(1).click()
+    expect(answer).to_be_empty()
 
 
 def test_samples_reaches_sensitivity_in_an_explorer_from_a_study(page):

@@ -1,21 +1,27 @@
-"""The half of an explorer that keeps a worker on the latest request: waiting, stopping, retrying and closing."""
+"""The half of an explorer that keeps a worker on the latest request: waiting, stopping, adding cards, closing."""
 
 from __future__ import annotations
 
 import gc
 import threading
 import weakref
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import traitlets
+
+from xai_widgets.engine.job import Job
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import Display
 from xai_widgets.export.html import snapshot
+from xai_widgets.methods.names import as_setting
 from xai_widgets.result import Result
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import ViewWidget
+from xai_widgets.widgets.finder import Finder
 from xai_widgets.widgets.request import Request
 from xai_widgets.widgets.session import Session
 from xai_widgets.widgets.snapshot import in_words
@@ -33,6 +39,7 @@ class Computing(ViewWidget):
         self._changed = threading.Condition()
         self._display = Display()  # as a view last had it
         self._pictured: tuple[object, Display] | None = None  # the result or error in the snapshot, and how it is shown
+        self._to_copy: deque[str] = deque()  # cards. The worker does it, as choosing a layer runs the model.
         self._worker = Worker(self._work)
 
     @property
@@ -104,7 +111,10 @@ class Computing(ViewWidget):
         """Any other change also resumes."""
         with self._lock:
             changes.setdefault("stopped", None)
-            self._request = replace(self._request, **changes)
+            before, self._request = self._request, replace(self._request, **changes)
+            session = self._session
+            if session and session.finder and self._request.changed_since(before) & session.finder.depends_on:
+                session.finder = None
             self._worker.request()
             self._publish()
 
@@ -123,6 +133,22 @@ class Computing(ViewWidget):
     def _on_retry(self, _: Mapping[str, Any]) -> None:
         self._ask(attempt=self._request.attempt + 1)
 
+    def _on_copy(self, message: Mapping[str, Any]) -> None:
+        self._to_copy.append(str(message["name"]))
+        self._ask()
+
+    def _on_find(self, _: Mapping[str, Any]) -> None:
+        with self._lock:
+            if (session := self._session) and not (session.finder and session.finder.finding.is_running):
+                session.finder = Finder(session.bench)
+                self._ask()
+
+    def _on_stop_finding(self, _: Mapping[str, Any]) -> None:
+        with self._lock:
+            if (finder := self._session and self._session.finder) and finder.finding.is_running:
+                finder.stop()
+                finder.ended_at = self._request.settings
+
     def _on_display(self, message: Mapping[str, Any]) -> None:
         self._display = Display.of(message["display"])
         if self._snapshot.is_shown and (self._is_settled or self._request.stopped):
@@ -136,13 +162,58 @@ class Computing(ViewWidget):
         if request.stopped:
             self._update_snapshot()
             return
+        self._copy_cards(session)
         try:
-            job = session.compute(request, worker.checkpoint, lambda: worker.stopped or bool(self._request.stopped))
+            job = session.compute(request, worker.checkpoint, self._is_stopped)
         except Exception as error:
             self._finish(request, error)
         else:
             self._finish(request, None)
             session.compute_panels(request, job, worker.checkpoint)
+            self._find(session, job)
+
+    def _is_stopped(self) -> bool:
+        return self._worker.stopped or bool(self._request.stopped)
+
+    def _copy_cards(self, session: Session) -> None:
+        while self._to_copy:
+            try:
+                self._add_card(session, session.next_copy(self._request, self._to_copy[0]), after=self._to_copy[0])
+            except Exception as error:
+                self._notice = describe(error)
+            self._to_copy.popleft()
+            self._worker.checkpoint()
+
+    def _find(self, session: Session, job: Job) -> None:
+        if (finder := session.finder) is None:
+            return
+        for finding in finder.run(
+            job, self._worker.checkpoint, lambda: self._is_stopped() or session.finder is not finder
+        ):
+            with self._lock:
+                if session.finder is finder and finder.finding.is_running and finding is not finder.finding:
+                    finder.finding = finding
+                    if finding.winner:
+                        self._add_card(session, finding.winner)
+                    finder.ended_at = None if finding.is_running else self._request.settings
+                    self._publish()
+
+    def _add_card(self, session: Session, name: str, after: str | None = None) -> None:
+        """Unless it is there already."""
+        with self._lock:
+            shown = session.bench.catalogue.chosen(self._request.settings.methods)
+            (new,) = session.bench.catalogue.chosen([name])
+            if new not in shown:
+                shown.insert(next((n for n, one in enumerate(shown, 1) if one.name == after), len(shown)), new)
+                methods = tuple(map(as_setting, shown))
+                self._note("methods", methods)
+                self._ask(settings=self._request.settings.changed(methods=methods), stopped=self._request.stopped)
+
+    def _note(self, name: str, value: Any) -> None:
+        """Brings a trait in line with the request, as with the class that None turned out to mean."""
+        old, self._trait_values[name] = getattr(self, name), value
+        if old != value:
+            self.notify_change(traitlets.Bunch(name=name, old=old, new=value, owner=self, type="change", found=True))
 
     def _finish(self, request: Request, error: Exception | None) -> None:
         with self._changed:

@@ -29,6 +29,7 @@ from xai_widgets.widgets.base import Checked
 from xai_widgets.widgets.call import python_call
 from xai_widgets.widgets.choices import Choices
 from xai_widgets.widgets.computing import Computing
+from xai_widgets.widgets.copies import copies_view
 from xai_widgets.widgets.origins import Given, GivenModel, Named, variable_holding
 from xai_widgets.widgets.panels import STEPS
 from xai_widgets.widgets.request import INTERRUPTED, Request, Upload, Uploads
@@ -172,12 +173,6 @@ class MetricExplorer(_WithSettings):
             self._defaults[name] = value
             self._note(name, value)
 
-    def _note(self, name: str, value: Any) -> None:
-        """Brings a trait in line with the request, as with the class that None turned out to mean."""
-        old, self._trait_values[name] = getattr(self, name), value
-        if old != value:
-            self.notify_change(traitlets.Bunch(name=name, old=old, new=value, owner=self, type="change", found=True))
-
     def _finish(self, request: Request, error: Exception | None) -> None:
         """An uploaded picture that the model cannot take gives way to the one before it."""
         with self._lock:
@@ -211,6 +206,10 @@ class MetricExplorer(_WithSettings):
             **self._choices.view(session.bench, request.settings, session.unit),
             "scalings": session.scalings if settled and isinstance(error, UnknownPreprocessing) else [],
             "offered": [{"name": method.name, "title": method.title} for method in session.bench.catalogue.offered()],
+            "copies": copies_view(
+                session.bench.catalogue.chosen(request.settings.methods), main.view.get("layers", ())
+            ),
+            "finding": session.finder and session.finder.view(request.settings),
             "display": asdict(self._display),
             "hasPartOfUpload": self._uploads.has_part,
             "open": sorted(request.panels),

@@ -8,6 +8,7 @@ from xai_widgets.metrics.custom import CustomScorer
 from xai_widgets.metrics.names import scorers_for
 from xai_widgets.result import Result
 from xai_widgets.scoring.schedule import drain, maps_only
+from xai_widgets.widgets.copies import at_layer
 
 
 def layers_that_work(job: Job) -> dict[str, str]:
@@ -15,9 +16,9 @@ def layers_that_work(job: Job) -> dict[str, str]:
     found = {}
     for method in job.mapped:
         if method.algorithm.uses_layer and method.map.norm == 0:
-            # Plain Grad-CAM takes one pass, and rules a layer out for those that take many.
-            tests = dict.fromkeys([GradCam.name, method.name])
             for layer in reversed(job.prepared.classifier.layers):
+                # Plain Grad-CAM takes one pass, and rules a layer out for those that take many.
+                tests = dict.fromkeys([GradCam.name, at_layer(method.algorithm, layer)])
                 if all(_shows_something(job.varied(methods=name, layer=layer)) for name in tests):
                     found[method.name] = layer
                     break

@@ -17,9 +17,13 @@ from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
 from xai_widgets.export.view import Blobs, result_view
 from xai_widgets.metrics.names import scorers_for
+from xai_widgets.metrics.removal.verdict import OTHER_MAPS
+from xai_widgets.records import main_verdict
 from xai_widgets.result import Result, result_of
 from xai_widgets.scoring.schedule import advance, maps_only, progress_of
 from xai_widgets.widgets.choices import map_settings, settings_of
+from xai_widgets.widgets.copies import next_copy
+from xai_widgets.widgets.finder import Finder
 from xai_widgets.widgets.pace import Pace
 from xai_widgets.widgets.panels import FOLLOWS_MAPS_AND, STEPS, panel_view
 from xai_widgets.widgets.remedies import layers_that_work, worth_retrying
@@ -56,6 +60,7 @@ class Session:
         self.scalings: list[dict[str, Any]] = []  # the answers to UnknownPreprocessing
         self.main = ViewPart()
         self.panels: dict[str, ViewPart] = {}
+        self.finder: Finder | None = None
 
     def prepared(self, upload: Upload) -> PreparedImage:
         with self._examining:
@@ -79,6 +84,11 @@ class Session:
         classifier = self.for_checks(upload).classifier
         with self._examining:
             return self.bench.layer_name(classifier, layer)
+
+    def next_copy(self, request: Request, name: str) -> str:
+        prepared = self.prepared(request.upload)
+        with self._examining:
+            return next_copy(Job(prepared, request.settings), name)
 
     def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
         try:
@@ -155,6 +165,7 @@ class Session:
     def _show(self, request: Request, job: Job) -> None:
         result, blobs, prepared = result_of(job), Blobs(), job.prepared
         done, total = progress_of(job)
+        layered = [method.algorithm for method in job.methods if method.layer]
         view = {
             "result": result_view(result.record, blobs),
             "progress": done / total if total else 1,
@@ -162,8 +173,9 @@ class Session:
             "betterLayers": self._better_layers,
             "retriable": worth_retrying(job, result),
             "labels": blobs.add(self._labels),
-            "layers": list(prepared.classifier.layers) if job.layer else [],
-            "layerOwner": next((method.name for method in job.methods if method.algorithm.uses_layer), None),
+            "layers": list(prepared.classifier.layers) if layered else [],
+            "layerOwner": next((one.name for one in layered if "layer" not in one.overrides), None),
+            "needsOtherMaps": main_verdict(result.record.verdicts).next_step == OTHER_MAPS,
         }
         self.result, self.main = result, ViewPart(request, view, blobs)
         self._report()

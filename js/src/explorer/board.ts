@@ -17,8 +17,14 @@ export function cardsPerRow(count: number, width: number): number {
   return Math.ceil(count / Math.ceil(count / Math.min(room, MOST_IN_A_ROW)));
 }
 
-export function board(stage: Stage, root: HTMLElement, uploader: Uploader, signal: AbortSignal) {
-  const input = inputCard(stage, root, uploader);
+export function board(
+  stage: Stage,
+  root: HTMLElement,
+  uploader: Uploader,
+  underInput: HTMLElement,
+  signal: AbortSignal,
+) {
+  const input = inputCard(stage, root, uploader, underInput);
   const element = h("div", { class: "xai-board" });
   const cards = new Map<string, ReturnType<typeof methodCard>>();
   let arranged = "";
@@ -26,22 +32,33 @@ export function board(stage: Stage, root: HTMLElement, uploader: Uploader, signa
   const arrange = () => {
     const names = stage.source.view.settings.methods;
     const perRow = cardsPerRow(names.length, element.clientWidth || 900);
-    const { columns } = stage.source.view;
+    const { columns, copies } = stage.source.view;
     const wanted = JSON.stringify([perRow, names, columns]);
     if (arranged === wanted) return;
     arranged = wanted;
-    for (const name of cards.keys()) if (!names.includes(name)) cards.delete(name);
+    const focused = element.querySelector<HTMLElement>(":focus");
+    const before = [...cards];
+    const focusedPlace = before.findIndex(([, card]) => card.element.contains(focused));
+    cards.clear();
+    names.forEach((name, place) => {
+      const isRenamed = ([old]: [string, unknown], at: number) =>
+        at === place && !names.includes(old) && name.includes("@") && old.startsWith(`${copies?.[name]?.stem}@`);
+      const [, card] = before.find(([old]) => old === name) ?? before.find(isRenamed) ?? [];
+      cards.set(name, card ?? methodCard(stage, name));
+    });
     root.style.setProperty("--columns", String(perRow + 1));
     element.style.setProperty("--rows", String(ROWS_ABOVE_SCORES + columns.length));
     element.classList.toggle("xai-crowded", names.length > perRow);
     const labels = () => h("div", { class: "xai-scores" }, ...scoreLabels(columns));
     element.replaceChildren(input.element);
-    names.forEach((name, place) => {
-      const card = cards.get(name) ?? methodCard(stage, name);
-      cards.set(name, card);
+    const placed = [...cards.values()];
+    placed.forEach((card, place) => {
       if (place && place % perRow === 0) element.append(h("div", { class: "xai-card xai-lead" }, labels()));
       element.append(card.element);
     });
+    // Moving a card drops the focus. That of a removed card goes to the map before it.
+    const heir = placed[Math.max(0, focusedPlace - 1)]?.element.querySelector<HTMLElement>(".xai-tile");
+    if (focused) (focused.isConnected ? focused : focusedPlace >= 0 ? heir : null)?.focus({ preventScroll: true });
   };
   const observer = new ResizeObserver(() => requestAnimationFrame(arrange));
   observer.observe(element);
@@ -54,7 +71,7 @@ export function board(stage: Stage, root: HTMLElement, uploader: Uploader, signa
       const [width, height] = stage.source.view.result?.size ?? [1, 1];
       root.style.setProperty("--aspect", String(width / height));
       input.show();
-      for (const card of cards.values()) card.show();
+      for (const [name, card] of cards) card.show(name);
     },
   };
 }

@@ -8,6 +8,7 @@ import type { ExplorerView } from "../types";
 import { verdictRow } from "../verdicts";
 import { board } from "./board";
 import { displayControls, settingControls } from "./controls";
+import { finder } from "./finder";
 import { header } from "./header";
 import { scalingQuestion } from "./scalings";
 import { barKey } from "./scores";
@@ -26,6 +27,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     render();
     setTimeout(() => message === text && text && say(""), MESSAGE_MS);
   };
+  const search = finder(source);
   const verdicts = verdictRow();
   const problem = problemBox(
     source,
@@ -36,7 +38,11 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
   const progress = h("div", { class: "xai-progress" });
   const display = displayControls(stage);
   const uploader = new Uploader(source, render);
-  const [top, settings, cards] = [header(stage, say), settingControls(stage), board(stage, root, uploader, signal)];
+  const [top, settings, cards] = [
+    header(stage, say),
+    settingControls(stage),
+    board(stage, root, uploader, search.toggle, signal),
+  ];
   const below = panels(stage, display.element);
   const footing = h("div", { class: "xai-footing" }, key, status);
   root.append(
@@ -48,6 +54,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     cards.element,
     footing,
     progress,
+    search.answer,
     below.element,
   );
 
@@ -55,7 +62,9 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     const { view, pending, waiting } = source;
     const { result } = view;
     root.dataset.state = pending || uploader.isBusy ? "working" : view.state;
-    verdicts.show(view.questions, result, (metric) => isOutdated(metric, source), source.live && !isHalted(source));
+    const { advice, headline } = search.show();
+    const [answers, isLive] = [result && { ...result, advice: advice ?? null }, source.live && !isHalted(source)];
+    verdicts.show(view.questions, answers, (metric) => isOutdated(metric, source), isLive, headline);
     verdicts.element.hidden = view.state === "error";
     const done = pending || view.changed?.length ? 0 : (view.progress ?? 0);
     const working = root.dataset.state === "working" && !source.gone;

@@ -1,4 +1,4 @@
-/** The model's input, which a dropped or chosen file replaces. */
+/** The model's input, which a dropped or chosen file replaces. `under` goes below the picture. */
 
 import { button, h, rebuild, setText } from "../dom";
 import { paintPicture } from "../paint";
@@ -8,7 +8,7 @@ import { isHalted } from "./states";
 import { tile } from "./tile";
 import type { Uploader } from "./upload";
 
-export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploader) {
+export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploader, under: HTMLElement) {
   const { source } = stage;
   const chooser = h("input", { type: "file", hidden: true, "aria-label": "Picture file" });
   chooser.addEventListener("change", () => {
@@ -29,13 +29,20 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
     title: "Choose a picture, or drop one here",
   });
   const picture = tile(stage);
-  const caption = h("div", { class: "xai-under xai-caption" });
+  const caption = h("span", { class: "xai-caption" });
   const labels = h("div", { class: "xai-scores" });
   const element = h(
     "div",
     { class: "xai-card xai-lead" },
-    h("div", { class: "xai-title" }, h("span", { class: "xai-title-text" }, "Input"), source.live && change, chooser),
-    h("div", {}, picture.element, caption),
+    h(
+      "div",
+      { class: "xai-title" },
+      h("span", { class: "xai-title-text" }, "Input"),
+      caption,
+      source.live && change,
+      chooser,
+    ),
+    h("div", {}, picture.element, h("div", { class: "xai-under" }, under)),
     labels,
   );
   let painted = "";
@@ -57,6 +64,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
       const text = uploader.isBusy ? "Uploading…" : backdrop ? "" : missing;
       picture.show("The model's input", text, place ? `x ${place[0]}, y ${place[1]}` : "");
       setText(caption, result?.image ?? "");
+      caption.title = result?.image ?? "";
     },
   };
 }

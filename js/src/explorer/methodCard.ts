@@ -19,26 +19,35 @@ export function methodCard(stage: Stage, name: string) {
   const { source } = stage;
   const title = h("span", { class: "xai-title-text" });
   const badges = h("span", { class: "xai-badges" });
-  const layer = dropdown("Grad-CAM layer", (layer) => source.set({ layer }));
+  let asked = name; // what the list has made of the name, before the kernel knows
+  const pick = (value: string) => {
+    const own = source.view.copies?.[name];
+    if (!own?.value) return source.set({ layer: value });
+    const before = asked;
+    asked = `${own.stem}@${value}`;
+    source.set({ methods: methodsOf(source).map((other) => (other === before ? asked : other)) });
+  };
+  const layer = dropdown("", pick);
   // A list shows one line only, so it lies unseen over the name, which may wrap.
   const layerName = h("span", { "aria-hidden": "true" });
   const layerBox = h("span", { class: "xai-layer" }, layerName, layer.element);
-  const others = () => methodsOf(source).filter((other) => other !== name);
+  const others = () => methodsOf(source).filter((other) => other !== asked);
   const remove = button("×", () => source.set({ methods: others() }), { class: "xai-icon" });
+  const copy = button("", () => source.send("copy", { name: asked }), { class: "xai-link xai-copy" });
   const retry = button("Retry", () => source.send("retry"), { class: "xai-link" });
-  const better = button("", () => source.set({ layer: source.view.betterLayers?.[name] }), { class: "xai-link" });
+  const better = button("", () => pick(source.view.betterLayers?.[name] ?? ""), { class: "xai-link" });
   const picture = tile(stage);
   const [bar, low, high] = [h("div", { class: "xai-colours" }), h("span"), h("span")];
   const numbers = scores(source);
   const element = h(
     "div",
-    { class: "xai-card", role: "group", "data-method": name },
+    { class: "xai-card", role: "group" },
     h("div", { class: "xai-title" }, title, badges, retry, remove),
     h(
       "div",
       {},
       picture.element,
-      h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high, layerBox)),
+      h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high, layerBox, copy)),
     ),
     numbers.element,
   );
@@ -47,12 +56,16 @@ export function methodCard(stage: Stage, name: string) {
 
   return {
     element,
-    show() {
+    /** A copy keeps its card when its list gives it another name. */
+    show(now: string) {
+      name = now;
+      if (!source.pending) asked = name;
+      const own = source.view.copies?.[name];
       const { result, offered, state, questions, layers = [], layerOwner, settings } = source.view;
       const method = result?.methods.find((candidate) => candidate.name === name);
-      const label = method?.title ?? offered?.find((candidate) => candidate.name === name)?.title ?? name;
+      const label = method?.title ?? own?.title ?? offered?.find((candidate) => candidate.name === name)?.title ?? name;
       setText(title, label);
-      element.setAttribute("aria-label", label);
+      setAttributes(element, { "aria-label": label, "data-method": name });
       const won = questions.filter(
         (metric) => result?.verdicts[metric.name]?.best === name && !isOutdated(metric, source),
       );
@@ -62,12 +75,16 @@ export function methodCard(stage: Stage, name: string) {
           return h("span", { class: "xai-badge", role: "img", "aria-label": text, title: text }, symbol);
         }),
       );
-      layerBox.hidden = layerOwner !== name || !layers.length;
+      layerBox.hidden = !own?.value && (layerOwner !== name || !layers.length);
+      layer.element.ariaLabel = own?.value ? `The ${own.setting} of ${label}` : "Grad-CAM layer";
       if (!source.pending && !layerBox.hidden) {
-        const options = layers.toReversed().map((name) => ({ name, title: name }));
-        layer.show(options, settings.layer ?? result?.layer ?? "");
+        const options = (own?.value ? own.options : layers.toReversed()).map((name) => ({ name, title: name }));
+        layer.show(options, own?.value ?? settings.layer ?? result?.layer ?? "");
       }
       setText(layerName, layer.element.value);
+      const copying = `Duplicate ${label} with another ${own?.setting}`;
+      setText(copy, layerBox.hidden ? `+ ${own?.setting}` : "+");
+      setAttributes(copy, { "aria-label": copying, title: copying, hidden: !own });
       setAttributes(remove, { "aria-label": `Remove ${label}`, hidden: !source.live || !others().length });
 
       const [plane, backdrop] = [stage.plane(method?.map), stage.backdrop()];

@@ -1,7 +1,7 @@
 /** What the screen makes of the kernel's fields: which numbers are outdated, which are to come, and where a bar lies. */
 
 import type { Source } from "../connection";
-import type { Bar, Cell, Column, ExplorerView } from "../types";
+import type { Bar, Cell, Column, ExplorerView, Finding } from "../types";
 
 type Line = Pick<Source<ExplorerView>, "view" | "edits">;
 
@@ -11,7 +11,9 @@ export function hasWorkLeft(view: ExplorerView): boolean {
     return !panel?.done || panel.stale;
   };
   const isUnfinished = ["working", "stopped"].includes(view.state);
-  return isUnfinished || (view.state === "done" && (view.open ?? []).some(panelIsDue));
+  return (
+    isUnfinished || (view.state === "done" && (Boolean(view.finding?.running) || (view.open ?? []).some(panelIsDue)))
+  );
 }
 
 export const isBusy = (view: ExplorerView) => hasWorkLeft(view) && !view.stopped;
@@ -34,6 +36,26 @@ export function isOutdated(metric: Pick<Column, "ignores">, { view, edits }: Lin
 /** The methods as the user last chose them, so that a second edit builds on one that still waits. */
 export function methodsOf({ view, edits }: Line): string[] {
   return (edits.methods as string[] | undefined) ?? view.settings.methods;
+}
+
+/** Unless the user has changed what it holds for, which the kernel may not know yet. */
+export function findingOf({ view, edits }: Line): Finding | undefined {
+  const { finding } = view;
+  return finding && !finding.dependsOn.some((name) => name in edits) ? finding : undefined;
+}
+
+/** The search's news goes before the result's advice. */
+export function adviceOn(line: Line) {
+  const [{ result, needsOtherMaps, stopped }, finding] = [line.view, findingOf(line)];
+  const advice = result?.advice;
+  const pointsToFinder = Boolean(needsOtherMaps && advice && !finding);
+  return {
+    pointsToFinder,
+    advice: pointsToFinder
+      ? advice?.replace(/(.*Next, ).*/s, "$1press “Find a better method”, under the input.")
+      : advice,
+    headline: finding?.running && stopped ? "The search for a better method is paused." : finding?.headline,
+  };
 }
 
 /** An "awaited" cell has nothing new to show yet, and a "partial" one a value from fewer draws than are wanted. */
