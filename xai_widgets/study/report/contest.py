@@ -167,11 +167,17 @@ class Contest:
         finding = Finding(best, leader, near_tie, tuple(remarks), (leader, *unbeaten), reason, step, clears_controls)
         return self._with_reservations(finding)
 
+    def _is_favoured(self, name: str) -> bool:
+        """On most images. Only its own rows are sure to tell of a variant's baseline."""
+        method, rows = self._methods[name], self._rows[self._rows["method"] == name]
+        own = {*method.settings, method.baseline}
+        cells = rows.get(self._ranking.favours, [None] * len(rows))
+        favours = (cell if isinstance(cell, str) else self._ranking.always_favours for cell in cells)
+        return sum(not own.isdisjoint(text.split()) for text in favours) > len(rows) / 2
+
     def _with_reservations(self, finding: Finding) -> Finding:
         """Whether the advised methods had an advantage, or the same map for another class, on most images."""
-        favours, column = self._by_image(self._ranking.favours), self._ranking.class_similarity
-        favours = favours.where(favours.notna(), self._ranking.always_favours)
-        favoured = [name for name in finding.advised if favours.isin(self._methods[name].settings).mean() > 0.5]
+        favoured, column = list(filter(self._is_favoured, finding.advised)), self._ranking.class_similarity
         similarities = by_image(self._rows, column, finding.advised).median() if column in self._rows else {}
         alike = [name for name, similarity in similarities.items() if similarity >= ALIKE]
         remarks, advised, reason = reservations(finding.advised, finding.reason, self._titles, favoured, alike)

@@ -16,7 +16,7 @@ from xai_widgets.errors import InputError
 from xai_widgets.from_plain import plain
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
-from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
+from xai_widgets.study.compute.models import StudyModel, named_models, refuse_unknown_layers, settings_by_model
 from xai_widgets.study.inputs.images import find_images
 from xai_widgets.study.inputs.items import Item, stable_number
 from xai_widgets.study.inputs.masks import Masks, moved_masks
@@ -118,6 +118,7 @@ class Plan:
         for entry in self.entries.values():
             self._try_out(entry, before)
             self._settle_truth(entry, contents)
+        refuse_unknown_layers(self.entries.values(), stored["methods"] if stored else ())
         self.description = with_scales_of(self.description, list(self.entries.values()))
         self._describe_inputs(before, root)
         self.manifest = merged(before, self.description)
