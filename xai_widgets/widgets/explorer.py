@@ -126,7 +126,11 @@ class MetricExplorer(_WithSettings):
         if (session := self._session) is None:
             raise InputError("The explorer is closed. Make a new one.")
         if name == "methods":
-            return session.bench.catalogue.adopt(value)
+            methods = session.bench.catalogue.adopt(value)
+            for algorithm in session.bench.catalogue.chosen(methods):
+                if layer := algorithm.overrides.get("layer"):
+                    session.layer_name(self._request.upload, layer)  # a wrong name fails here
+            return methods
         if name == "metrics":
             return self._choices.adopt_metrics(self._request.settings, value)
         if name in BACKGROUNDS and not isinstance(value, str):
