@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.image import imsave
 from PIL import Image
 
 from tests.study_support import album, cheap, refused, square_mask
@@ -98,6 +99,7 @@ def test_only_our_own_latex_is_replaced(home):
 def test_a_reopened_result_is_not_saved_over_its_picture_or_its_mask(home):
     result = run(img=home / "0.png", mask=home / "mask.png", methods=["gradient"], **QUICK)
     reopened = Result.open(result.save(home / "result.json"))
+    imsave(home / "0.png", np.eye(4))  # which leaves the tag that our first figures had
     for name in ("0.png", "mask.png"):
         with refused(home, "did not draw"):
             reopened.save(home / name)

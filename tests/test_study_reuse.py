@@ -285,3 +285,17 @@ def test_numbered_classes_can_be_named_later(photos, out):
     for _ in range(2):
         rows = cheap(photos, out, targets=["c"] * 3, labels=list("abcd")).to_frame()
         assert rows.target_label.tolist() == rows.truth_label.tolist() == ["c"] * 3
+
+
+def above(share):
+    return lambda values: values * (values.abs() > share * values.abs().max())
+
+
+@pytest.mark.parametrize("edit", [above(0.11), lambda v: above(0.1)(v).abs(), lambda v: above(0.1)(v).relu()])
+def test_an_ordinary_edit_shows_on_the_probe(photos, out, edit):
+    def method(finish):
+        return Method(lambda model, inputs, targets: finish(own_gradient(model, inputs, targets)), name="mine")
+
+    cheap(photos, out, methods=[method(above(0.1))], limit=1)
+    with refused(out, "mine has changed"):
+        cheap(photos, out, methods=[method(edit)])
