@@ -66,6 +66,15 @@ def test_version_2_repeats():
             assert score.cells[key].value == pytest.approx(cells[key].value, rel=1e-2, abs=1e-4), key
 
 
+def test_version_3_opens_and_repeats():
+    stored = Result.open(FIXTURES / "result-v3.json")
+    assert (stored.settings.fill, list(stored.scores)) == ("blur", ["grad_cam", "integrated_gradients@black"])
+    again = evaluate(cnn(), stored.input, **stored.settings)
+    for name, score in stored.scores.items():
+        wanted = {key: cell.value for key, cell in score.cells.items() if cell.value is not None}
+        assert {key: getattr(again.scores[name], key) for key in wanted} == pytest.approx(wanted, rel=1e-2, abs=1e-4)
+
+
 def test_a_tensor_as_the_fill_is_stored(tmp_path):
     fill = image(3)
     stored = Result.open(run(fill=fill, metrics="removal").save(tmp_path / "a.json"))
@@ -73,7 +82,7 @@ def test_a_tensor_as_the_fill_is_stored(tmp_path):
     assert stored.settings.baseline == "zero"
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_array_is_not_inflated_past_its_shape(version, tmp_path):
     bomb = document(version)
     bomb["arrays"]["input"]["data"] = base64.b64encode(zlib.compress(bytes(2**26))).decode()
@@ -110,7 +119,7 @@ def places(value, path=()):
 
 
 @settings(max_examples=150)
-@given(data=st.data(), version=st.sampled_from([1, 2]), junk=st.sampled_from(["gone", None, "x", -1, 1e308, [], {}]))
+@given(data=st.data(), version=st.sampled_from([1, 2, 3]), junk=st.sampled_from(["gone", None, "x", -1, 1e308, [], {}]))
 def test_a_damaged_file_is_refused_or_usable(data, version, junk, tmp_path):
     damaged = parent = document(version)
     *path, last = data.draw(st.sampled_from(list(places(damaged))[1:]))

@@ -37,7 +37,7 @@ def peak(attribution):
     return attribution.abs().max()
 
 
-def write_version_2(out, images=IMAGES, **more):
+def write_fixture(out, images=IMAGES, **more):
     metrics = ["infidelity", "sensitivity", "removal", "localisation", Metric(peak, better="lower")]
     masks, truth = dict.fromkeys(images, Box(0, 0, 8, 8)), dict.fromkeys(images, 1)
     return resume(
@@ -121,14 +121,15 @@ def test_a_version_1_row_without_sensitivity_is_mended_by_a_retry(old):
     assert row.sensitivity == pytest.approx(first["sensitivity"], rel=1e-2)
 
 
-def test_version_2_opens_and_resumes(tmp_path):
-    out = shutil.copytree(FIXTURES / "study-v2", tmp_path / "out")
+@pytest.mark.parametrize("version", ["study-v2", "study-v3"])
+def test_a_later_version_opens_and_resumes(version, tmp_path):
+    out = shutil.copytree(FIXTURES / version, tmp_path / "out")
     before, summary = Study.open(out).to_frame(), Study.open(out).summary()
     assert list(summary.verdicts) == ["removal", "infidelity"]
     assert summary.table.peak.tolist() == pytest.approx(before.groupby("method").peak.mean()[summary.table.method])
     assert (set(before.mask_area), set(before.truth_label)) == ({0.25}, {"x"})
     with watched() as cells:
-        resumed = write_version_2(out, IMAGES | {"new": image(2)})
+        resumed = write_fixture(out, IMAGES | {"new": image(2)})
     assert {name for name, *_ in cells} == {"new"}
     assert_cells_kept(before, resumed.to_frame(), but=())
 
@@ -138,18 +139,18 @@ def test_version_2_keeps_its_fill_and_says_so_until_removal_is_computed_again(tm
     more, advice = IMAGES | {"new": image(2) + 1}, "fill='median' and recompute=['removal']"
     assert advice in repr(Study.open(out).summary())
     with refused(out, "fill was 'zero' and is now 'median'"):
-        write_version_2(out, fill="median")
+        write_fixture(out, fill="median")
 
     def gains(study):
         return study.to_frame().query("image == 'new'").removal_gain.tolist()
 
-    resumed = write_version_2(out, more)
+    resumed = write_fixture(out, more)
     assert advice in repr(resumed.summary())
-    assert gains(resumed) == pytest.approx(gains(write_version_2(tmp_path / "zero", more, fill="zero")), rel=1e-3)
-    again = write_version_2(out, more, fill="median", recompute=["removal"])
-    fresh = write_version_2(tmp_path / "median", more)
+    assert gains(resumed) == pytest.approx(gains(write_fixture(tmp_path / "zero", more, fill="zero")), rel=1e-3)
+    again = write_fixture(out, more, fill="median", recompute=["removal"])
+    fresh = write_fixture(tmp_path / "median", more)
     assert again.to_frame().removal_gain.tolist() == pytest.approx(fresh.to_frame().removal_gain.tolist(), rel=1e-3)
-    assert advice not in repr(write_version_2(out, more).summary())
+    assert advice not in repr(write_fixture(out, more).summary())
 
 
 def test_the_figure_and_the_papers_caption_name_the_fill_the_baseline_and_the_layer(tmp_path):
@@ -168,7 +169,7 @@ def _places(value, path=()):
         yield from _places(inner, (*path, key))
 
 
-@pytest.mark.parametrize("version", ["study-v1", "study-v2"])
+@pytest.mark.parametrize("version", ["study-v1", "study-v2", "study-v3"])
 def test_a_manifest_with_a_missing_or_wrong_entry_opens_or_is_refused(version, tmp_path):
     out = shutil.copytree(FIXTURES / version, tmp_path / "out")
     sound, refusals = json.loads((out / "manifest.json").read_text()), 0
@@ -201,6 +202,6 @@ def test_an_oversized_manifest_is_not_read(old):
 
 
 if __name__ == "__main__":
-    shutil.rmtree(FIXTURES / "study-v2", ignore_errors=True)
-    write_version_2(FIXTURES / "study-v2")
-    shutil.rmtree(FIXTURES / "study-v2/.locks")
+    shutil.rmtree(FIXTURES / "study-v3", ignore_errors=True)
+    write_fixture(FIXTURES / "study-v3")
+    shutil.rmtree(FIXTURES / "study-v3/.locks")
