@@ -133,3 +133,12 @@ def test_a_search_that_fails_says_why_and_leaves_the_scores(make, monkeypatch):
     view = ended(explorer)
     assert (view["state"], view["finding"]["running"]) == ("done", False)
     assert "ZeroDivisionError" in view["finding"]["text"]
+
+
+def test_a_blank_copy_is_offered_a_layer_for_itself(make):
+    model = cnn()
+    model.head.weight.data[0] = -model.head.weight.data[0].abs()
+    settings = {"metrics": "sparseness", "target": 0}
+    name = f"grad_cam@{run(model, methods='grad_cam', **settings).settings.layer}"
+    better = f"grad_cam@{ended(make(model, methods=name, **settings))['betterLayers'][name]}"
+    assert run(model, methods=better, **settings).attributions[better].any()
