@@ -21,7 +21,7 @@ from xai_widgets import examples
 
 Mark = Callable[[Image.Image, np.random.Generator], Image.Image]  # paints on a picture, and returns its mask
 PHOTOS = ("cat", "coffee", "astronaut", "rocket", "china.jpg", "flower.jpg", "stereo_motorcycle", "camera")
-TO_INPUT = transforms.Compose(
+_TO_INPUT = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 )
 
@@ -107,7 +107,7 @@ class Marked:
             taken = np.asarray(self.decoy(plain, rng)) if self.decoy else False
             while (taken & (truth := np.array(self.mark(marked := plain.copy(), rng)))).any():
                 pass
-            found.append(Sample(TO_INPUT(marked), 1, torch.from_numpy(truth != 0), TO_INPUT(plain)))
+            found.append(Sample(_TO_INPUT(marked), 1, torch.from_numpy(truth != 0), _TO_INPUT(plain)))
         return found
 
     def untrained(self) -> nn.Module:

@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.planted import BLIND_KNOTS
-from benchmarks.planted_models import KINDS, PHOTOS, TO_INPUT, Marked, background, trained
+from benchmarks.planted_models import KINDS, PHOTOS, Marked, background, trained
 from xai_widgets import Evaluator, Method, recommend
 from xai_widgets.metrics.removal.race import TOLERANCE
 
@@ -126,7 +126,7 @@ def report_blind(arguments: argparse.Namespace) -> None:
         )
 
 
-class _Endless:
+class _Noise:
     def __init__(self, count: int) -> None:
         self.count = count
 
@@ -134,18 +134,25 @@ class _Endless:
         return self.count
 
     def __getitem__(self, index: int) -> Tensor:
-        return TO_INPUT(background(PHOTOS[index % len(PHOTOS)], 128, np.random.default_rng(index)))
+        return torch.randn(3, 128, 128, generator=torch.Generator().manual_seed(index))
+
+
+def _one_channel(channel: int) -> Method:
+    def share(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        total = model(inputs.requires_grad_()).gather(1, targets[:, None]).sum()
+        return (inputs * torch.autograd.grad(total, inputs)[0])[:, channel]
+
+    return Method(share, name=f"channel {channel}", kind="relevance")
 
 
 def report_memory() -> None:
-    """With no tolerance, two copies of one good map race to the last image."""
+    """With no tolerance, equally good maps race to the last image. Run it first, since the peak never falls."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 128**2, 10))
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 128**2, 100))
     for count in (30, 300, 10_000):
-        methods = ["input_x_gradient", "ig@blur", "ig@black", "ig"]
-        choice = recommend(model, _Endless(count), methods=methods, ig_steps=1, tolerance=0, progress=False)
+        choice = recommend(model, _Noise(count), methods=[*map(_one_channel, range(3))], tolerance=0, progress=False)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(f"{count:,} images, of which {choice.images} were used: peak memory {peak:.2f} GB", flush=True)
+        print(f"{count:,} images, of which {choice.images} were used: peak memory {peak:.3f} GB", flush=True)
 
 
 def main() -> None:

@@ -73,3 +73,8 @@ def test_a_candidate_that_mostly_fails_leaves_and_cannot_win_on_its_easy_images(
     for image, gain in enumerate(np.linspace(5, 6, 8)):
         race.add({"steady": gain, EDGES: 1, CENTRE: 1, CHANCE: 0} | ({"picky": 50 + gain} if image < 3 else {}))
     assert (race.choice(), race.out) == ("steady", {"picky": None})
+
+
+def test_a_method_that_left_for_being_a_little_behind_is_still_as_good():
+    race, _ = raced({"best": 6, "close": 5.8, "far": 4}, spread=0.01)
+    assert (race.out["close"], race.tied_with("best")) == ("best", ["close"])

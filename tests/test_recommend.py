@@ -84,6 +84,25 @@ def test_a_random_head_that_happens_to_agree_flags_nobody():
         assert "fails the sanity check" not in set(frame.why_it_left)
 
 
+def test_a_listed_candidate_that_fails_is_named_with_its_error():
+    found = choose(methods=["input_x_gradient", Method(lambda model, x, targets: 1 / 0, name="mine")])
+    assert re.search(r"mine failed on every image \(.*division by zero", found.text)
+    flat = {f"flat {level}": torch.full(SHAPE, float(level)) for level in range(1, 9)}
+    with pytest.raises(InputError, match="No candidate gives a map"):
+        choose(images=flat | IMAGES, methods="grad_cam")
+
+
+def test_a_class_that_the_test_never_sees_is_named():
+    images = {f"flat {level}": torch.full(SHAPE, float(level)) for level in range(1, 4)} | {"a": image(1, SHAPE)}
+    unseen = int(MODEL(torch.ones(1, *SHAPE)).argmax())
+    assert f"The answer does not cover class {unseen}." in choose(images=images, methods=EXACT).text
+
+
+def test_the_line_of_code_keeps_a_common_target_but_not_an_images_own():
+    assert "target=2" in choose(methods=EXACT, target=2).code
+    assert "target" not in choose(methods=EXACT, targets=dict.fromkeys(IMAGES, 2)).code
+
+
 def test_it_says_when_its_choice_starts_from_the_fill():
     assert "the fill is also its baseline" in choose(methods="ig", fill="zero").text
     assert "baseline" not in choose(methods="ig", fill="blur").text
@@ -146,10 +165,11 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
-def test_a_broken_image_is_counted_a_copy_is_not_and_no_input_is_overwritten(photos):
+def test_a_broken_image_and_a_copy_are_left_out_and_no_input_is_overwritten(photos):
     found = choose(images=photos, methods=EXACT, preprocess="centred")
-    assert (found.images, found.skipped) == (6, 1)
+    assert (found.images, found.skipped) == (6, 2)
     assert "1 image could not be used" in found.text
+    assert "Left out as copies: 1 image" in found.text
     assert "preprocess='centred'" in found.code
     assert str(photos.parent) not in found.save(photos.parent / "a.html").read_text()
     with pytest.raises(InputError, match="one of the inputs"):

@@ -24,7 +24,7 @@ _ONE_AT_A_TIME = "The model fails or gives other logits on a batch, so it runs o
 _SHRUNK = "Memory ran out, so the batch was made smaller. The numbers are the same."
 NOT_DIFFERENTIABLE = (
     "the model's output cannot be differentiated with respect to its input. Remove no_grad(), detach() or "
-    "quantisation from its forward, or use a method that needs no gradient, such as Captum's Occlusion"
+    "quantisation from its forward, or use a method that needs no gradient, such as 'occlusion' or 'rise'"
 )
 
 

@@ -25,9 +25,11 @@ def _title(standing: Standing, name: str) -> str:
 
 
 def _state(standing: Standing, row: dict[str, object]) -> str:
+    if row["method"] in standing.tied:
+        return "as good"
     if isinstance(row["why_it_left"], str):
         return row["why_it_left"]
-    return "as good" if row["method"] in standing.tied else ""
+    return "" if row["method"] in (standing.leader, *CONTROLS) else "not ruled out"
 
 
 def standing_table(standing: Standing) -> Table:

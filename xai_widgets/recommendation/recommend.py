@@ -107,14 +107,17 @@ def recommend(
     for entry in entries:
         search = Search(None if settings.get("methods") is None else entry.settings.methods, tolerance)
         broken: list[str] = []
+        copies: list[str] = []
         name = entry.name or entry.bench.network.name
         with _Screen(name, progress and not was_interrupted) as screen:
             try:
-                for _ in () if was_interrupted else _steps(search, entry, items, broken):
+                for _ in () if was_interrupted else _steps(search, entry, items, broken, copies):
                     screen.update(search, broken)
             except KeyboardInterrupt:
                 was_interrupted = True
-            choices[entry.name] = Recommendation(standing_of(search, broken, is_over=not was_interrupted), name, files)
+            choices[entry.name] = Recommendation(
+                standing_of(search, broken, len(copies), is_over=not was_interrupted), name, files
+            )
             screen.finish(choices[entry.name])
     return choices if isinstance(model, Mapping) else choices[""]
 
@@ -127,12 +130,15 @@ def _is_one_image(images: Any) -> bool:
     return isinstance(images, Image.Image | bytes) or hasattr(images, "read")
 
 
-def _steps(search: Search, entry: StudyModel, items: Sequence[Item], broken: list[str]) -> Iterator[None]:
-    """Adds to `broken` the reason for each image that cannot be used."""
+def _steps(
+    search: Search, entry: StudyModel, items: Sequence[Item], broken: list[str], copies: list[str]
+) -> Iterator[None]:
+    """Adds to `broken` the reason for each image that cannot be used, and to `copies` the name of each copy."""
     seen = set()
     for item in items:
         image = item.load()
         if image.digest and image.digest in seen:  # a copy is no new evidence
+            copies.append(item.name)
             continue
         seen.add(image.digest)
         try:
@@ -150,6 +156,10 @@ def _steps(search: Search, entry: StudyModel, items: Sequence[Item], broken: lis
             broken.append(describe(error))
         if search.race.is_settled or search.race.count >= MOST_IMAGES:
             return
+        if search.failures and not search.candidates and len(broken) >= _TRIAL_IMAGES:
+            break
+    if search.failures and not search.candidates:
+        raise InputError(f"No candidate gives a map: {next(iter(search.failures.values())).rstrip('.')}.")
     if broken and not (search.race.count or search.blind):
         raise InputError(f"No image could be scored: {broken[0]}")
 

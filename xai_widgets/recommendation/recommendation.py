@@ -33,7 +33,7 @@ class Recommendation:
         tied: The other methods that are as good, within the tolerance.
         settled: False if the images ran out first, or the race was interrupted.
         images: How many it took.
-        skipped: How many more were broken, or had no evidence that the removal test can see.
+        skipped: How many more were broken or copies, or had no evidence that the removal test can see.
         text: The answer in plain sentences.
         code: A line of code that gives the method's map, or None.
 

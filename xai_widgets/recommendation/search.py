@@ -33,8 +33,7 @@ _AT_EACH_STAGE = ("grad_cam", "layer_cam")
 @dataclass(frozen=True)
 class Candidate:
     title: str
-    passes: int  # of one map
-    is_own: bool
+    passes: int | None  # of one map; None for a user's own, whose cost is not known
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +58,14 @@ class Search:
     """
 
     def __init__(self, methods: Sequence[Any] | None = None, tolerance: float = TOLERANCE) -> None:
-        self._listed = methods
+        self.listed = methods
         self.race = Race((), tolerance)
         self.candidates: dict[str, Candidate] = {}
         self.settings = Settings()  # as they were on the first image
         self.failures: dict[str, str] = {}  # each candidate's latest
         self.examples: list[Example] = []
-        self.blind = 0  # the images on which the test cannot see the evidence
+        self.blind: Counter[str] = Counter()  # by class, the images on which the test cannot see the evidence
+        self.seen: set[str] = set()  # the classes of the others
         self.favoured: Counter[str] = Counter()  # on how many images each starts from the fill
         self.is_of_one_image = False
         self._ignores_head: Counter[str] = Counter()  # on how many images
@@ -101,22 +101,28 @@ class Search:
         return None if is_lucky else name
 
     def _can_see(self, job: Job) -> Generator[None, None, bool]:
-        self.settings = self.settings if self.candidates else job.settings
+        if not self.candidates:  # an image's own class belongs to that image alone
+            self.settings = (
+                job.settings.changed(target=None) if job.prepared.sample.target is not None else job.settings
+            )
         yield from REMOVAL.sight_steps([job])
-        self.blind += (is_blind := REMOVAL.is_blind(job))
+        is_blind, label = REMOVAL.is_blind(job), job.prepared.classes.label(job.target)
+        (self.blind if is_blind else self.seen).update([label])
         return not is_blind
 
     def _with_maps(self, job: Job) -> Generator[None, None, Job]:
         """The job with the candidates that are still running, and their maps."""
         running = [name for name in self.race.running if name not in CONTROLS]
-        job = job.varied(methods=running or self._listed or cheap_methods(job))
+        job = job.varied(methods=running or self.listed or cheap_methods(job))
         yield from maps_only([job])
         self.failures |= {method.name: method.map.failure for method in job.methods if method.map.failure}
         if not job.mapped:
             raise InputError(f"No candidate gives a map: {job.methods[0].map.failure}.")
         if not self.candidates:
-            entered = job.methods if self._listed else job.mapped
-            self.candidates = {m.name: Candidate(m.algorithm.title, m.passes, m.algorithm.is_own) for m in entered}
+            entered = job.methods if self.listed else job.mapped
+            self.candidates = {
+                m.name: Candidate(m.algorithm.title, None if m.algorithm.is_own else m.passes) for m in entered
+            }
             self.race = Race(list(self.candidates), self.race.tolerance)
         if self.race.count < _SANITY_IMAGES:
             yield from self._check_sanity(job)

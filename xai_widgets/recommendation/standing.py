@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.metrics.removal.verdict import BLIND, OTHER_MAPS, OTHER_PICTURES
 from xai_widgets.recommendation.search import MOST_DRAWS, MOST_IMAGES, Example, Search
 from xai_widgets.records import in_words
+from xai_widgets.settings import Settings
 
 _CONTROLS = dict(zip(CONTROLS, REMOVAL.ranking.controls, strict=True))
 _ENDS = ("_low", "", "_high")
@@ -23,7 +24,7 @@ COLUMNS = (
     "passes", "why_it_left",
 )  # fmt: skip
 _FLAGGED = "fails the sanity check"
-_MOST_TIES_NAMED = 3
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def standing_of(search: Search, broken: Sequence[str] = (), *, is_over: bool = True) -> Standing:
+def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, is_over: bool = True) -> Standing:
     """`broken` has the reason for each image that could not be used. Unless `is_over`, more images were to come."""
     race, method = search.race, search.choice()
     measured = [name for name in race.candidates if np.isfinite(race.gains(name)).any()]
@@ -61,10 +62,7 @@ def standing_of(search: Search, broken: Sequence[str] = (), *, is_over: bool = T
     else:
         answer = _use(search, method, tied, titles) if method else _none(search, leader, titles)
         sentences = [answer, _how_sure(search, method, unit, is_over=is_over)]
-    if broken:
-        sentences.append(f"{counted(len(broken), 'image')} could not be used ({broken[0].rstrip('.')}).")
-    if search.blind and leader:
-        sentences.append(f"On {counted(search.blind, 'more image')} {BLIND}, so they do not count.")
+    sentences += _left_out(search, broken, copies, titles)
     settings = search.settings
     return Standing(
         method,
@@ -72,15 +70,33 @@ def standing_of(search: Search, broken: Sequence[str] = (), *, is_over: bool = T
         tied,
         race.is_settled,
         min(1, race.count) if search.is_of_one_image else race.count,
-        len(broken) + search.blind,
+        len(broken) + copies + search.blind.total(),
         " ".join(sentences),
         method and _code(search, method),
         frame,
         titles,
         tuple(search.examples),
         unit,
-        f"Removal: {settings.fill_in_words} · {settings.baseline_in_words} · tolerance {race.tolerance:.0%}",
+        f"Removal: {settings.fill_in_words} · {settings.baseline_in_words} · tolerance {100 * race.tolerance:g}%",
     )
+
+
+def _left_out(search: Search, broken: Sequence[str], copies: int, titles: Mapping[str, str]) -> Iterator[str]:
+    """The images and the listed candidates that the answer does not cover."""
+    for name, failure in search.failures.items():
+        if name in search.candidates and (search.listed or search.candidates[name].passes is None):
+            where = "every image" if np.isnan(search.race.gains(name)).all() else "some images"
+            yield f"{titles[name]} failed on {where} ({failure.rstrip('.')})."
+    if broken:
+        yield f"{counted(len(broken), 'image')} could not be used ({broken[0].rstrip('.')})."
+    if copies:
+        yield f"Left out as copies: {counted(copies, 'image')}."
+    if search.blind and search.race.count:
+        unseen = [
+            label for label, count in search.blind.most_common(_MOST_NAMED) if count > 1 and label not in search.seen
+        ]
+        classes = f" The answer does not cover {in_words(unseen, 'or')}." if unseen else ""
+        yield f"Left out, as {BLIND}: {counted(search.blind.total(), 'image')}.{classes}"
 
 
 def _frame(search: Search, leader: str | None, titles: Mapping[str, str]) -> pd.DataFrame:
@@ -126,9 +142,9 @@ def _use(search: Search, method: str, tied: Sequence[str], titles: Mapping[str, 
     if 2 * search.favoured[method] > (1 if search.is_of_one_image else race.count):
         text += ", though the fill is also its baseline, which favours it"
     if tied:
-        names = [titles[name] for name in tied[:_MOST_TIES_NAMED]]
+        names = [titles[name] for name in tied[:_MOST_NAMED]]
         names += [f"{len(tied) - len(names)} more"] if len(tied) > len(names) else []
-        text += f"; {in_words(names)} {'is' if len(tied) == 1 else 'are'} within {race.tolerance:.0%} of it"
+        text += f"; {in_words(names)} {'is' if len(tied) == 1 else 'are'} within {100 * race.tolerance:g}% of it"
     if method in race.flagged:
         return f"{text}. It {_FLAGGED}, but no method that passes beats the controls."
     if ahead := [titles[name] for name in race.flagged if lead(race.gains(name), own)[1] > 0]:
@@ -147,6 +163,8 @@ def _none(search: Search, leader: str, titles: Mapping[str, str]) -> str:
         return f"No method can be recommended, as one picture cannot tell {titles[leader]} from a lucky random map."
     if race.is_settled:
         return f"No method can be recommended, as none beats {_CONTROLS[control].in_words} ({figures}); {OTHER_MAPS}."
+    if margins[control] > 0:
+        return f"No method can be recommended yet: {titles[leader]} is in front, but not clear of chance."
     return f"No method can be recommended yet: {figures} for {_CONTROLS[control].in_words}."
 
 
@@ -154,7 +172,7 @@ def _why_nothing(search: Search) -> str:
     if not search.blind:
         return "No method can be recommended yet, as no image has been scored."
     where = "" if search.is_of_one_image else " on every image"
-    return f"No method can be recommended, as {BLIND}{where}; {OTHER_PICTURES}."
+    return f"No method can be recommended, as {BLIND}{where}; {OTHER_PICTURES}, or another fill."
 
 
 def _how_sure(search: Search, method: str | None, unit: str, *, is_over: bool) -> str:
@@ -168,20 +186,22 @@ def _how_sure(search: Search, method: str | None, unit: str, *, is_over: bool) -
     else:
         text = f"The images ran out after {race.count:,}, before that was settled"
     text += ", and holds for this image alone" if search.is_of_one_image else ""
-    if method is None:
+    if method is None or (passes := search.candidates[method].passes) is None:
         return f"{text}."
-    passes = search.candidates[method].passes
     return f"{text}; a map costs about {passes:,} {'pass' if passes == 1 else 'passes'} through the model."
 
 
 def _code(search: Search, method: str) -> str:
     """With the settings that the map depends on. `...` stands for an object of the user's, as in a copied call."""
-    settings, defaults = search.settings, type(search.settings)()
-    chosen = "..." if search.candidates[method].is_own else repr(method)
+    settings, defaults = search.settings, Settings()
+    chosen = "..." if search.candidates[method].passes is None else repr(method)
     arguments = [f"methods=[{chosen}]", "metrics='sparseness'"]  # which costs no pass
-    for name in ("preprocess", "window", "output", "layer", "baseline", "ig_steps"):
+    for name in ("target", "preprocess", "window", "output", "layer", "baseline", "ig_steps"):
         if (value := settings[name]) is not defaults[name] and not (
             isinstance(value, str | int) and value == defaults[name]
         ):
             arguments.append(f"{name}={value!r}" if isinstance(value, str | int | tuple) else f"{name}=...")
-    return f"evaluate(model, img, {', '.join(arguments)}).attributions[{method!r}]"
+    comment = (
+        "  # put your own object in place of ..." if any(one.endswith(("=...", "[...]")) for one in arguments) else ""
+    )
+    return f"evaluate(model, img, {', '.join(arguments)}).attributions[{method!r}]{comment}"

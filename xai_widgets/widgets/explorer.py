@@ -20,7 +20,9 @@ from xai_widgets.export import formats
 from xai_widgets.export.display import Display
 from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.view import Blobs
+from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.mask import lay_over
+from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of, read_image
 from xai_widgets.images.recipe import SCALINGS
 from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, SCALES, DefaultScale, Settings, checked
@@ -71,19 +73,7 @@ class MetricExplorer(_WithSettings):
         bench.network.name = model.name or bench.network.name
         bench.network.notes += model.notes
         image = image.detach().clone() if isinstance(image, torch.Tensor) else image
-        mask, label = bench.settings.mask, bench.settings.mask_label
-        # So that a misfit fails here, not on the worker; and so does a question that no one is there to answer.
-        if isinstance(image, torch.Tensor) or image.doubt or mask is not None or cells.runs_unattended():
-            try:
-                source = bench.intake.prepare(image, "")
-            except UnknownPreprocessing:
-                if cells.runs_unattended():
-                    raise
-                source = scaled_as(bench, "0..1").intake.prepare(image, "")
-            if mask is not None and not mask.optional:
-                lay_over(
-                    mask, source.x, source.made_from, label if label is None or isinstance(label, tuple) else (label,)
-                )
+        _check_at_once(bench, image)
         self._first_upload = Upload(image, img.name)
         self._before_upload: Request | None = None  # until the model has taken the uploaded picture
         self._set_up(bench, Request(self._first_upload, bench.settings))
@@ -281,6 +271,23 @@ class MetricExplorer(_WithSettings):
         if not _gives_the_same_input(session):  # without a transform of the user's, it is the model's own that changed
             return known | {"model": model if callable(transform) else None}
         return known | {"model": model, "preprocess": variable_holding(lambda value: value is transform)}
+
+
+def _check_at_once(bench: Workbench, image: Picture | torch.Tensor) -> None:
+    """So that a misfit fails in the cell, not on the worker; and so does a question that no one is there to answer."""
+    mask, label = bench.settings.mask, bench.settings.mask_label
+    if isinstance(image, torch.Tensor):  # not through the intake, which may run the model
+        x, made_from = input_from_tensor(image, bench.network.channels)[0], None
+    elif image.doubt or mask is not None or cells.runs_unattended():
+        try:
+            source = bench.intake.prepare(image, "")
+        except UnknownPreprocessing:
+            if cells.runs_unattended():
+                raise
+            source = scaled_as(bench, "0..1").intake.prepare(image, "")
+        x, made_from = source.x, source.made_from
+    if mask is not None and not mask.optional:
+        lay_over(mask, x, made_from, label if label is None or isinstance(label, tuple) else (label,))
 
 
 def _gives_the_same_input(session: Session) -> bool:

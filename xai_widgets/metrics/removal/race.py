@@ -156,7 +156,8 @@ class Race:
         return None
 
     def tied_with(self, leader: str) -> list[str]:
-        """Those still running that are within the tolerance of it."""
+        """Those within the tolerance of it, also if they left for being a little behind."""
         own, most = self.gains(leader), self.tolerance * abs(_mean(self.gains(leader)))
         peers = (name for name in self.candidates if (name in self.flagged) == (leader in self.flagged))
-        return [name for name in peers if name not in (leader, *self.out) and lead(own, self.gains(name))[1] <= most]
+        sound = (name for name in peers if name != leader and self.out.get(name, leader) in self.candidates)
+        return [name for name in sound if lead(own, self.gains(name))[1] <= most]

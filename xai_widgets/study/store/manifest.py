@@ -60,7 +60,7 @@ class StoredModel:
     images: int
     targets: bool | None  # whether classes were given; None where only the rows can tell
     probe: Probe | None
-    output: str = "auto"
+    output: str
     truth: bool | None = None  # whether true classes were ever given, or follow the targets; None as for `targets`
     window: tuple[float, float] | None = None
     scales: Mapping[str, float] | None = None  # its σ and r, where its units make them differ from the study's
