@@ -8,12 +8,13 @@ from tests.browser.hosts import ROOT, private_environment, write_notebook
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
+SHORTER = {"which_method.ipynb": ("-p", "crops", "2")}  # the whole races take minutes
 
 
-def execute(source, folder, tool="papermill", **variables):
+def execute(source, folder, tool="papermill", parameters=(), **variables):
     done = folder / "done.ipynb"
     command = (
-        ["papermill", source, done]
+        ["papermill", source, done, *parameters]
         if tool == "papermill"
         else ["nbconvert", "--execute", "--to", "notebook", source, "--output", done]
     )
@@ -34,7 +35,7 @@ def pictures(outputs):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_and_shows_a_picture(name, tmp_path, resnet18):
-    outputs = execute(ROOT / "notebooks" / name, tmp_path)
+    outputs = execute(ROOT / "notebooks" / name, tmp_path, parameters=SHORTER.get(name, ()))
     assert pictures(outputs)
     assert "Computing." not in str(outputs)
     assert "explorer failed" not in str(outputs)

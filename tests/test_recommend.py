@@ -94,8 +94,8 @@ def test_a_listed_candidate_that_fails_is_named_with_its_error():
 
 def test_a_class_that_the_test_never_sees_is_named():
     images = {f"flat {level}": torch.full(SHAPE, float(level)) for level in range(1, 4)} | {"a": image(1, SHAPE)}
-    unseen = int(MODEL(torch.ones(1, *SHAPE)).argmax())
-    assert f"The answer does not cover class {unseen}." in choose(images=images, methods=EXACT).text
+    targets = dict.fromkeys(images, 3) | {"a": int(MODEL(images["a"][None]).argmax())}
+    assert "The answer does not cover class 3." in choose(images=images, methods=EXACT, targets=targets).text
 
 
 def test_the_line_of_code_keeps_a_common_target_but_not_an_images_own():

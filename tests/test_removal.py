@@ -136,7 +136,7 @@ def refuses_zeros(net, x):
     ("forward", "words"), [(lambda net, x: net(x.abs().log()), "NaN or infinite"), (refuses_zeros, "no dead pixels")]
 )
 def test_a_model_that_cannot_take_the_fill_loses_only_removal(forward, words):
-    result = run(Wired(forward), image().abs() + 1, methods="gradient", fill="zero")
+    result = run(Wired(forward), image().abs() + 1, methods="gradient", fill="zero", noise_std=0.03, radius=0.02)
     score = result.scores["gradient"]
     assert (score.removal_gain, score.unavailable, result.finished) == (None, None, True)
     assert score.explained > 0.5

@@ -280,7 +280,7 @@ def test_the_advice_points_to_the_search_which_stops_and_adds_its_winner(page):
     expect(find).to_be_focused()
     title = settled(view).locator("[data-method] .xai-title-text").nth(1).inner_text()
     for place in (advice, answer):
-        expect(place).to_contain_text(f"Use {title}: ")
+        expect(place).to_contain_text(f"Use {title}. With a removal gain")
     screen.assert_fits(view)
     view.locator(".xai-chip").nth(1).click()
     expect(answer).to_be_empty()
