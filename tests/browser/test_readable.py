@@ -279,8 +279,8 @@ def test_the_advice_points_to_the_search_which_stops_and_adds_its_winner(page):
     expect(answer).to_contain_text("holds for this image alone")
     expect(find).to_be_focused()
     title = settled(view).locator("[data-method] .xai-title-text").nth(1).inner_text()
-    for place in (advice, answer):
-        expect(place).to_contain_text(f"Use {title}. With a removal gain")
+    expect(advice).to_contain_text(f"Use {title}: ")
+    expect(answer).to_contain_text(f"Use {title}. With a removal gain")
     screen.assert_fits(view)
     view.locator(".xai-chip").nth(1).click()
     expect(answer).to_be_empty()
