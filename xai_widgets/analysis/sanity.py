@@ -115,7 +115,7 @@ def sanity_stages(job: Job, sign: int = 1) -> Iterator[tuple[Stage, Job | None]]
         except InputError:  # the random model overflows
             yield stage, None
     if noun := _swappable(job):
-        other = prepared.least_likely if prepared.least_likely != job.target else prepared.target_index(None)
+        other = prepared.other_class(job.target)
         if other == job.target:  # all outputs are equal
             other = (other + 1) % prepared.classifier.classes
         yield Stage(f"{noun} swapped", f"{noun} swapped", swaps=True), Job(prepared, settings.changed(target=other))

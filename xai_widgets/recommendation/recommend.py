@@ -26,7 +26,8 @@ from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.recommendation.figure import standing_table
 from xai_widgets.recommendation.recommendation import Recommendation
 from xai_widgets.recommendation.search import MOST_IMAGES, Search
-from xai_widgets.recommendation.standing import counted, standing_of
+from xai_widgets.recommendation.standing import standing_of
+from xai_widgets.records import counted
 from xai_widgets.settings import DECLARED
 from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
 from xai_widgets.study.compute.rows import row_seed
@@ -34,12 +35,12 @@ from xai_widgets.study.inputs.images import find_images
 from xai_widgets.study.inputs.items import Item, stable_number
 from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
+from xai_widgets.study.run.plan import TRIAL_IMAGES
 
 SETTINGS = (
     "methods", "target", "baseline", "fill", "ig_steps", "seed", "preprocess", "window", "labels", "layer", "output",
     "device", "batch_size",
 )  # fmt: skip
-_TRIAL_IMAGES = 8  # a model that fails on so many before it scores one is at fault itself
 _MOST_VISITS = 3 * MOST_IMAGES  # so that images that do not count cannot go on for ever
 _SHOW_SECONDS = 0.5
 
@@ -100,7 +101,7 @@ def recommend(
     files += [os.fspath(images)] if isinstance(images, str | os.PathLike) else []
     entries = [StudyModel.load(name, sources[name], own, device=own.device) for name, own in by_model.items()]
     for entry in entries:  # so that the last model's fault does not cost the others' races
-        entry.try_out(items, _TRIAL_IMAGES)
+        entry.try_out(items, TRIAL_IMAGES)
         if entry.classes and classes.given:
             entry.targets = classes.for_model(entry.name, entry.classes, own_labels=entry.settings.labels is not None)
     choices, was_interrupted = {}, False
@@ -156,7 +157,7 @@ def _steps(
             broken.append(describe(error))
         if search.race.is_settled or search.race.count >= MOST_IMAGES:
             return
-        if search.failures and not search.candidates and len(broken) >= _TRIAL_IMAGES:
+        if search.failures and not search.candidates and len(broken) >= TRIAL_IMAGES:
             break
     if search.failures and not search.candidates:
         raise InputError(f"No candidate gives a map: {next(iter(search.failures.values())).rstrip('.')}.")

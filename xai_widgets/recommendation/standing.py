@@ -14,7 +14,7 @@ from xai_widgets.metrics.removal.race import CONTROLS, EDGES, lead
 from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.metrics.removal.verdict import BLIND, OTHER_MAPS, OTHER_PICTURES
 from xai_widgets.recommendation.search import MOST_DRAWS, MOST_IMAGES, Example, Search
-from xai_widgets.records import in_words
+from xai_widgets.records import counted, in_words
 from xai_widgets.settings import Settings
 
 _CONTROLS = dict(zip(CONTROLS, REMOVAL.ranking.controls, strict=True))
@@ -42,10 +42,6 @@ class Standing:
     examples: Sequence[Example]
     unit: str  # what the frame's `images` counts: "image" or "draw"
     footer: str
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, is_over: bool = True) -> Standing:

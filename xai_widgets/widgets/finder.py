@@ -11,7 +11,8 @@ from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import Cancelled, describe
 from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.recommendation.search import Search, cheap_methods
-from xai_widgets.recommendation.standing import counted, standing_of
+from xai_widgets.recommendation.standing import standing_of
+from xai_widgets.records import counted
 from xai_widgets.settings import Settings
 
 _BELOW = "The figures are under the scores."
