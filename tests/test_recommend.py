@@ -11,6 +11,7 @@ from tests.support import NASTY, Wired, cnn, image, own_gradient, seeded, spied
 from tests.test_exports import assert_nothing_overlaps
 from xai_widgets import InputError, Method, compare, evaluate, recommend
 from xai_widgets.cli import main
+from xai_widgets.study.inputs.items import stable_number
 
 SHAPE = (3, 14, 14)
 MODEL = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(588, 50, bias=False)))
@@ -90,6 +91,16 @@ def test_a_listed_candidate_that_fails_is_named_with_its_error():
     flat = {f"flat {level}": torch.full(SHAPE, float(level)) for level in range(1, 9)}
     with pytest.raises(InputError, match="No candidate gives a map"):
         choose(images=flat | IMAGES, methods="grad_cam")
+
+
+def test_a_method_of_ours_that_fails_on_the_first_image_alone_stays_in_the_race(choice):
+    first = min(IMAGES, key=lambda name: stable_number(0, name))
+    images = IMAGES | {first: IMAGES[first].clone().index_fill(2, torch.tensor(0), 0.5)}
+    found = choose(lambda x: MODEL(x + 0 * (x - 0.5).abs().sqrt()), images)  # its gradient is NaN at 0.5
+    frame = found.to_frame().set_index("method")
+    assert set(frame.index) == set(choice.to_frame().method)
+    assert frame.images["input_x_gradient"] == found.images - 1
+    assert "Input × Gradient failed on some images (its map has NaN" in found.text
 
 
 def test_a_class_that_the_test_never_sees_is_named():

@@ -23,7 +23,7 @@ from xai_widgets.export.page import ReportFigure
 from xai_widgets.export.wording import in_terms_of, score_of
 from xai_widgets.images.colours import to_screen
 from xai_widgets.metrics.removal.cells import RemovalDraw
-from xai_widgets.metrics.removal.scorer import REMOVAL, scores_with_kept
+from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW, REMOVAL, scores_with_kept
 from xai_widgets.numerics import Array
 from xai_widgets.records import Frozen
 from xai_widgets.result import result_of
@@ -96,18 +96,16 @@ def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series)
 def removal_steps(job: Job) -> Iterator[Removal | None]:
     yield from (None for _ in advance([job]))
     result, draw = result_of(job), RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
-    # A method of the user's may be called "edges" too.
-    controls = {f"control: {control.name}": control for control in REMOVAL.ranking.controls}
     blind = REMOVAL.controls(job) if job.mapped else {}
     planes = {method.name: (method.key, method.importance) for method in job.mapped}
-    planes |= {name: (name, blind[one.name].importance(draw)) for name, one in controls.items() if blind}
+    planes |= {name: (name, blind[one.name].importance(draw)) for name, one in CONTROLS_BY_ROW.items() if blind}
     rows: list[tuple[str, float, float, float]] = []
     analysis = functools.partial(
         Removal,
         result,
         in_terms_of(score_of(job.settings.output), _TEXT.format(job.settings.fill_in_words)),
         _middles=Frozen({method.name: draw.to_pixels(draw.middles(method.importance)) for method in job.mapped}),
-        _controls=Frozen({name: control.title for name, control in controls.items()}),
+        _controls=Frozen({name: control.title for name, control in CONTROLS_BY_ROW.items()}),
         _fill=_as_picture(job),
     )
     yield analysis(_frame(rows))

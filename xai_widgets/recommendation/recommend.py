@@ -32,7 +32,7 @@ from xai_widgets.settings import DECLARED
 from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
 from xai_widgets.study.compute.rows import row_seed
 from xai_widgets.study.inputs.images import find_images
-from xai_widgets.study.inputs.items import Item, stable_number
+from xai_widgets.study.inputs.items import Item, shuffled
 from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
 from xai_widgets.study.run.plan import TRIAL_IMAGES
@@ -88,15 +88,14 @@ def recommend(
     tolerance = real_number("tolerance", tolerance, 1.0)
     if unused := [name for name in settings if name in DECLARED and name not in SETTINGS]:
         raise InputError(f"recommend runs only the removal test, and takes no {unused[0]}. Use compare for that.")
-    if targets is not None and settings.get("target") is not None:
-        raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
     sources = named_models(model) if isinstance(model, Mapping) else {"": model}
     by_model = settings_by_model(list(sources), settings | {"metrics": REMOVAL.name})
     options = TableOptions(encoding, file_column)
     found = find_images([images] if _is_one_image(images) else images, options)
-    seed = next(iter(by_model.values())).seed
-    items = sorted(found.items, key=lambda item: stable_number(seed, item.name))[:_MOST_VISITS]
+    shared = next(iter(by_model.values()))
+    items = shuffled(found.items, shared.seed)[:_MOST_VISITS]
     classes = Targets(targets, found, items, column=target_column, reading=options)
+    classes.refuse_beside(shared.target)
     files = [os.fspath(path) for path in (*(item.path for item in found.items), classes.file) if path]
     files += [os.fspath(images)] if isinstance(images, str | os.PathLike) else []
     entries = [StudyModel.load(name, sources[name], own, device=own.device) for name, own in by_model.items()]
@@ -107,18 +106,14 @@ def recommend(
     choices, was_interrupted = {}, False
     for entry in entries:
         search = Search(None if settings.get("methods") is None else entry.settings.methods, tolerance)
-        broken: list[str] = []
-        copies: list[str] = []
         name = entry.name or entry.bench.network.name
         with _Screen(name, progress and not was_interrupted) as screen:
             try:
-                for _ in () if was_interrupted else _steps(search, entry, items, broken, copies):
-                    screen.update(search, broken)
+                for _ in () if was_interrupted else _steps(search, entry, items):
+                    screen.update(search)
             except KeyboardInterrupt:
                 was_interrupted = True
-            choices[entry.name] = Recommendation(
-                standing_of(search, broken, len(copies), is_over=not was_interrupted), name, files
-            )
+            choices[entry.name] = Recommendation(standing_of(search, is_over=not was_interrupted), name, files)
             screen.finish(choices[entry.name])
     return choices if isinstance(model, Mapping) else choices[""]
 
@@ -131,15 +126,12 @@ def _is_one_image(images: Any) -> bool:
     return isinstance(images, Image.Image | bytes) or hasattr(images, "read")
 
 
-def _steps(
-    search: Search, entry: StudyModel, items: Sequence[Item], broken: list[str], copies: list[str]
-) -> Iterator[None]:
-    """Adds to `broken` the reason for each image that cannot be used, and to `copies` the name of each copy."""
+def _steps(search: Search, entry: StudyModel, items: Sequence[Item]) -> Iterator[None]:
     seen = set()
     for item in items:
         image = item.load()
         if image.digest and image.digest in seen:  # a copy is no new evidence
-            copies.append(item.name)
+            search.copies += 1
             continue
         seen.add(image.digest)
         try:
@@ -154,15 +146,15 @@ def _steps(
         except Exception as error:
             if isinstance(error, UnknownPreprocessing) or is_out_of_memory(error):
                 raise
-            broken.append(describe(error))
+            search.broken.append(describe(error))
         if search.race.is_settled or search.race.count >= MOST_IMAGES:
             return
-        if search.failures and not search.candidates and len(broken) >= TRIAL_IMAGES:
+        if search.failures and not search.candidates and len(search.broken) >= TRIAL_IMAGES:
             break
     if search.failures and not search.candidates:
         raise InputError(f"No candidate gives a map: {next(iter(search.failures.values())).rstrip('.')}.")
-    if broken and not (search.race.count or search.blind):
-        raise InputError(f"No image could be scored: {broken[0]}")
+    if search.broken and not (search.race.count or search.blind):
+        raise InputError(f"No image could be scored: {search.broken[0]}")
 
 
 class _Screen:
@@ -184,7 +176,7 @@ class _Screen:
         if self._handle and error:
             self._handle.update(HTML(""))
 
-    def update(self, search: Search, broken: Sequence[str]) -> None:
+    def update(self, search: Search) -> None:
         race = search.race
         if race.count == self._count or time.monotonic() < self._next:
             return
@@ -193,7 +185,7 @@ class _Screen:
         self._bar.set_postfix_str(left, refresh=False)
         self._bar.update(race.count - self._count)
         if self._handle:
-            standing = standing_of(search, broken, is_over=False)
+            standing = standing_of(search, is_over=False)
             line = f"{self._model}: {left} after {counted(race.count, standing.unit)}. Interrupt to stop here."
             body = markup.html_paragraphs([line]) + markup.html_table(standing_table(standing))
             self._handle.update(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'))

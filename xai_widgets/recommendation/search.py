@@ -15,7 +15,7 @@ from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
 from xai_widgets.export.display import pixels_of, plane_of
 from xai_widgets.metrics.removal.race import CHANCE, CONTROLS, TOLERANCE, Race
-from xai_widgets.metrics.removal.scorer import REMOVAL, favoured_methods
+from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW, REMOVAL, favoured_methods
 from xai_widgets.metrics.removal.verdict import beats_luck, chance_draws
 from xai_widgets.scoring.schedule import maps_only
 from xai_widgets.settings import Settings
@@ -64,6 +64,8 @@ class Search:
         self.settings = Settings()  # as they were on the first image
         self.failures: dict[str, str] = {}  # each candidate's latest
         self.examples: list[Example] = []
+        self.broken: list[str] = []  # the reason for each image that could not be used
+        self.copies = 0  # the images that were left out as copies of others
         self.blind: Counter[str] = Counter()  # by class, the images on which the test cannot see the evidence
         self.seen: set[str] = set()  # the classes of the others
         self.favoured: Counter[str] = Counter()  # on how many images each starts from the fill
@@ -113,17 +115,15 @@ class Search:
     def _with_maps(self, job: Job) -> Generator[None, None, Job]:
         """The job with the candidates that are still running, and their maps."""
         running = [name for name in self.race.running if name not in CONTROLS]
-        job = job.varied(methods=running or self.listed or cheap_methods(job))
+        # One that failed on the first images may only have been unlucky, so all are tried until the first look nears.
+        job = job.varied(methods=(self.listed or cheap_methods(job)) if self.race.is_open else running)
         yield from maps_only([job])
         self.failures |= {method.name: method.map.failure for method in job.methods if method.map.failure}
         if not job.mapped:
             raise InputError(f"No candidate gives a map: {job.methods[0].map.failure}.")
-        if not self.candidates:
-            entered = job.methods if self.listed else job.mapped
-            self.candidates = {
-                m.name: Candidate(m.algorithm.title, None if m.algorithm.is_own else m.passes) for m in entered
-            }
-            self.race = Race(list(self.candidates), self.race.tolerance)
+        for new in (one for one in (job.methods if self.listed else job.mapped) if one.name not in self.candidates):
+            self.candidates[new.name] = Candidate(new.algorithm.title, None if new.algorithm.is_own else new.passes)
+            self.race.enter(new.name)
         if self.race.count < _SANITY_IMAGES:
             yield from self._check_sanity(job)
             self.race.flagged = [name for name, count in self._ignores_head.items() if 2 * count > self.race.count + 1]
@@ -150,7 +150,8 @@ class Search:
         self._ignores_head.update(same.keys())
 
     def _gains(self, job: Job, index: int, names: Sequence[str]) -> Generator[None, None, dict[str, float]]:
-        everyone = REMOVAL.methods(job) | {f"control: {name}": one for name, one in REMOVAL.controls(job).items()}
+        controls = REMOVAL.controls(job)
+        everyone = REMOVAL.methods(job) | {row: controls[one.name] for row, one in CONTROLS_BY_ROW.items()}
         chosen = {name: everyone[name] for name in names if name in everyone}
         gains = yield from REMOVAL.gains_in_draw(job, index, list(chosen.values()))
         if not np.isfinite(gains).all():

@@ -11,13 +11,12 @@ import pandas as pd
 
 from xai_widgets.export.wording import number, number_range
 from xai_widgets.metrics.removal.race import CONTROLS, EDGES, lead
-from xai_widgets.metrics.removal.scorer import REMOVAL
+from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW
 from xai_widgets.metrics.removal.verdict import BLIND, OTHER_MAPS, OTHER_PICTURES
 from xai_widgets.recommendation.search import MOST_DRAWS, MOST_IMAGES, Example, Search
 from xai_widgets.records import counted, in_words
 from xai_widgets.settings import Settings
 
-_CONTROLS = dict(zip(CONTROLS, REMOVAL.ranking.controls, strict=True))
 _ENDS = ("_low", "", "_high")
 COLUMNS = (
     "method", "removal_gain", "removal_gain_low", "removal_gain_high", "behind", "behind_low", "behind_high", "images",
@@ -44,13 +43,13 @@ class Standing:
     footer: str
 
 
-def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, is_over: bool = True) -> Standing:
-    """`broken` has the reason for each image that could not be used. Unless `is_over`, more images were to come."""
+def standing_of(search: Search, *, is_over: bool = True) -> Standing:
+    """Where the race stands. Unless `is_over`, more images were to come."""
     race, method = search.race, search.choice()
     measured = [name for name in race.candidates if np.isfinite(race.gains(name)).any()]
     leader = method or race.leader() or max(measured, key=lambda name: np.nanmean(race.gains(name)), default=None)
     titles = {name: one.title for name, one in search.candidates.items()}
-    titles |= {name: f"Control: {control.title}" for name, control in _CONTROLS.items()}
+    titles |= {name: f"Control: {control.title}" for name, control in CONTROLS_BY_ROW.items()}
     tied, unit = tuple(race.tied_with(method) if method else ()), "draw" if search.is_of_one_image else "image"
     frame = _frame(search, leader, titles)
     if leader is None:
@@ -58,7 +57,7 @@ def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, 
     else:
         answer = _use(search, method, tied, titles) if method else _none(search, leader, titles)
         sentences = [answer, _how_sure(search, method, unit, is_over=is_over)]
-    sentences += _left_out(search, broken, copies, titles)
+    sentences += _left_out(search, titles)
     settings = search.settings
     return Standing(
         method,
@@ -66,7 +65,7 @@ def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, 
         tied,
         race.is_settled,
         min(1, race.count) if search.is_of_one_image else race.count,
-        len(broken) + copies + search.blind.total(),
+        len(search.broken) + search.copies + search.blind.total(),
         " ".join(sentences),
         method and _code(search, method),
         frame,
@@ -77,16 +76,16 @@ def standing_of(search: Search, broken: Sequence[str] = (), copies: int = 0, *, 
     )
 
 
-def _left_out(search: Search, broken: Sequence[str], copies: int, titles: Mapping[str, str]) -> Iterator[str]:
-    """The images and the listed candidates that the answer does not cover."""
+def _left_out(search: Search, titles: Mapping[str, str]) -> Iterator[str]:
+    """The images and the candidates that the answer does not cover."""
     for name, failure in search.failures.items():
-        if name in search.candidates and (search.listed or search.candidates[name].passes is None):
+        if name in search.candidates:
             where = "every image" if np.isnan(search.race.gains(name)).all() else "some images"
             yield f"{titles[name]} failed on {where} ({failure.rstrip('.')})."
-    if broken:
+    if broken := search.broken:
         yield f"{counted(len(broken), 'image')} could not be used ({broken[0].rstrip('.')})."
-    if copies:
-        yield f"Left out as copies: {counted(copies, 'image')}."
+    if search.copies:
+        yield f"Left out as copies: {counted(search.copies, 'image')}."
     if search.blind and search.race.count:
         unseen = [
             label for label, count in search.blind.most_common(_MOST_NAMED) if count > 1 and label not in search.seen
@@ -118,7 +117,7 @@ def _why_left(search: Search, name: str, titles: Mapping[str, str]) -> str | Non
         return _FLAGGED
     if (winner := race.out.get(name)) is None:
         return None
-    return f"no better than {_CONTROLS[winner].in_words}" if winner in CONTROLS else f"behind {titles[winner]}"
+    return f"no better than {CONTROLS_BY_ROW[winner].in_words}" if winner in CONTROLS else f"behind {titles[winner]}"
 
 
 def _lead_in_words(search: Search, name: str, other: str) -> str:
@@ -153,15 +152,15 @@ def _none(search: Search, leader: str, titles: Mapping[str, str]) -> str:
     race = search.race
     margins = {name: lead(race.gains(leader), race.gains(name))[1] for name in CONTROLS}
     control = min(margins, key=margins.__getitem__)
-    gain = float(np.nanmean(race.gains(leader)))
+    gain, rival = float(np.nanmean(race.gains(leader))), CONTROLS_BY_ROW[control].in_words
     figures = f"{titles[leader]} gains {number(gain, 2)}, against {number(gain - margins[control], 2)}"
     if race.choice():
         return f"No method can be recommended, as one picture cannot tell {titles[leader]} from a lucky random map."
     if race.is_settled:
-        return f"No method can be recommended, as none beats {_CONTROLS[control].in_words} ({figures}); {OTHER_MAPS}."
+        return f"No method can be recommended, as none beats {rival} ({figures}); {OTHER_MAPS}."
     if margins[control] > 0:
         return f"No method can be recommended yet: {titles[leader]} is in front, but not clear of chance."
-    return f"No method can be recommended yet: {figures} for {_CONTROLS[control].in_words}."
+    return f"No method can be recommended yet: {figures} for {rival}."
 
 
 def _why_nothing(search: Search) -> str:
@@ -188,7 +187,7 @@ def _how_sure(search: Search, method: str | None, unit: str, *, is_over: bool) -
 
 
 def _code(search: Search, method: str) -> str:
-    """With the settings that the map depends on. `...` stands for an object of the user's, as in a copied call."""
+    """A call that gives the method's map. `...` stands for an object of the user's, as in a copied call."""
     settings, defaults = search.settings, Settings()
     chosen = "..." if search.candidates[method].passes is None else repr(method)
     arguments = [f"methods=[{chosen}]", "metrics='sparseness'"]  # which costs no pass

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW
 from xai_widgets.numerics import Array
 
 TOLERANCE = 0.1
-EDGES, CENTRE, CHANCE = CONTROLS = ("control: edges", "control: centre", "control: chance")
+EDGES, CENTRE, CHANCE = CONTROLS = tuple(CONTROLS_BY_ROW)
 _FIRST_LOOK, _GROWTH = 8, 1.3
 _ERROR, _LOOKS = 0.05, 15  # that share is divided among the candidates, and among the looks up to about 400 images
 _ROUNDING = 1e-4  # two routes to the same map differ by less than this share of the gain
@@ -62,7 +63,7 @@ class Judgement:
 def judge(
     gains: Mapping[str, Array], controls: Mapping[str, Array], entered: int, tolerance: float = TOLERANCE
 ) -> Judgement:
-    """Of the candidates in `gains`, which are those left of the number that `entered`."""
+    """Finds the leader among the candidates in `gains`, which are those left of the number that `entered`."""
     error, beaten = _ERROR / (_LOOKS * max(1, entered)), {}
     for name, own in gains.items():
         for control, blind in controls.items():
@@ -110,6 +111,16 @@ class Race:
     def running(self) -> list[str]:
         return [*(name for name in self.candidates if name not in self.out), *self._controls]
 
+    @property
+    def is_open(self) -> bool:
+        """Whether a candidate that enters now can still have gains on most images at the first look."""
+        return 2 * self.count < _FIRST_LOOK
+
+    def enter(self, name: str) -> None:
+        """Adds a candidate, which has no gain on the images so far."""
+        self.candidates += (name,)
+        self._gains[name] = [math.nan] * self.count
+
     def gains(self, name: str) -> Array:
         return np.array(self._gains[name])
 
@@ -145,7 +156,7 @@ class Race:
         return self._judged(flagged=False).leader or self._judged(flagged=True).leader
 
     def choice(self) -> str | None:
-        """Before it is settled, a leader counts if it is clear of chance, and ahead of the others in the mean."""
+        """The method to recommend. An unsettled leader must be clear of chance, and beat the controls' means."""
         if self.is_settled:
             return self.leader()
         for name in filter(None, (self._judged(flagged=flagged).leader for flagged in (False, True))):

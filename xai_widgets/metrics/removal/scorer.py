@@ -45,6 +45,7 @@ _CONTROLS = (
     Control("centre", "centre blob", "a blob in the centre", "mean"),
     Control("chance", "random map", "chance"),
 )
+CONTROLS_BY_ROW = {f"control: {one.name}": one for one in _CONTROLS}  # a user's method may be called "edges" too
 _NOT_FINITE = "the model's logit is NaN or infinite with parts of the image removed. Try another fill"
 _FLATS, _ROUNDING = 3, 1e-6
 _SEEN = 0.15  # the share of the class's margin that the fill must take away
@@ -281,7 +282,7 @@ class RemovalTest(Scorer):
         return done + (done == total and not awaits_check), total + 1
 
     def _chance_draws(self, job: Job) -> int:
-        """More than the others have, if there is a leader that luck could explain."""
+        """How many random maps to draw: more than usual, if there is a leader that luck could explain."""
         wanted = job.settings.removal_samples
         if (verdict := self._by_gains(job, wanted)) is None or verdict.leader is None:
             return wanted

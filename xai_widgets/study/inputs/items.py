@@ -137,6 +137,11 @@ def named_from(items: Sequence[Item], root: Path) -> ImageSet:
     return ImageSet([replace(i, name=relative_name(i.path, root)) if i.path else i for i in items], root)
 
 
+def shuffled(items: list[Item], seed: int) -> list[Item]:
+    """In an order that follows from their names, so that adding images leaves the others' order as it is."""
+    return sorted(items, key=lambda item: stable_number(seed, item.name))
+
+
 def common_folder(paths: list[Path]) -> Path:
     return Path(os.path.commonpath([path.parent for path in paths]))
 

@@ -160,6 +160,10 @@ class Targets:
         lines = names.listed(((line.at(table.files), line) for line in table.body), self._keyword, self.file)
         self._columns.lines = self._of(selected, lines)
 
+    def refuse_beside(self, target: int | str | None) -> None:
+        if self.given and target is not None:
+            raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
+
     def _read_folders(self, images: ImageSet) -> None:
         folders, paths = {}, []
         for item in images.items:

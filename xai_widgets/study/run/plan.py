@@ -18,7 +18,7 @@ from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
 from xai_widgets.study.compute.models import StudyModel, named_models, refuse_unknown_layers, settings_by_model
 from xai_widgets.study.inputs.images import find_images
-from xai_widgets.study.inputs.items import Item, stable_number
+from xai_widgets.study.inputs.items import Item, shuffled, stable_number
 from xai_widgets.study.inputs.masks import Masks, moved_masks
 from xai_widgets.study.inputs.table import TableOptions
 from xai_widgets.study.inputs.targets import Targets
@@ -91,7 +91,7 @@ class Plan:
             for name, own in settings_by_model(list(sources), keywords).items()
         }
         first = next(iter(settings.values()))
-        self._seed = first.seed
+        self.seed = first.seed
         self._check_until(first.metrics or ())
         self.recomputed = self._recomputed(stored, first.metrics or ())
         self.damaged = contents.damaged if contents else {}
@@ -104,8 +104,7 @@ class Plan:
         self.truth = Targets(
             truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
         )
-        if self.targets.given and first.target is not None:
-            raise InputError("Both target and targets are given. Give one class for all images, or a class for each.")
+        self.targets.refuse_beside(first.target)
         self.entries = {
             name: StudyModel.load(name, source, settings[name], device="cpu" if remote else first.device)
             for name, source in sources.items()
@@ -131,9 +130,6 @@ class Plan:
         if stored is not None and self.recomputed:
             self._revise(stored, self._checks_on(current, rows))
             self.ledger = Ledger(self.manifest, rows)
-
-    def shuffled(self, items: list[Item]) -> list[Item]:
-        return sorted(items, key=lambda item: stable_number(self._seed, item.name))
 
     def _check_until(self, metrics: tuple[Any, ...]) -> None:
         if self.options.until is None:
@@ -205,7 +201,7 @@ class Plan:
         self.masks = self.masks.remembering(contents.rows, moved) if contents else self.masks
         self.sample = self.images.items
         if self.options.limit is not None:  # the head of one fixed shuffle, so that a larger limit extends a smaller
-            self.sample = self.shuffled(self.sample)[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
+            self.sample = shuffled(self.sample, self.seed)[: whole_number("limit", self.options.limit, 1, MAX_SEED)]
         part, parts = self.shard
         self.items = _spread_first([item for item in self.sample if stable_number(item.name) % parts == part])
         return root

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 
 from xai_widgets.metrics.removal.race import looks
+from xai_widgets.study.inputs.items import shuffled
 from xai_widgets.study.report.summary import SummaryRecord
 from xai_widgets.study.run.work import Round, Work
 from xai_widgets.study.store.planned import Intent, Pair
@@ -24,7 +25,7 @@ class Rounds:
 
     def _until_settled(self) -> Iterator[Round]:
         plan, pending = self._work.plan, self._work.pending
-        order = plan.shuffled(plan.items)
+        order = shuffled(plan.items, plan.seed)
         # The images that it has are brought up to date first, or it could stop with some of them half done.
         yield {
             item: models
