@@ -14,6 +14,22 @@ def until(condition):
     pytest.fail("it never happened")
 
 
+def shown(widget):
+    """The state that a view has, once nothing is held back."""
+    widget._flush()
+    return sent(widget)
+
+
+def sent(widget):
+    return widget.get_state("_view")["_view"]
+
+
+def rested(explorer):
+    """The same, when the worker has nothing more to do."""
+    until(lambda: explorer._worker.is_idle)
+    return shown(explorer)
+
+
 def say(explorer, kind, **content):
     explorer._handle_custom_msg({"type": kind, "client": "test", "seq": 7, **content}, [])
     explorer._flush()

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.browser.hosts import ROOT
-from tests.explorers import say, until, upload
+from tests.explorers import rested, say, sent, shown, until, upload
 from tests.support import Wired, assert_same, cnn, image, pixels, run, spied
 from tests.test_pictures import encoded
 from xai_widgets import Box, InputError, Method, Metric
@@ -59,15 +59,14 @@ def test_removal_follows_its_own_settings_and_no_slider(make):
     model, sizes = spied()
     explorer = make(model, methods="gradient", metrics="removal", removal_samples=5)
     say(explorer, "panels", open=["removal"])
-    until(lambda: explorer._view["panels"].get("removal", {}).get("done"))
+    until(lambda: sent(explorer)["panels"].get("removal", {}).get("done"))
     sizes.clear()
     explorer.noise_std, explorer.radius, explorer.n_samples = 0.2, 0.1, 7
     explorer.wait()
-    until(lambda: explorer._worker.is_idle)
-    explorer._flush()
+    rested(explorer)
     assert sizes == []
-    assert not explorer._view["panels"]["removal"]["stale"]
-    assert {"noise_std", "radius", "n_samples"} <= set(explorer._view["columns"][0]["ignores"])
+    assert not shown(explorer)["panels"]["removal"]["stale"]
+    assert {"noise_std", "radius", "n_samples"} <= set(shown(explorer)["columns"][0]["ignores"])
     say(explorer, "set", changes={"baseline": "blur"})
     wanted = run(methods="gradient", metrics="removal", removal_samples=5, baseline="blur")
     assert explorer.wait().scores["gradient"].removal_gain == pytest.approx(wanted.scores["gradient"].removal_gain)
@@ -87,13 +86,12 @@ def test_the_controls_can_return_to_the_users_own_metric_and_baseline(make):
     first = explorer.wait()
     say(explorer, "set", changes={"metrics": ["sparseness"], "baseline": "zero"})
     assert list(explorer.wait().scores["integrated_gradients"].cells) == ["sparseness"]
-    fields = {field["name"]: field for field in explorer._view["fields"]}
+    fields = {field["name"]: field for field in shown(explorer)["fields"]}
     assert {"name": "peak", "title": "peak"} in fields["metrics"]["options"]
     assert [name for name, field in fields.items() if field["used"]] == ["metrics", "baseline"]
     say(explorer, "set", changes={"metrics": ["sparseness", "peak", "broken"], "baseline": "own"})
     assert explorer.wait().scores == first.scores
-    explorer._flush()
-    cells = explorer._view["result"]["methods"][0]["cells"]
+    cells = shown(explorer)["result"]["methods"][0]["cells"]
     assert cells["peak"]["value"] == float(first.attributions["integrated_gradients"].max())
     assert "ZeroDivisionError" in cells["broken"]["reason"]
 
@@ -110,7 +108,7 @@ def test_an_added_method_joins_the_stored_draws(make):
 def test_it_appears_at_once_and_stale_work_is_cancelled(make):
     model, gate, entered, sizes = gated()
     explorer = make(model, batch_size=2, estimator="sampling")
-    assert (explorer.result, explorer._view["state"]) == (None, "working")
+    assert (explorer.result, shown(explorer)["state"]) == (None, "working")
     with pytest.raises(TimeoutError):
         explorer.wait(0.01)
     gate.set()
@@ -164,10 +162,10 @@ def test_a_burst_sends_few_messages(make, monkeypatch):
     explorer = make()
     explorer.wait()
     monkeypatch.setattr("xai_widgets.widgets.base._INTERVAL_SECONDS", 3600)
-    revision = explorer._view["revision"]
+    revision = sent(explorer)["revision"]
     for seed in range(300):
         explorer.seed = seed
-    assert explorer._view["revision"] - revision <= 1
+    assert sent(explorer)["revision"] - revision <= 1
 
 
 def test_a_failure_shows_and_the_next_change_recovers(make):
@@ -183,8 +181,8 @@ def test_a_failure_shows_and_the_next_change_recovers(make):
     for noise_std in (0.1, 0.2):
         with pytest.raises((InputError, RuntimeError), match="fan fell off"):
             explorer.wait()
-        until(lambda: "fan fell off" in (explorer._view["error"] or ""))
-        assert explorer._view["state"] == "error"
+        until(lambda: "fan fell off" in (sent(explorer)["error"] or ""))
+        assert shown(explorer)["state"] == "error"
         broken.clear()
         explorer.noise_std = noise_std
         assert_same(explorer.wait(), run(noise_std=noise_std))
@@ -223,15 +221,15 @@ def test_traits_link_validate_and_resolve(make):
 def test_values_from_the_browser_are_checked(make, changes):
     explorer = make()
     say(explorer, "set", changes=changes)
-    assert explorer._view["notice"]
-    assert explorer._view["acks"] == {"test": 7}
+    assert shown(explorer)["notice"]
+    assert shown(explorer)["acks"] == {"test": 7}
     assert_same(explorer.wait(), run())
 
 
 def test_an_upload_swaps_the_picture_and_a_bad_one_loses_nothing(make):
     explorer, data = make(target=0, preprocess="imagenet"), encoded(pixels(), "PNG")
     upload(explorer, "notes.txt", b"abc")
-    assert "notes.txt is not a picture" in explorer._view["notice"]
+    assert "notes.txt is not a picture" in shown(explorer)["notice"]
     assert_same(explorer.wait(), run(target=0))
     for offset in range(0, len(data), 100):
         say(
@@ -251,13 +249,12 @@ def test_a_mask_is_checked_at_once_outlined_and_left_behind_by_an_upload(make):
     explorer = make(methods="gradient", mask=Box(0, 0, 8, 4), preprocess="0..1")
     data = encoded(pixels(shape=(16, 16, 3)), "PNG")
     assert explorer.wait().scores["gradient"].mask_area == 1 / 8
-    explorer._flush()
-    edge = np.frombuffer(explorer._blobs[explorer._view["result"]["outline"]], "<f4").reshape(-1, 2)
+    outline = shown(explorer)["result"]["outline"]
+    edge = np.frombuffer(explorer._blobs[outline], "<f4").reshape(-1, 2)
     assert edge.max(0).tolist() == [0.5, 0.25]
     upload(explorer, "a.png", data)
     assert "no mask" in explorer.wait().scores["gradient"].cell("mass_in_mask").failure
-    explorer._flush()
-    assert explorer._view["result"]["outline"] is None
+    assert shown(explorer)["result"]["outline"] is None
 
 
 def test_a_cell_that_seeds_meanwhile_keeps_its_random_state(make):
@@ -287,7 +284,7 @@ def test_later_training_does_not_reach_the_explorer(make):
 
 def test_one_thread_serves_a_sliders_moves_and_ends_on_close(make):
     explorer = make()
-    until(lambda: explorer._worker.is_idle)
+    rested(explorer)
     thread, explorer.noise_std = explorer._worker.thread, 0.2
     assert explorer.wait().settings.noise_std == 0.2
     assert explorer._worker.thread is thread

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.explorers import exported, say, upload
+from tests.explorers import exported, say, shown, upload
 from tests.support import Wired, assert_same, cnn, pixels, run
 from tests.test_pictures import encoded
 from tests.test_scaling import INPUTS, NAMES, PICTURE
@@ -15,8 +15,7 @@ QUICK = {"methods": ["gradient", "grad_cam"], "metrics": "infidelity", "labels":
 def asked(explorer):
     with pytest.raises(InputError, match=NAMES):
         explorer.wait()
-    explorer._flush()
-    return {option["name"]: option["outcome"] for option in explorer._view["scalings"]}
+    return {option["name"]: option["outcome"] for option in shown(explorer)["scalings"]}
 
 
 def test_it_shows_each_choices_top_class_and_goes_on_with_the_first_answer(make, tmp_path):
@@ -30,7 +29,7 @@ def test_it_shows_each_choices_top_class_and_goes_on_with_the_first_answer(make,
     say(explorer, "preprocess", name="0..1")
     assert_same(explorer.wait(), run(cnn(), PICTURE, preprocess="centred", **given))
     assert "preprocess='centred'" in exported(explorer, ".py")
-    assert explorer._view["scalings"] == []
+    assert shown(explorer)["scalings"] == []
 
 
 def test_it_asks_when_a_picture_replaces_a_tensor(make):
@@ -55,9 +54,9 @@ def test_with_no_one_to_ask_the_cell_fails(monkeypatch):
 
 def test_traits_and_sliders_follow_an_input_in_0_to_255(make):
     explorer = make(dividing(), PICTURE, **QUICK)
-    explorer.wait(), explorer._flush()
-    assert (explorer.noise_std, explorer.radius, explorer._view["settings"]["radius"]) == (7.65, 5.1, 5.1)
-    ends = {field["name"]: (field.get("min"), field.get("max")) for field in explorer._view["fields"]}
+    explorer.wait()
+    assert (explorer.noise_std, explorer.radius, shown(explorer)["settings"]["radius"]) == (7.65, 5.1, 5.1)
+    ends = {field["name"]: (field.get("min"), field.get("max")) for field in shown(explorer)["fields"]}
     assert (ends["noise_std"], ends["radius"], ends["square_size"]) == ((0.255, 255), (0.255, 255), (0.05, 1))
     explorer.noise_std = 0.03
     assert (explorer.wait().settings.noise_std, explorer.noise_std, explorer.radius) == (0.03, 0.03, 5.1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchvision.transforms import ToTensor
 
-from tests.explorers import exported, say, until, upload
+from tests.explorers import exported, rested, say, sent, shown, until, upload
 from tests.support import Wired, assert_same, cnn, linear, own_gradient, pixels, run, spied
 from tests.test_pictures import encoded
 from xai_widgets import Box, InputError, Method, Metric, examples
@@ -26,15 +26,15 @@ def test_a_stopped_explorer_does_no_work_and_resumes_where_it_was(make, how):
     explorer = make(model, methods="gradient", metrics="sensitivity", n_samples=100_000, batch_size=2)
     until(lambda: draws_done(explorer))
     say(explorer, how)
-    until(lambda: explorer._worker.is_idle)
+    rested(explorer)
     done, passes = draws_done(explorer), sum(sizes)
-    assert (explorer._view["state"], explorer.result.finished) == ("stopped", False)
+    assert (shown(explorer)["state"], explorer.result.finished) == ("stopped", False)
     assert f",{done}," in exported(explorer, ".csv")
     assert sum(sizes) == passes
     say(explorer, "resume")
     until(lambda: draws_done(explorer) > done)
     say(explorer, how)
-    until(lambda: explorer._worker.is_idle)
+    rested(explorer)
     passes, explorer.n_samples = sum(sizes), done
     assert explorer.wait().finished
     assert sum(sizes) == passes
@@ -76,7 +76,7 @@ def test_a_picture_that_the_model_cannot_take_is_named_and_loses_nothing(make):
     explorer = make(model, small, **settings)
     before = explorer.wait()
     upload(explorer, "IMG_0001.jpg", encoded(pixels(), "JPEG"))
-    until(lambda: "IMG_0001.jpg cannot be used" in (explorer._view["notice"] or ""))
+    until(lambda: "IMG_0001.jpg cannot be used" in (sent(explorer)["notice"] or ""))
     assert (explorer.wait().scores, explorer.target) == (before.scores, 2)
     explorer.noise_std = 0.2
     assert_same(explorer.wait(), run(model, small, noise_std=0.2, **settings))
@@ -90,7 +90,7 @@ def test_a_method_and_a_metric_that_failed_are_tried_again(make, how):
     scores = explorer.wait().scores
     assert "IndexError" in scores["flaky"].unavailable
     assert "IndexError" in scores["gradient"].cell("mine").failure
-    until(lambda: explorer._view.get("retriable") == ["gradient", "flaky"])
+    until(lambda: sent(explorer).get("retriable") == ["gradient", "flaky"])
     mended.append(7)
     if how == "retry":
         say(explorer, "retry")
@@ -123,10 +123,9 @@ def test_a_blank_map_says_why_and_names_a_layer_that_works(make):
     nothing = Method(lambda model, inputs, targets: torch.zeros_like(inputs), "nothing", "gradient")
     explorer = make(model, methods=["gradcam", "smooth_gradcam", nothing], metrics="sparseness", target=0)
     result = explorer.wait()
-    explorer._flush()
-    reasons = [method["blank"] for method in explorer._view["result"]["methods"]]
+    reasons = [method["blank"] for method in shown(explorer)["result"]["methods"]]
     assert [result.settings.layer in reason for reason in reasons] == [True, True, False]
-    better = explorer._view["betterLayers"]
+    better = shown(explorer)["betterLayers"]
     assert list(better) == ["grad_cam", "smooth_grad_cam"]
     for name, layer in better.items():
         assert run(model, methods=name, metrics="sparseness", target=0, layer=layer).attributions[name].any()

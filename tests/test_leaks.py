@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.explorers import shown
 from tests.study_support import CHEAP, album, cheap
 from tests.support import cnn, image, run
 from tests.test_exports import FIXTURES
@@ -89,7 +90,7 @@ def test_a_result_and_an_explorer_name_files_without_their_folders(home, tmp_pat
     settings = {"methods": ["gradient", method, Method.from_maps(home)], "metrics": [metric], "preprocess": "0..1"}
     explorer = make(*given, **settings)
     result = explorer.wait()
-    explorer._flush()
+    shown(explorer)
     texts = saved(result, tmp_path, (*TEXTS, "json")) | {"repr": repr(result), "frame": result.to_frame().to_csv()}
     assert_no_leak(texts | {"state": str(explorer.get_state()), "still": str(result._repr_mimebundle_())})
     for name in ("net.py:build", "lost.npy", "gone.npy", "0.npy"):
@@ -123,7 +124,7 @@ def test_a_study_names_files_and_an_unnamed_model_without_their_folders(home, tm
     explorer._overview._on_select({"changes": {"sort": "scan"}})
     explorer.explore(spec, selection.to_frame().image[0]).wait()
     for widget in explorer.children:
-        widget._flush()
+        shown(widget)
     assert_no_leak(
         saved(study, tmp_path, TEXTS) | {"paper": paper, "warnings": str([str(one.message) for one in told])}
     )

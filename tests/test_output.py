@@ -8,6 +8,7 @@ from matplotlib.text import Text
 from torch import nn
 from torch.nn import functional as F
 
+from tests.explorers import sent
 from tests.saved_files import view_in, words_in
 from tests.support import Wired, cnn, gap, gradient, has_note, image, pixels, run
 from xai_widgets import InputError, Result, StudyExplorer, compare, inspect_removal, sanity_check
@@ -144,7 +145,7 @@ def test_the_pages_of_a_value_speak_of_no_logit(tmp_path):
     assert "no place counts for this output" in page
     study = compare({"a": model}, {"i": pixels(0)}, out=tmp_path / "study", preprocess="imagenet", **settings)
     explorer = StudyExplorer(study)
-    assert "logit" not in str(explorer._overview._view["columns"])
+    assert "logit" not in str(sent(explorer._overview)["columns"])
     explorer.close()
     assert "logit" not in study.select().save(tmp_path / "b.html").read_text(encoding="utf-8")
     paper = study.save(tmp_path / "c.tex", style="paper").read_text(encoding="utf-8")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from tests.explorers import exported
+from tests.explorers import exported, shown
 from tests.support import cnn, pixels
 from xai_widgets import Box, Metric, StudyExplorer, compare
 
@@ -36,8 +36,7 @@ def widget(study):
 
 def select(widget, **changes):
     widget._overview._handle_custom_msg({"type": "select", "changes": changes}, [])
-    widget._overview._flush()
-    return json.loads(json.dumps(widget._overview._view, allow_nan=False))
+    return json.loads(json.dumps(shown(widget._overview), allow_nan=False))
 
 
 def test_each_cell_has_its_own_count(widget):

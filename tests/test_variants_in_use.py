@@ -5,6 +5,7 @@ from collections import OrderedDict
 import pytest
 from torch import nn
 
+from tests.explorers import shown
 from tests.study_support import album, assert_cells_kept, refused, tiny, watched
 from tests.support import Wired, cnn, gap, run, spied
 from tests.test_variants import EARLY, activations
@@ -120,8 +121,7 @@ def test_the_explorer_keeps_a_variant_when_the_runs_layer_or_baseline_changes(ma
     explorer.baseline, explorer.layer = "black", "net.features.0"
     assert explorer.wait().scores == before.scores
     assert sum(sizes) == passes
-    explorer._flush()
-    assert {"layer", "baseline"} <= set(explorer._view["columns"][0]["ignores"])
+    assert {"layer", "baseline"} <= set(shown(explorer)["columns"][0]["ignores"])
 
     explorer.methods = [cam, "layer_cam"]
     after = explorer.wait().attributions
