@@ -246,7 +246,7 @@ class Intake:
 
 
 def _unit(colours: Colours | None, x: Tensor) -> int | None:
-    """By the distance from black to white, so also with a mean taken off; or else by the values, if they tell."""
+    """255 if the input counts in 8-bit steps, else 1; None if neither its colours nor its values tell."""
     if colours is not None:
         return 255 if 200 < colours.span < 300 else 1
     low, high = (float(value) for value in x.aminmax())

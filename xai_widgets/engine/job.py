@@ -69,7 +69,7 @@ class MethodState:
 
     @functools.cached_property
     def importance(self) -> Array:
-        """(H, W), once the map is ready."""
+        """The map's weight at each pixel. It needs the map to be ready."""
         return importance(self.map.on_cpu, signed=self.algorithm.is_signed)
 
 
@@ -105,7 +105,7 @@ class Job:
         return MethodState(algorithm, settings, layer, baseline, key, entry)
 
     def _layer_of(self, algorithm: Algorithm) -> Layer | None:
-        """In a study, a variant may be meant for another model, so a layer that this one lacks is no error."""
+        """The method's layer. In a study, one that this model lacks is no error: it may be meant for another."""
         if "layer" not in algorithm.overrides:
             return self.layer if algorithm.uses_layer else None
         bench = self.prepared.bench

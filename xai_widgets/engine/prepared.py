@@ -42,7 +42,7 @@ class Sample:
 
 
 def _refuse_default_scales(settings: Settings, x: Tensor) -> None:
-    """In the wrong units, the noise is so faint that every map looks faithful and steady."""
+    """Asks for σ and r. In the wrong units, the noise is so faint that every map looks faithful and steady."""
     metrics = settings.metrics or ("infidelity", "sensitivity")
     used = {
         "noise_std": "infidelity" in metrics and settings.perturbation == "gaussian",

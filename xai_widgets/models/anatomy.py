@@ -67,7 +67,7 @@ class Anatomy:
         return self._layers.get(name)
 
     def stage_ends(self, batch: int) -> list[str]:
-        """The first time, this runs the model."""
+        """The names of the layers that end the last stages. The first time, this runs the model."""
         if self._stage_ends is None:
             with exact_autograd(self.x.device):
                 search = self._search(batch)
@@ -87,7 +87,7 @@ class Anatomy:
         return search
 
     def blocks(self, batch: int) -> Blocks:
-        """The first time, this runs the model."""
+        """The model's residual blocks. The first time, this runs the model."""
         if self.known_blocks is None:
             layer = self.layer(None, batch)
             with exact_autograd(self.x.device):

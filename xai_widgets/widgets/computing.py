@@ -199,7 +199,7 @@ class Computing(ViewWidget):
                     self._publish()
 
     def _add_card(self, session: Session, name: str, after: str | None = None) -> None:
-        """Unless it is there already."""
+        """Adds a method to the screen, unless it is there already."""
         with self._lock:
             shown = session.bench.catalogue.chosen(self._request.settings.methods)
             (new,) = session.bench.catalogue.chosen([name])

@@ -274,7 +274,7 @@ class MetricExplorer(_WithSettings):
 
 
 def _check_at_once(bench: Workbench, image: Picture | torch.Tensor) -> None:
-    """So that a misfit fails in the cell, not on the worker; and so does a question that no one is there to answer."""
+    """Raises in the cell, and not on the worker, for a misfit or a question that no one is there to answer."""
     mask, label = bench.settings.mask, bench.settings.mask_label
     if isinstance(image, torch.Tensor):  # not through the intake, which may run the model
         x, made_from = input_from_tensor(image, bench.network.channels)[0], None

@@ -79,5 +79,5 @@ class Attentions(TorchFunctionMode):
         self.found.append(weights if is_whole else self.mean_of_heads(weights))
 
     def mean_of_heads(self, weights: Tensor) -> Tensor:
-        """(images, queries, keys)."""
+        """The mean over the heads, as (images, queries, keys)."""
         return weights.reshape(self._images, -1, *weights.shape[-2:]).mean(1)

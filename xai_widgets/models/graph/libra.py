@@ -110,7 +110,7 @@ _FUSED: dict[str, Rule] = {
 
 
 def rule_of(node: Any) -> Rule | None:
-    """None for an operator that keeps its plain gradient."""
+    """LibraGrad's rule for an operator, or None if it keeps its plain gradient."""
     name, places = operation(node), _varying(node)
     if name in _FUSED:
         return _FUSED[name] if 0 in places else None

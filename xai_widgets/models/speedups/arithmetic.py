@@ -30,7 +30,7 @@ class Arithmetic:
 
     @property
     def rounds_forward(self) -> bool:
-        """If so, ReLUs flip, and the error falls with the number of steps. Otherwise a few steps show it."""
+        """Whether the forward pass is rounded too. Then ReLUs flip, and the error falls with the number of steps."""
         return self.forward is not nullcontext
 
 

@@ -17,7 +17,7 @@ _onednn: Any = torch.ops.mkldnn
 
 
 def packing_pays(conv: nn.Conv2d) -> bool:
-    """Only where it was measured to."""
+    """Whether this is a case in which packing the weights was measured to be faster."""
     weight = conv.weight
     if isinstance(conv.padding, str) or conv.groups > 1 or weight.numel() < _FEWEST_WEIGHTS:
         return False

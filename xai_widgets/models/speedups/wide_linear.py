@@ -14,7 +14,7 @@ _FEWEST_WEIGHTS, _FEWEST_ROWS = 2**16, 32
 
 
 def onednn_pays(linear: nn.Linear, shape: torch.Size) -> bool:
-    """For a wide layer that runs on many tokens of each image. `shape` is its input's, for one image."""
+    """Whether the layer is wide and runs on many tokens of each image. `shape` is its input's, for one image."""
     weight = linear.weight
     is_large = weight.numel() >= _FEWEST_WEIGHTS and shape[:-1].numel() >= _FEWEST_ROWS
     is_cpu_float = weight.is_cpu and weight.dtype == torch.float32

@@ -19,7 +19,7 @@ _CACHE_BYTES_A_THREAD = 2**20
 
 
 def winograd_pays(conv: nn.Conv2d, shape: torch.Size) -> bool:
-    """Only where it was measured to. With wider vectors, direct convolution gains and the transforms do not."""
+    """Whether this case was measured to be faster. Wider vectors help direct convolution, and not the transforms."""
     geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
     fits = geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and min(shape[2:]) >= 7
     is_cpu_float = conv.weight.device.type == "cpu" and conv.weight.dtype == torch.float32

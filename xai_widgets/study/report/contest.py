@@ -69,7 +69,7 @@ class Contest:
         self.finding = self._decide()
 
     def is_settled(self) -> bool:
-        """By the race's rule, unless the finding has another leader, or could still tell two methods apart."""
+        """Whether the race's rule says stop, for the finding's own leader and with no two methods left to part."""
         seen, finding = self.seen, self.finding
         gains = {name: own.to_numpy() for name, own in seen.items() if 2 * own.count() > len(seen)}
         if len(seen) < next(looks()) or not gains:

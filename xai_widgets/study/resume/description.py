@@ -130,7 +130,7 @@ def has_same_masks(stored: Manifest, run: Manifest) -> bool:
 
 
 def _changed_settings(stored: Manifest, run: Manifest) -> dict[str, tuple[Any, Any]]:
-    """As they were and as they are. A setting that no stored number depends on may change."""
+    """The old and new value of each changed setting that a stored number depends on."""
     used = {
         name for metric in metrics_of(stored).values() for name in (*metric.info.depends_on, *metric.info.counted_by)
     }

@@ -150,7 +150,7 @@ def _compute(work: Work, runner: Runner, manifest: Manifest, progress: bool) -> 
 
 
 def _unplan(work: Work, spared: set[Pair]) -> None:
-    """So that a study that stopped by its rule is not called unfinished."""
+    """Takes the unvisited images off the plan, so that a study that stopped by its rule counts as finished."""
     store = work.plan.store
     with store.locked("folder", wait=True):
         if spared and (planned := read_planned(store)):
