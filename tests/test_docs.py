@@ -12,6 +12,8 @@ import pytest
 
 import xai_widgets
 from xai_widgets import evaluate, examples
+from xai_widgets.methods.names import BUILT_IN as METHODS
+from xai_widgets.metrics.built_in import BUILT_IN as METRICS
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -40,7 +42,6 @@ def anchors(page):
 def test_the_code_of_a_guide_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(examples, "digits_net", lambda: copy.deepcopy(trained_once()))
-    examples.digit().save("digit.png")
     shown = []
     names = {"display": shown.append}
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
@@ -91,11 +92,11 @@ def test_the_readme_lists_every_page():
     assert [name_of(page) for page in DOCS.rglob("*.md") if f"({name_of(page)})" not in readme] == []
 
 
-def test_the_reference_has_every_public_name_setting_and_score():
-    metrics = "removal infidelity sensitivity localisation sparseness deletion insertion road average_drop"
+def test_the_reference_has_every_public_name_setting_method_and_score():
+    metrics, methods = ([one.name for one in built_in] for built_in in (METRICS, METHODS))
     few = {"n_samples": 2, "removal_samples": 1, "curve_steps": 2, "mask": xai_widgets.Box(0, 0, 16, 16)}
-    result = evaluate(trained_once(), examples.digit(), methods="gradient", metrics=metrics.split(), **few)
+    result = evaluate(trained_once(), examples.digit(), methods="gradient", metrics=metrics, **few)
     columns = [column.removesuffix("_chance") for column in result.scores["gradient"].cells]
     reference = " ".join(map(prose, (DOCS / "reference").glob("*.md")))
     documented = set(re.findall(r"`(\w+)", reference))
-    assert {*xai_widgets.__all__, *examples.__all__, *result.settings, *columns} - documented == set()
+    assert {*xai_widgets.__all__, *examples.__all__, *result.settings, *columns, *methods} - documented == set()

@@ -103,6 +103,12 @@ def test_a_method_of_ours_that_fails_on_the_first_image_alone_stays_in_the_race(
     assert "Input × Gradient failed on some images (its map has NaN" in found.text
 
 
+def test_it_takes_the_settings_of_maps_and_refuses_those_of_other_metrics():
+    assert "baseline='blur'" in choose(methods="ig", baseline="blur").code
+    with pytest.raises(InputError, match="takes no radius"):
+        choose(radius=0.1)
+
+
 def test_a_class_that_the_test_never_sees_is_named():
     images = {f"flat {level}": torch.full(SHAPE, float(level)) for level in range(1, 4)} | {"a": image(1, SHAPE)}
     targets = dict.fromkeys(images, 3) | {"a": int(MODEL(images["a"][None]).argmax())}

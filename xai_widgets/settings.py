@@ -73,6 +73,8 @@ def _one_of(options: tuple[str, ...], help: str, **more: Any) -> Any:
 
 
 def _count(default: int | None, low: int, high: int, help: str, **more: Any) -> Any:
+    if "slider" in more:
+        more["slider"] = replace(more["slider"], limits=(low, high))
     return _declared(default, help, partial(whole_number, low=low, high=high), from_text=int, **more)
 
 
@@ -191,7 +193,7 @@ class Settings(Mapping[str, Any]):
         MAX_SAMPLES,
         "Draws for infidelity and sensitivity",
         live=True,
-        slider=Slider("Samples", "Exact number of draws", 1, 100, 1, limits=(1, MAX_SAMPLES)),
+        slider=Slider("Samples", "Exact number of draws", 1, 100, 1),
     )
     sensitivity_samples: int | None = _count(None, 0, MAX_SAMPLES, "Draws for sensitivity alone; 0 skips it")
     removal_samples: int = _count(
@@ -200,7 +202,7 @@ class Settings(Mapping[str, Any]):
         MAX_SAMPLES,
         "Draws of the removal test",
         live=True,
-        slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1, limits=(1, MAX_SAMPLES)),
+        slider=Slider("Removal draws", "Exact number of removal draws", 1, 100, 1),
     )
     curve_steps: int = _count(224, 1, MAX_STEPS, "Steps of the deletion and insertion curves")
     perturbation: str = _one_of(("gaussian", "square"), "Infidelity's perturbation", live=True)

@@ -79,10 +79,12 @@ def headline(record: Record) -> str:
 
 def settings_line(record: Record) -> str:
     settings, depended_on = record.settings, {name for method in record.methods.values() for name in method.settings}
+    of_metrics = {name for metric in record.metrics for name in metric.depends_on}
     parts = [
         *(metric.summary for metric in record.metrics),
         f"{settings.ig_steps} path steps" if "ig_steps" in depended_on else "",
-        settings.baseline_in_words,
+        settings.baseline_in_words if "baseline" in depended_on | of_metrics else "",
+        *(f"{name} {settings[name]}" for name in sorted(depended_on - {"ig_steps", "baseline", "layer", "seed"})),
         f"Grad-CAM at {settings.layer}" if "layer" in depended_on and bool(settings.layer) else "",
         f"seed {settings.seed}",
     ]

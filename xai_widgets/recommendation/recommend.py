@@ -21,6 +21,8 @@ from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import Sample
 from xai_widgets.errors import InputError, describe, is_out_of_memory
 from xai_widgets.export import markup
+from xai_widgets.methods.names import BUILT_IN as METHODS
+from xai_widgets.metrics.built_in import BUILT_IN as METRICS
 from xai_widgets.metrics.removal.race import CONTROLS, TOLERANCE
 from xai_widgets.metrics.removal.scorer import REMOVAL
 from xai_widgets.recommendation.figure import standing_table
@@ -37,10 +39,9 @@ from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
 from xai_widgets.study.run.plan import TRIAL_IMAGES
 
-SETTINGS = (
-    "methods", "target", "baseline", "fill", "ig_steps", "seed", "preprocess", "window", "labels", "layer", "output",
-    "device", "batch_size",
-)  # fmt: skip
+_READ = {name for reader in (REMOVAL, *METHODS) for name in reader.depends_on}
+_OF_METRICS = {name for scorer in METRICS for name in (*scorer.depends_on, *scorer.counted_by)}
+SETTINGS = tuple(name for name in DECLARED if name in _READ or name not in {"metrics", *_OF_METRICS})
 _MOST_VISITS = 3 * MOST_IMAGES  # so that images that do not count cannot go on for ever
 _SHOW_SECONDS = 0.5
 

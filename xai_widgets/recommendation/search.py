@@ -14,6 +14,7 @@ from xai_widgets.analysis.sanity import UNCHANGED, sanity_stages, similarity
 from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
 from xai_widgets.export.display import pixels_of, plane_of
+from xai_widgets.methods.names import BUILT_IN
 from xai_widgets.metrics.removal.race import CHANCE, CONTROLS, TOLERANCE, Race
 from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW, REMOVAL, favoured_methods
 from xai_widgets.metrics.removal.verdict import beats_luck, chance_draws
@@ -23,10 +24,11 @@ from xai_widgets.settings import Settings
 MOST_IMAGES, MOST_DRAWS = 300, 100  # candidates that these cannot tell apart are about as good
 _SANITY_IMAGES, _EXAMPLES = 3, 4
 # Of equals the earliest is recommended, so the best known come first.
-_CHEAP = (
+_BEST_KNOWN = (
     "grad_cam", "integrated_gradients", "gradient", "guided_backprop", "guided_grad_cam", "libra_grad",
-    "gradient_attention", "attention_rollout", "input_x_gradient", "layer_cam", "grad_cam_pp", "hires_cam",
+    "gradient_attention", "attention_rollout", "input_x_gradient", "layer_cam",
 )  # fmt: skip
+_CHEAP = tuple(dict.fromkeys([*_BEST_KNOWN, *(method.name for method in BUILT_IN if not method.is_costly)]))
 _AT_EACH_STAGE = ("grad_cam", "layer_cam")
 
 

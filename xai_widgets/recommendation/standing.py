@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from xai_widgets.export.wording import number, number_range
+from xai_widgets.methods.names import BUILT_IN
 from xai_widgets.metrics.removal.race import CONTROLS, EDGES, lead
 from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW
 from xai_widgets.metrics.removal.verdict import BLIND, OTHER_MAPS, OTHER_PICTURES
 from xai_widgets.recommendation.search import MOST_DRAWS, MOST_IMAGES, Example, Search
 from xai_widgets.records import counted, in_words
-from xai_widgets.settings import Settings
+from xai_widgets.settings import DECLARED, Settings
 
 _ENDS = ("_low", "", "_high")
 COLUMNS = (
@@ -191,7 +192,9 @@ def _code(search: Search, method: str) -> str:
     settings, defaults = search.settings, Settings()
     chosen = "..." if search.candidates[method].passes is None else repr(method)
     arguments = [f"methods=[{chosen}]", "metrics='sparseness'"]  # which costs no pass
-    for name in ("target", "preprocess", "window", "output", "layer", "baseline", "ig_steps"):
+    of_model = (name for name, setting in DECLARED.items() if setting.scope == "model" and name != "labels")
+    of_maps = (name for one in BUILT_IN if not one.is_costly or one.name in method for name in one.depends_on)
+    for name in dict.fromkeys(["target", *of_model, *of_maps]):
         if (value := settings[name]) is not defaults[name] and not (
             isinstance(value, str | int) and value == defaults[name]
         ):

@@ -16,8 +16,8 @@ from xai_widgets.errors import InputError, suggest
 from xai_widgets.from_plain import from_plain
 from xai_widgets.methods.own import diagnostics
 from xai_widgets.records import counted
-from xai_widgets.study.report.contest import by_image
 from xai_widgets.study.report.summary import without_duplicates
+from xai_widgets.study.report.verdict import by_image
 from xai_widgets.study.report.view import View
 from xai_widgets.study.resume.dropping import stored_name
 from xai_widgets.study.store.layout import notes_in

@@ -17,9 +17,9 @@ from xai_widgets.export.study_report import Means, summary_tables
 from xai_widgets.from_plain import from_plain
 from xai_widgets.records import Frozen, Member, Verdict, advice, disagree, main_verdict
 from xai_widgets.study.inputs.items import stable_number
-from xai_widgets.study.report.contest import Contest, agreement_of, by_image, verdict_of, with_settlement
 from xai_widgets.study.report.statistics import bootstrap_intervals, wilson_intervals
 from xai_widgets.study.report.status import status_of
+from xai_widgets.study.report.verdict import Contest, agreement_of, by_image, verdict_of, with_settlement
 from xai_widgets.study.store.layout import metrics_of, split
 from xai_widgets.study.store.manifest import Manifest
 from xai_widgets.study.store.planned import Intent, Pair
