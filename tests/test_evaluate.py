@@ -122,6 +122,7 @@ def test_another_device_gives_the_cpus_numbers(request, which, settings):
 def test_an_explorer_takes_mps_only_when_asked(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_fault_of", lambda _: None)
     assert devices.choose_device(None, None, threaded=False) == (torch.device("mps"), [])
     chosen, notes = devices.choose_device(None, torch.device("mps"), threaded=True)
     assert chosen.type == "cpu"

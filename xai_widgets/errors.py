@@ -82,6 +82,9 @@ _OUT_OF_MEMORY = (
     "_alloc_failed",
     "_allocation_failed",
     "std::bad_alloc",
+    # cuDNN tries each of its ways to convolve, and hides that none had room: https://github.com/pytorch/pytorch/issues/108645
+    "unable to find an engine to execute",
+    "unable to find a valid cudnn algorithm",
 )
 
 
@@ -92,12 +95,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
-def too_large(shape: Iterable[int], device: str) -> InputError:
+def too_large(shape: Iterable[int], device: str, error: BaseException) -> InputError:
     """The error for memory that runs out when the batch cannot be made smaller."""
     elsewhere = ", free the device's memory, or pass device='cpu'" if device != "cpu" else ""
     return InputError(
         f"Memory ran out with a single input of shape {tuple(shape)}. Make the input smaller, with a preprocess that "
-        f"resizes or crops it, or use a smaller model{elsewhere}."
+        f"resizes or crops it, or use a smaller model{elsewhere}. The error was {describe(error)[:160]}"
     )
 
 

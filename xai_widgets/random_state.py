@@ -17,24 +17,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from xai_widgets.modes import OperatorMode
 
 
 def can_seed_globally() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-class PrivateDraws(TorchDispatchMode):
+class PrivateDraws(OperatorMode):
     """Gives this thread's random operators generators of their own, which are unseeded if `seed` is None."""
 
     def __init__(self, seed: int | None = None) -> None:
         super().__init__()
         self.was_drawn_from = False
         self.manual_seed(seed)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise the first use imports torch._dynamo, which takes seconds
 
     def manual_seed(self, seed: int | None) -> None:
         self._seed = seed

@@ -109,7 +109,7 @@ def sanity_stages(job: Job, sign: int = 1) -> Iterator[tuple[Stage, Job | None]]
         is_last = group[-1] == len(weights) - 1
         stage = Stage("all layers", "all layers") if is_last else Stage(f"down to {layer}", f"down to layer “{layer}”")
         try:
-            scrambled = prepared.bench.with_module(module).prepare(prepared.sample)
+            scrambled = prepared.bench.with_module(module, prepared.classifier.device).prepare(prepared.sample)
             scrambled.classifier.checkpoint = prepared.classifier.checkpoint
             yield stage, Job(scrambled, settings)
         except InputError:  # the random model overflows

@@ -48,7 +48,7 @@ def in_batches(
             if not is_out_of_memory(error):
                 raise
             if classifier.batch == 1:
-                raise too_large(jobs[0].prepared.x.shape, classifier.device.type) from error
+                raise too_large(jobs[0].prepared.x.shape, classifier.device.type, error) from error
             ran_out = True
         if ran_out:  # outside the handler, whose traceback holds the failed batch's tensors
             classifier.shrink()

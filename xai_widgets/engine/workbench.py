@@ -47,10 +47,10 @@ class Workbench:
         classifier.check_layer(name := self.layer_as_text(layer))
         return name
 
-    def with_module(self, module: torch.nn.Module) -> Workbench:
+    def with_module(self, module: torch.nn.Module, device: torch.device) -> Workbench:
         """The same settings and methods, on an altered copy of our copy."""
         other = copy.copy(self)
-        other.network = Network(module, str(self.network.device), self.network.batch_size, self.settings.output)
+        other.network = self.network.with_module(module, device)
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 

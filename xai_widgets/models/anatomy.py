@@ -41,6 +41,7 @@ class Anatomy:
         self.hides_relu = first.hides_relu
         self.activations = {kind for _, kind in rectifiers(first.logits)}
         self.bytes_per_image = first.saved_bytes + _WORKING_COPIES * self.x.nbytes
+        self.backward_failure: str | None = None
         self.differentiable = first.logits.requires_grad and self._backward_works(first)
         if self.differentiable:
             self.notes += hook_notes(module, first.head.logits, self.x)
@@ -50,7 +51,8 @@ class Anatomy:
             return first.gradient is not None
         except (RuntimeError, NotImplementedError) as error:
             if "not implemented" in str(error) or "modified by an inplace" in str(error):
-                self.notes.append(f"The model's backward pass fails ({describe(error)[:200]}).")
+                self.backward_failure = describe(error)[:200]
+                self.notes.append(f"The model's backward pass fails ({self.backward_failure}).")
                 return False
             raise
 

@@ -40,6 +40,7 @@ class Classifier:
         self.route = route  # the fastest verified way to get logits and plain gradients
         self.module, self.head, self.device = self.plain.module, self.plain.head, anatomy.x.device
         self.classes, self.differentiable = anatomy.classes, anatomy.differentiable
+        self.backward_failure = anatomy.backward_failure
         self.bytes_per_image = anatomy.bytes_per_image
         self.checkpoint: Callable[[], None] = lambda: None  # called before each pass; raises to cancel
         self.batch = batch if batches_work else 1
@@ -143,7 +144,7 @@ class Classifier:
             layer = self._anatomy.layer(name, self.batch)
         except Exception as error:
             if is_out_of_memory(error):
-                raise too_large(self._anatomy.x.shape[1:], self.device.type) from error
+                raise too_large(self._anatomy.x.shape[1:], self.device.type, error) from error
             raise
         if layer is None and name is not None:
             raise self._no_such_layer(name)

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from xai_widgets.errors import Caution, InputError, describe
+from xai_widgets.errors import Caution, InputError, Note, describe
 from xai_widgets.models.graph.float32 import full_float32
 
 # A CPU is fastest while a batch stays in its cache; but large models need about ten images to keep its kernels busy.
 _CACHE_BYTES, _BUSY_BATCH, _CPU_BYTES = 24 * 2**20, 10, 320 * 2**20
 _MPS_BYTES = 2**30
 _MAX_BATCH = 512
+ON_CPU = "on_cpu"  # a note's code
 NARROW_TYPES = (torch.float16, torch.bfloat16)
 SKIPPED_NOTE = "The model turns autocast on itself. Our copy runs without it, as its rounding would drown the metrics."
 STILL_NARROW_NOTE = Caution(
@@ -31,7 +32,7 @@ def choose_device(asked: str | None, found: torch.device | None, *, threaded: bo
     if found is not None and found.type not in ("cpu", "meta"):
         device = found
     elif torch.cuda.is_available():
-        device = torch.device("cuda", torch.cuda.current_device())
+        device = torch.device("cuda")
     else:
         device = torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     if device.type == "mps" and threaded:  # https://github.com/pytorch/pytorch/issues/197805
@@ -39,19 +40,40 @@ def choose_device(asked: str | None, found: torch.device | None, *, threaded: bo
             "The explorer runs on the CPU, because using MPS from two threads is reported to abort the process. "
             "Pass device='mps' to use it anyway, and run no other MPS work meanwhile."
         ]
-    return device, []
+    if device.type != "cpu" and (fault := _fault_of(device)):
+        return torch.device("cpu"), [left_for_the_cpu(device, fault)]
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device, []
+
+
+def _fault_of(device: str | torch.device) -> str | None:
+    """Why the device cannot compute. A GPU that this build of torch has no kernels for still takes copies."""
+    try:
+        (torch.zeros(1, device=device) + 1).cpu()
+    except Exception as error:  # torch raises anything from AssertionError to ImportError here
+        return describe(error)
+    return None
 
 
 def _usable(name: str) -> torch.device:
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.cpu()
-    except Exception as error:  # torch raises anything from AssertionError to ImportError here
+    if fault := _fault_of(name):
         raise InputError(
-            f"device is {name!r}, which cannot be used here ({describe(error)[:160]}). "
-            "Pass device='cpu', or leave it out."
-        ) from error
-    return probe.device
+            f"device is {name!r}, which cannot be used here ({fault[:160]}). Pass device='cpu', or leave it out."
+        )
+    return torch.empty(0, device=name).device
+
+
+def left_for_the_cpu(device: torch.device, cause: str) -> Note:
+    """The note for a device that we chose, and that the model fails on."""
+    return Note(
+        f"The model runs on the CPU, which may be slower, because it fails on {device} ({cause[:200]}).", ON_CPU
+    )
+
+
+def fails_only_on(device: torch.device, cause: str) -> InputError:
+    """The error for a device that the user named, and that the model fails on."""
+    return InputError(
+        f"The model runs on the CPU, but fails on {device} ({cause[:200]}). Pass device='cpu', or leave it out."
+    )
 
 
 def default_batch(device: torch.device, bytes_per_image: int) -> int:

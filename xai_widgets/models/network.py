@@ -7,8 +7,8 @@ import functools
 import math
 import os
 import weakref
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,14 @@ from torch import Tensor, nn
 from xai_widgets.errors import InputError, describe, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.models.devices import choose_device, default_batch, exact_autograd
+from xai_widgets.models.devices import (
+    ON_CPU,
+    choose_device,
+    default_batch,
+    exact_autograd,
+    fails_only_on,
+    left_for_the_cpu,
+)
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.graph.hooks import MUTED_NOTE
 from xai_widgets.models.head.hints import Hints
@@ -29,9 +36,11 @@ from xai_widgets.models.loading.own_scaling import internal_pixel_scale
 from xai_widgets.models.loading.spec import load_spec
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
+from xai_widgets.modes import default_device, needs_default_device
 from xai_widgets.random_state import PrivateDraws
 
 _ANATOMIES_KEPT = 4
+_COMPARED_AT_ONCE = 2**24  # weights
 _VOLUMES = "The model takes volumes or videos (it starts with a Conv3d), and only 2-D images can be explained."
 _PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a fifth or more
 
@@ -50,9 +59,8 @@ class Network:
         self.device, self.notes = choose_device(device, weights[0].device if weights else None, threaded=threaded)
         dtypes = {weight.dtype for weight in weights}
         self.dtype = torch.float64 if dtypes == {torch.float64} and self.device.type != "mps" else torch.float32
-        copier = Copier(self._converted, self.device)
-        with exact_autograd(self.device):
-            self.module = copier.model(model)
+        self._device_was_named = device is not None
+        copier, self.module = self._copy_of(model)
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
         inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
@@ -77,6 +85,40 @@ class Network:
         if copier.dropped_backward_hooks:
             self.notes.append(MUTED_NOTE)
 
+    def _copy_of(self, model: Any) -> tuple[Copier, nn.Module]:
+        device, copier = self.device, Copier(self._converted, self.device)
+        try:
+            with exact_autograd(device):
+                module = copier.model(model)
+        except Exception as error:
+            if device.type == "cpu":
+                raise
+            if self._device_was_named:
+                raise InputError(
+                    f"The model cannot be copied to {device} ({describe(error)[:200]}). "
+                    "Pass device='cpu', or leave it out."
+                ) from error
+            self.device = torch.device("cpu")
+            self.notes.append(left_for_the_cpu(device, describe(error)))
+            return self._copy_of(model)
+        if needs_default_device(device) and not isinstance(module, torch.jit.ScriptModule):
+            vars(module)["forward"] = functools.partial(_with_default_device, module.forward)
+        return copier, module
+
+    def with_module(self, module: nn.Module, device: torch.device) -> Network:
+        """A network like this one for a module that was made from ours."""
+        return Network(module, str(device), self.batch_size, self.hints.output)
+
+    @functools.cached_property
+    def _on_cpu(self) -> Network | None:
+        """A second copy, for the inputs that fail on our device. Whether they run there shows whose fault that is."""
+        if self.device.type == "cpu":
+            return None
+        try:
+            return self.with_module(self.module, torch.device("cpu"))
+        except Exception:  # some errors leave a GPU unable even to copy, and the first of them says more
+            return None
+
     def _converted(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
@@ -85,7 +127,27 @@ class Network:
 
         Whatever depends on an image's values is checked on every image, so earlier ones make no difference. Images
         that come out the same get the same classifier, and can share batches. `classes` is how many the user named.
+        If the device was our choice, an image that fails only there gets a classifier on the CPU.
         """
+        try:
+            found = self._examine_here(x, passes, classes)
+        except InputError as error:
+            cause = error.__cause__ or error
+            if (self._device_was_named and is_out_of_memory(cause)) or self._on_cpu is None:
+                raise
+            on_cpu, fault = self._on_cpu.examine(x, passes, classes), describe(cause)
+            if self._device_was_named:
+                raise fails_only_on(self.device, fault) from cause
+        else:
+            if not (fault := found[0].backward_failure or "") or self._device_was_named or self._on_cpu is None:
+                return found
+            if not (on_cpu := self._on_cpu.examine(x, passes, classes))[0].differentiable:
+                return found
+        if not any(getattr(note, "code", None) == ON_CPU for note in on_cpu[0].notes):
+            on_cpu[0].notes.append(left_for_the_cpu(self.device, fault))
+        return on_cpu
+
+    def _examine_here(self, x: Tensor, passes: float, classes: int | None) -> tuple[Classifier, Tensor]:
         with exact_autograd(self.device):
             try:
                 return self._examine(x[None].to(self.device), passes, classes)
@@ -93,7 +155,7 @@ class Network:
                 raise
             except Exception as error:
                 if is_out_of_memory(error):
-                    raise too_large(x.shape, self.device.type) from error
+                    raise too_large(x.shape, self.device.type, error) from error
                 raise InputError(self._failure_message(error, x)) from error
 
     def _failure_message(self, error: Exception, x: Tensor) -> str:
@@ -148,17 +210,22 @@ class Network:
         """Later images get new classifiers: with a full batch, though memory ran out before."""
         self.batch_size = batch_size
         self._classifiers.clear()
+        if on_cpu := vars(self).get("_on_cpu"):
+            on_cpu.start_afresh(batch_size)
 
     def is_outdated(self) -> bool:
         """Whether the user's model now has other weights or buffers than our copy."""
         for reference, kept in self._copied:
             now = kept if (original := reference()) is None else _state(original)
-            if len(now) != len(kept) or not all(map(_is_copy_of, kept, now)):
+            if not _are_copies(kept, now):
                 return True
         return False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
-        """Whether the model gives class scores for a (C, H, W) input."""
+        """Whether the model gives class scores for a (C, H, W) input, on our device or else on the CPU."""
+        return self._accepts_here(shape) or (self._on_cpu is not None and self._on_cpu.accepts(shape))
+
+    def _accepts_here(self, shape: tuple[int, ...]) -> bool:
         try:
             with exact_autograd(self.device), torch.no_grad(), PrivateDraws():
                 select_part(self.module, self.module(torch.zeros(1, *shape, dtype=self.dtype).to(self.device)))
@@ -169,7 +236,10 @@ class Network:
     def internal_pixel_scale(self, shape: tuple[int, ...]) -> float | None:
         """1 or 255, if the model takes plain pixels up to that and normalises them itself."""
         with exact_autograd(self.device), PrivateDraws():
-            return internal_pixel_scale(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
+            scale = internal_pixel_scale(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
+        if scale or self.device.type == "cpu" or self._accepts_here(shape) or self._on_cpu is None:
+            return scale
+        return self._on_cpu.internal_pixel_scale(shape)
 
     def module_name(self, layer: str | nn.Module) -> str:
         """The name in our copy of one of the user's modules, given as itself or by name."""
@@ -196,6 +266,11 @@ def _refuse_a_lone_volume(_: nn.Module, args: tuple[Tensor, ...]) -> None:
         raise InputError(_VOLUMES)
 
 
+def _with_default_device(forward: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    with default_device(x.device):
+        return forward(x, *args, **kwargs)
+
+
 def _state(module: nn.Module) -> list[Tensor]:
     # Not `parameters()`, which builds every name and takes five times as long.
     own = [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
@@ -207,10 +282,30 @@ def _snapshot(module: nn.Module) -> list[Tensor]:
     return [tensor if isinstance(tensor, nn.Parameter) else tensor.clone() for tensor in _state(module)]
 
 
+def _are_copies(kept: list[Tensor], originals: list[Tensor]) -> bool:
+    """Compares many tensors as one, since a GPU's host waits for each upload and for each answer."""
+    if len(kept) != len(originals):
+        return False
+    bundles: dict[Hashable, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    size = 0
+    for ours, theirs in zip(kept, originals, strict=True):
+        if ours.shape != theirs.shape:
+            return False
+        size += ours.numel()
+        place = id(ours) if ours.is_quantized else size // _COMPARED_AT_ONCE  # each has a scale of its own
+        bundles[place, ours.dtype, theirs.dtype, theirs.device].append((ours, theirs))
+    with torch.no_grad():
+        return all(_is_copy_of(*map(_joined, zip(*pairs, strict=True))) for pairs in bundles.values())
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch._C._nn.flatten_dense_tensors(list(tensors))
+
+
 def _is_copy_of(kept: Tensor, original: Tensor) -> bool:
     # By value: a write through `.data`, as in many moving averages, leaves no other trace.
     now = original.detach().to(kept.device, kept.dtype)
-    return torch.equal(now, kept) or (now.shape == kept.shape and torch.equal(now.nan_to_num(), kept.nan_to_num()))
+    return torch.equal(now, kept) or torch.equal(now.nan_to_num(), kept.nan_to_num())
 
 
 def _weights(model: Any) -> list[Tensor]:

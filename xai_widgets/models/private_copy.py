@@ -43,6 +43,18 @@ def restore_backward_hooks(copied: nn.Module) -> None:
         vars(part).update(vars(part).pop(_SET_ASIDE, {}))
 
 
+def _unfuse(module: nn.Module) -> None:
+    """Keeps torch's transformer layers on the way that they take with gradients.
+
+    Without gradients they switch to operators that compute something else: on CUDA the tanh form of GELU, and
+    everywhere zeros for padded tokens. These two attributes serve only that switch.
+    """
+    for name in ("activation_relu_or_gelu", "use_nested_tensor"):
+        is_scripted = isinstance(module, torch.jit.ScriptModule)
+        if hasattr(module, name) if is_scripted else name in vars(module):
+            setattr(module, name, type(getattr(module, name))(0))
+
+
 class FunctionModel(nn.Module):
     """A plain callable as a module, with the modules that it uses as children."""
 
@@ -126,6 +138,7 @@ class Copier:
         scripts = (twin for _, twin in self.pairs if isinstance(twin, torch.jit.ScriptModule))
         for part in (part for script in scripts for part in script.modules()):
             part.training = False
+            _unfuse(part)
         if isinstance(result, FunctionModel):
             result.training = False
         return result
@@ -189,6 +202,7 @@ class Copier:
         vars(twin)["training"] = False
         if type(twin) in (nn.RNN, nn.GRU, nn.LSTM):  # cuDNN has no backward pass in eval mode
             vars(twin).update(training=True, dropout=0.0)
+        _unfuse(twin)
         for name in ("device", "_device"):
             if self._device is not None and isinstance(vars(twin).get(name), str):
                 vars(twin)[name] = str(self._device)

@@ -18,7 +18,8 @@ from xai_widgets.models.feature_maps.layouts import Grid, Layout, map_layout, po
 from xai_widgets.models.feature_maps.probe import LayoutProbe
 from xai_widgets.models.feature_maps.sites import Site
 from xai_widgets.models.graph.libra import is_attention, rule_of
-from xai_widgets.models.graph.ops import OperatorMode, operation
+from xai_widgets.models.graph.ops import operation
+from xai_widgets.modes import OperatorMode
 
 _WEIGHTED = frozenset({"Mm", "Addmm", "Bmm", "Convolution"})
 

@@ -15,8 +15,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from xai_widgets.models.graph.ops import OperatorMode, graph_nodes
+from xai_widgets.models.graph.ops import graph_nodes
 from xai_widgets.models.graph.pointwise import Formula, Leaf
+from xai_widgets.modes import OperatorMode
 
 JUMP, DETACH = "rounding or a comparison", "a detach"
 _STEPS = frozenset(

@@ -9,20 +9,13 @@ import torch
 from torch.autograd.graph import Node
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from xai_widgets.modes import OperatorMode
 
 ACTIVATIONS = frozenset(
     {"relu", "relu6", "hardtanh", "threshold", "clamp", "clamp_min", "clip", "sigmoid"}
     | {"gelu", "silu", "mish", "hardswish", "leaky_relu", "elu", "celu", "selu"}
 )
-
-
-class OperatorMode(TorchDispatchMode):
-    """Stands between this thread and torch's operators. Autograd carries it into backward passes."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # otherwise the first use imports torch._dynamo, which takes seconds
 
 
 class Watch(OperatorMode):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xai_widgets.models.graph.ops import OperatorMode
+from xai_widgets.modes import OperatorMode
 
 
 class _Reached(Exception):

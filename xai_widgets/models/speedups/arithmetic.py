@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from xai_widgets.models.graph.float32 import allowing_tf32, recast
-from xai_widgets.models.graph.ops import OperatorMode
+from xai_widgets.modes import OperatorMode
 
 _PRODUCTS = {"convolution_backward", "mm", "_linear_pointwise"}
 _FIRST_WITH_FLOAT16, _FIRST_WITH_TF32 = 7, 8  # CUDA's compute capabilities

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xai_widgets.models.graph.ops import OperatorMode
+from xai_widgets.modes import OperatorMode
 
 
 class Value:
