@@ -1,6 +1,7 @@
 """Choose a saliency method by numbers. The names in `__all__` are the public API."""
 
 from xai_widgets import examples
+from xai_widgets.analysis.base import Analysis as _Analysis
 from xai_widgets.analysis.draws import inspect_draws
 from xai_widgets.analysis.removal import inspect_removal
 from xai_widgets.analysis.sanity import sanity_check
@@ -10,6 +11,7 @@ from xai_widgets.evaluation import Evaluator, evaluate
 from xai_widgets.images.box import Box
 from xai_widgets.methods.own.method import Method
 from xai_widgets.metrics.custom import Metric
+from xai_widgets.modes import shield_from_default_device as _shield
 from xai_widgets.recommendation.recommend import recommend
 from xai_widgets.recommendation.recommendation import Recommendation
 from xai_widgets.result import Result, figure_grid
@@ -41,3 +43,9 @@ __all__ = [
     "sanity_check",
     "sweep",
 ]
+
+_shield(
+    *(globals()[name] for name in __all__),
+    *_Analysis.__subclasses__(),
+    *(examples.resnet18, examples.photo, examples.digit, examples.digits_net),
+)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import inspect
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Self
@@ -61,6 +63,14 @@ def merged_notes(notes: Iterable[str]) -> tuple[Note, ...]:
         first = found.get(note, note)
         found[note] = type(first)(first, first.code, dict.fromkeys(first.methods + note.methods), first.metric)
     return tuple(found.values())
+
+
+def warn(text: str) -> None:
+    """A warning that points at the user's own line, however deep in the package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)
 
 
 def describe(error: BaseException) -> str:

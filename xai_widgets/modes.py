@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -66,19 +66,16 @@ def needs_default_device(device: torch.device) -> bool:
     return device.type != "cpu" and _caller_has_default.get()
 
 
-def beside(x: torch.Tensor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls a user's function of x, with x's device as the default if the user works with one."""
-    if not needs_default_device(x.device):
-        return function(*args, **kwargs)
-    with default_device(x.device):
-        return function(*args, **kwargs)
+def users_default_device(device: torch.device) -> AbstractContextManager[None]:
+    """For the user's own method or metric, whose inputs are on this device."""
+    return default_device(device) if needs_default_device(device) else nullcontext()
 
 
-def without_default_device(*entrances: Any) -> list[Any]:
-    """The package's functions and classes, made to run without the caller's default device.
+def shield_from_default_device(*entrances: Any) -> None:
+    """Makes these functions and classes of the package run without the caller's default device.
 
-    All our code takes a tensor that names no device to be on the CPU. A function is replaced in its module too, where
-    pickle looks for it, and a class has its methods replaced, with those that it inherits from the package.
+    All our code takes a tensor that names no device to be on the CPU. A class has its methods replaced, with those that
+    it inherits from the package. A function is replaced in the package, and in its module, where pickle looks for it.
     """
     for owner in {base for one in entrances if inspect.isclass(one) for base in one.__mro__}:
         for name, member in list(vars(owner).items()) if owner.__module__.startswith(f"{__package__}.") else ():
@@ -87,8 +84,10 @@ def without_default_device(*entrances: Any) -> list[Any]:
             elif isinstance(member, classmethod):
                 setattr(owner, name, classmethod(_shielded(member.__func__)))
     for function in filter(inspect.isfunction, entrances):
-        setattr(sys.modules[function.__module__], function.__name__, _shielded(function))
-    return [getattr(sys.modules[one.__module__], one.__name__) for one in entrances]
+        shielded = _shielded(function)
+        for module in (function.__module__, __package__):
+            if vars(sys.modules[module]).get(function.__name__) is function:
+                setattr(sys.modules[module], function.__name__, shielded)
 
 
 def _shielded(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,11 +12,11 @@ from torch import Tensor
 from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.classes import ClassNames
-from xai_widgets.errors import InputError
+from xai_widgets.errors import InputError, Note
 from xai_widgets.images.mask import Mask, lay_over
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of, read_image
-from xai_widgets.models.devices import exact_autograd
+from xai_widgets.models.devices import ON_CPU, exact_autograd
 from xai_widgets.records import Prediction
 from xai_widgets.settings import DefaultScale, Settings
 
@@ -115,6 +115,12 @@ class PreparedImage:
         if not mask.names:
             return (target,)
         return tuple(name for name in mask.names if target in self.classes.called(name)) or (self.label(target),)
+
+    @property
+    def device_notes(self) -> list[str]:
+        """Why the image runs on the CPU and not on the device that we had chosen, if so."""
+        notes = (*self.bench.network.notes, *self.classifier.notes)
+        return [note for note in notes if isinstance(note, Note) and note.code == ON_CPU]
 
     @functools.cached_property
     def spread(self) -> float:

@@ -19,6 +19,7 @@ from xai_widgets.errors import InputError, Unavailable, describe, is_out_of_memo
 from xai_widgets.methods.names import folded
 from xai_widgets.metrics.base import Cost, MapScorer, Scorer
 from xai_widgets.models.guest import GuestModel
+from xai_widgets.modes import users_default_device
 from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.records import Cell, Fact, Score
 from xai_widgets.settings import DECLARED, Settings
@@ -100,7 +101,9 @@ class CustomScorer(MapScorer):
             "baseline": job.baseline.on_device.clone,
             "mask": lambda: None if job.mask is None else job.mask.to(x.device, copy=True),
         }
-        return _number(self._fn(**{name: offered[name]() for name in self._arguments}))
+        arguments = {name: offered[name]() for name in self._arguments}
+        with users_default_device(x.device):
+            return _number(self._fn(**arguments))
 
     def _guest(self, job: Job) -> GuestModel:
         guests, classifier = job.prepared.bench.guests, job.prepared.classifier

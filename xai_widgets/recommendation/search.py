@@ -67,6 +67,7 @@ class Search:
         self.failures: dict[str, str] = {}  # each candidate's latest
         self.examples: list[Example] = []
         self.broken: list[str] = []  # the reason for each image that could not be used
+        self.device_notes: list[str] = []
         self.copies = 0  # the images that were left out as copies of others
         self.blind: Counter[str] = Counter()  # by class, the images on which the test cannot see the evidence
         self.seen: set[str] = set()  # the classes of the others
@@ -109,6 +110,7 @@ class Search:
             self.settings = (
                 job.settings.changed(target=None) if job.prepared.sample.target is not None else job.settings
             )
+        self.device_notes = self.device_notes or job.prepared.device_notes
         yield from REMOVAL.sight_steps([job])
         is_blind, label = REMOVAL.is_blind(job), job.prepared.classes.label(job.target)
         (self.blind if is_blind else self.seen).update([label])

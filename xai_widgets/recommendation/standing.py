@@ -83,6 +83,7 @@ def _left_out(search: Search, titles: Mapping[str, str]) -> Iterator[str]:
         if name in search.candidates:
             where = "every image" if np.isnan(search.race.gains(name)).all() else "some images"
             yield f"{titles[name]} failed on {where} ({failure.rstrip('.')})."
+    yield from search.device_notes
     if broken := search.broken:
         yield f"{counted(len(broken), 'image')} could not be used ({broken[0].rstrip('.')})."
     if search.copies:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ import traitlets
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.workbench import Workbench
-from xai_widgets.errors import InputError, describe
+from xai_widgets.errors import InputError, describe, warn
 from xai_widgets.export import formats
 from xai_widgets.export.display import Display
 from xai_widgets.export.fields import LIVE_SETTINGS
@@ -94,7 +93,7 @@ class MetricExplorer(_WithSettings):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in DECLARED and name not in LIVE_SETTINGS:  # it would look like setting a trait
             fix = f"Make a new one: MetricExplorer(model, img, {name}=...)."
-            warnings.warn(f"Setting {name} does not change an explorer. {fix}", stacklevel=2)
+            warn(f"Setting {name} does not change an explorer. {fix}")
         super().__setattr__(name, value)
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:

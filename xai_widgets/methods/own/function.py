@@ -21,6 +21,7 @@ from xai_widgets.methods.own.shapes import returned_maps
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.feature_maps.layers import Layer
 from xai_widgets.models.guest import GuestModel
+from xai_widgets.modes import users_default_device
 from xai_widgets.random_state import borrowed_random_state, can_seed_globally
 from xai_widgets.settings import Settings
 
@@ -86,7 +87,8 @@ class OwnFunction(Own):
         more: dict[str, Any] = {"layer": _layer_module(model, batch.layer)} if self.uses_layer else {}
         if isinstance(fn, GradCamCall) and batch.layer:
             more["layout"] = batch.layer.only_branch.layout
-        with borrowed_random_state(device=batch.inputs.device) if self._random else nullcontext():
+        device = batch.inputs.device
+        with borrowed_random_state(device=device) if self._random else nullcontext(), users_default_device(device):
             return returned_maps(fn(model, batch.inputs.clone(), batch.targets.clone(), **more), batch.inputs)
 
     def _examine(self, model: GuestModel, one: Batch) -> Tensor:

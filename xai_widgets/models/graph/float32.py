@@ -2,17 +2,24 @@
 
 The flags belong to the user, whose cells run beside the explorer's thread. No way of saving and restoring them is safe:
 their own change can look like ours, and torch raises on reading some mixtures.
+
+With torch's default flags only cuDNN rounds. Its few operators are then caught as autocast catches its own: by a
+dispatch key that this thread turns on, and that all other operators pass in C++. Flags that round matrix products need
+a mode, which sends every operator through Python.
 """
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import BaseTorchFunctionMode
 
 from xai_widgets.modes import OperatorMode
 
@@ -20,6 +27,10 @@ _aten: Any = torch.ops.aten
 _backends: Any = torch.backends
 _HAS_PRECISION_FLAGS = hasattr(_backends, "fp32_precision")  # from torch 2.9
 _FULL = ("ieee", "none")
+_C: Any = torch._C
+_KEY_NAME = "DeferredInit"  # torch keeps it for modes from outside, and registers nothing on it
+_KEY = _C.DispatchKeySet(_C._parse_dispatch_key(_KEY_NAME))
+_registering = threading.Lock()
 _TF32_BITS = -(2**13)  # the sign, the exponent and ten bits of the fraction
 
 
@@ -106,7 +117,12 @@ def _convolution_backward(tf32: bool, func: Any, *args: Any) -> Any:
     return _in_float64(func, *args) if _is_cuda(x.device) or (x.is_cpu and cpu_rounds("conv")) else func(*args)
 
 
-def _recurrent(func: Any, *args: Any) -> Any:
+def _fused_attention(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its products are out of our reach. Only TorchScript gets here, and only without gradients."""
+    return func(*args, **kwargs) if tf32 else _in_float64(func, *args, **kwargs)
+
+
+def _recurrent(tf32: bool, func: Any, *args: Any) -> Any:
     """cuDNN refuses the backward pass in eval mode. Train mode without dropout computes the same."""
     named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=True))
     if not named["train"]:
@@ -117,10 +133,41 @@ def _recurrent(func: Any, *args: Any) -> Any:
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default), _product),
     _aten.convolution.default: _convolution,
-    _aten._convolution.default: _convolution,  # what torch.jit.trace records
+    _aten._convolution.default: _convolution,  # what `convolution` calls, and what torch.jit.trace records
     _aten.convolution_backward.default: _convolution_backward,
+    _aten._native_multi_head_attention.default: _fused_attention,
+    _aten._transformer_encoder_layer_fwd.default: _fused_attention,
+    _aten._cudnn_rnn.default: _recurrent,
+    _aten._cudnn_rnn_backward.default: _recurrent,
 }
-_RECURRENT = {_aten._cudnn_rnn.default, _aten._cudnn_rnn_backward.default}
+
+
+def _rerouted(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
+    handler = _HANDLERS.get(func)
+    if handler is _recurrent or (handler is not None and args[0].dtype == torch.float32):
+        return handler(tf32, func, *args, **kwargs)
+    return func(*args, **kwargs)
+
+
+def _caught(func: Any, *args: Any) -> Any:
+    with _C._ExcludeDispatchKeyGuard(_KEY):
+        return _rerouted(False, func, *args)
+
+
+@functools.cache  # which also keeps the libraries, and so their registrations
+def _register_key() -> tuple[torch.library.Library, ...]:
+    """The key comes before autograd, so a recurrent layer's backward pass follows its rerouted forward pass."""
+    everything, aten = torch.library.Library("_", "IMPL", _KEY_NAME), torch.library.Library("aten", "IMPL", _KEY_NAME)
+    everything.fallback(torch.library.fallthrough_kernel)
+    for func in (_aten._convolution.default, _aten.convolution_backward.default, _aten._cudnn_rnn.default):
+        aten.impl(func, functools.partial(_caught, func))
+    return everything, aten
+
+
+def _with_key() -> AbstractContextManager[Any]:
+    with _registering:
+        _register_key()
+    return _C._IncludeDispatchKeyGuard(_KEY.highestPriorityTypeId())
 
 
 class _FullFloat32(OperatorMode):
@@ -129,37 +176,39 @@ class _FullFloat32(OperatorMode):
     tf32 = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        handler = _HANDLERS.get(func)
-        if handler is not None and args[0].dtype == torch.float32:
-            return handler(self.tf32, func, *args, **(kwargs or {}))
-        return _recurrent(func, *args) if func in _RECURRENT else func(*args, **(kwargs or {}))
+        return _rerouted(self.tf32, func, *args, **(kwargs or {}))
 
 
 _mode: ContextVar[_FullFloat32 | None] = ContextVar("mode", default=None)
 
 
 @contextmanager
-def full_float32(device: torch.device) -> Iterator[None]:
-    """Within the block, float32 means float32 on this thread. It costs nothing on a CPU with torch's defaults."""
-    needed = _is_cuda(device) or (device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")))
-    if not needed or _mode.get() is not None:
-        yield
+def _in_mode() -> Iterator[_FullFloat32]:
+    if (mode := _mode.get()) is not None:
+        yield mode
         return
     token = _mode.set(mode := _FullFloat32())
     try:
-        with mode:
-            yield
+        # Under any function mode, torch's attention layers keep to the products that we can reach.
+        with _C._ExcludeDispatchKeyGuard(_KEY), BaseTorchFunctionMode(), mode:
+            yield mode
     finally:
         _mode.reset(token)
+
+
+def full_float32(device: torch.device) -> AbstractContextManager[Any]:
+    """Within the block, float32 means float32 on this thread. It costs nothing on a CPU with torch's defaults."""
+    if _is_cuda(device):
+        return _in_mode() if _cuda_rounds_products() else _with_key()
+    return _in_mode() if device.type == "cpu" and (cpu_rounds("matmul") or cpu_rounds("conv")) else nullcontext()
 
 
 @contextmanager
 def allowing_tf32() -> Iterator[None]:
     """Inside `full_float32` on CUDA, lets convolutions use TF32."""
-    mode = _mode.get()
-    assert mode is not None
-    mode.tf32 = True
-    try:
-        yield
-    finally:
-        mode.tf32 = False
+    with _in_mode() as mode:
+        mode.tf32 = True
+        try:
+            yield
+        finally:
+            mode.tf32 = False

@@ -105,6 +105,7 @@ class StudyModel:
     at_once: int = 1
     classes: ClassNames | None = None  # known once it has run on an image
     probe: Probe | None = None
+    device_notes: list[str] = field(default_factory=list)  # as on its first image
     missing_layers: dict[str, str] = field(default_factory=dict)  # as in its first job
 
     @classmethod
@@ -153,7 +154,7 @@ class StudyModel:
             self.settings = self.settings.in_units(prepared.source.unit)  # once, so that all its rows share them
             self.bench.settings = self.bench.settings.in_units(prepared.source.unit)
             self.at_once = images_at_once(self.bench, prepared.classifier)
-            self.classes = prepared.classes
+            self.classes, self.device_notes = prepared.classes, prepared.device_notes
             return prepared.source.x
         if failures:
             raise InputError(_of_model(self.name, failures[0])) from failures[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 
 from xai_widgets.checks import short
 from xai_widgets.columns import Column, MethodInfo, MetricInfo, shown_columns
-from xai_widgets.errors import InputError, suggest
+from xai_widgets.errors import InputError, suggest, warn
 from xai_widgets.from_plain import from_plain
 from xai_widgets.methods.own import diagnostics
 from xai_widgets.records import counted
@@ -167,7 +166,7 @@ class Chosen:
             if len(own := failed[(failed.model == model) & (failed["method"] == name)])
         ]
 
-    def warn_of_doubts(self, stacklevel: int) -> None:
+    def warn_of_doubts(self) -> None:
         """What an author must know, and a reader must not find in print."""
         notes = [diagnostics.IGNORES_MODEL, diagnostics.SHARED_BY_IMAGES]
         notes += [diagnostics.SHARED_BY_MODELS] if len(self.models) > 1 else []
@@ -178,4 +177,4 @@ class Chosen:
         if (status := self.view.status()).startswith("Unfinished"):
             doubts.append(status)
         for doubt in doubts:
-            warnings.warn(doubt, stacklevel=stacklevel + 1)
+            warn(doubt)

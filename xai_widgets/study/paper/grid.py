@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numbers
 import os
-import warnings
 from typing import Any
 
 from xai_widgets.checks import short, whole_number
 from xai_widgets.columns import MethodInfo
-from xai_widgets.errors import InputError, suggest
+from xai_widgets.errors import InputError, suggest, warn
 from xai_widgets.export.page import ReportFigure
 from xai_widgets.records import target_of
 from xai_widgets.study.paper.chosen import Chosen, listed
@@ -62,7 +61,7 @@ def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> Repo
             raise InputError(f"{name} has no maps on {model}: {record or case.rows[0]['error']}")
         for method in (one for one in chosen.methods if one not in record.attributions):
             reason = record.scores[method].unavailable if method in record.scores else "it is not yet scored"
-            warnings.warn(f"{method} has no map of {name} on {model}: {reason}", stacklevel=3)
+            warn(f"{method} has no map of {name} on {model}: {reason}")
         class_name = _class_name(chosen, model, target_of(record).label)
         label = class_name if row_labels is True else "" if row_labels is False else row_labels[names.index(name)]
         rows.append(GridRow(chosen.title(model, model) if len(chosen.models) > 1 else "", str(label), record))
@@ -85,9 +84,8 @@ def _heading(method: MethodInfo, title: str) -> str:
     if not method.latex or title != method.title:
         return title
     if (mathtext := as_mathtext(method.latex)) is None:
-        warnings.warn(
+        warn(
             f"matplotlib cannot draw the LaTeX of {method.name}, {method.latex}, so the figure calls it {title}. "
-            f"To choose another heading, pass titles={{{method.name!r}: ...}}.",
-            stacklevel=4,
+            f"To choose another heading, pass titles={{{method.name!r}: ...}}."
         )
     return title if mathtext is None else Mathtext(mathtext)

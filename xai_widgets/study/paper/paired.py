@@ -82,6 +82,6 @@ def paired_frame(view: View, a: Any, b: Any, metrics: Any, models: Any) -> pd.Da
                 | _comparison(differences(values[method], values[opponent]), column)
                 for opponent in opponents
             ]
-    chosen.warn_of_doubts(stacklevel=3)
+    chosen.warn_of_doubts()
     frame = pd.DataFrame(rows)
     return frame.assign(**{f"{test}_holm": holm(frame[test].to_numpy(float)) for test in ("t_p", "wilcoxon_p")})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,7 +12,7 @@ import pandas as pd
 
 from xai_widgets.checks import choice, short, whole_number
 from xai_widgets.columns import Column
-from xai_widgets.errors import InputError, suggest
+from xai_widgets.errors import InputError, suggest, warn
 from xai_widgets.export.figure import checked_width
 from xai_widgets.export.files import save_file
 from xai_widgets.export.markup import latex_text
@@ -200,14 +199,13 @@ def save_paper(view: View, path: Path, width: float | str | None, options: Paper
     paper, room = _Paper(view, options), _room(width)
     table = paper.table(label, room)
     content = table.latex(room)
-    paper.chosen.warn_of_doubts(stacklevel=3)
+    paper.chosen.warn_of_doubts()
     if table.is_too_tall(room):
-        warnings.warn("The table may be taller than a page. Choose fewer models, methods or metrics.", stacklevel=3)
+        warn("The table may be taller than a page. Choose fewer models, methods or metrics.")
     if codes := sorted(set(re.findall(rb"\\xaichar\{(\w+)\}", content))):
-        warnings.warn(
+        warn(
             f"pdfLaTeX cannot print {' '.join(chr(int(code, 16)) for code in codes)}. Give other titles, or use "
-            "XeLaTeX with a font that has them.",
-            stacklevel=3,
+            "XeLaTeX with a font that has them."
         )
     # All of them, so that one file serves every table of a paper: BibTeX fails on an entry that two files have.
     built_in = {one for owner in BUILT_IN for one in owner.references}

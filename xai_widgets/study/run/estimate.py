@@ -51,7 +51,8 @@ def estimate(work: Work) -> Estimate:
                 break
         each = sum(times[1:] or times) / max(1, len(times) - 1)
         tasks.append((each * len(items), math.ceil(len(items) / entry.at_once)))
-        lines.append(f"{name}: {len(items):,} images to go, at {each:.3g} s each on {entry.bench.network.device}")
+        device = "cpu" if entry.device_notes else entry.bench.network.device
+        lines.append(f"{name}: {len(items):,} images to go, at {each:.3g} s each on {device}")
     seconds = sum(own for own, _ in tasks)
     rows = sum(map(len, work.pending.values())) * len(plan.description["methods"])
     shards = expected_shards(len(work.pending), tasks)

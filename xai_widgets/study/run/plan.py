@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from xai_widgets.checks import choice, whole_number
-from xai_widgets.errors import InputError
+from xai_widgets.errors import InputError, warn
 from xai_widgets.from_plain import plain
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
@@ -222,6 +222,8 @@ class Plan:
 
     def _try_out(self, entry: StudyModel, stored: Manifest | None) -> None:
         x = entry.try_out(_spread_first(self.sample), TRIAL_IMAGES)
+        for note in entry.device_notes:  # the rows have it too, but only after the long wait
+            warn(f"{entry.name}: {note}")
         if entry.classes is not None:
             own_labels = entry.settings.labels is not None
             entry.targets = self.targets.for_model(entry.name, entry.classes, own_labels=own_labels)

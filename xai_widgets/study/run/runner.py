@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -12,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from tqdm.auto import tqdm
 
-from xai_widgets.errors import InputError
+from xai_widgets.errors import InputError, warn
 from xai_widgets.migrations.studies import migrated
 from xai_widgets.paths import without_folders
 from xai_widgets.study.compute.rows import Task, compute
@@ -94,11 +93,10 @@ def carry_out(work: Work, runner: Runner, *, progress: bool) -> None:
         _unplan(work, spared)
         _tidy(work)
     if work.kept:
-        warnings.warn(
+        warn(
             f"{len(work.kept):,} of the images could not be scored again, such as {min(work.kept)} "
             f"({work.kept[min(work.kept)].rstrip('.')}). They keep their earlier rows: fix that, or pass "
-            "overwrite=True (--overwrite) to store the errors.",
-            stacklevel=3,
+            "overwrite=True (--overwrite) to store the errors."
         )
 
 
@@ -108,7 +106,7 @@ def _join(work: Work, lock: str) -> Manifest:
     plan.joined_with(stored and plan.recomputed.from_manifest(stored))  # before anything is changed
     with store.alone(but=lock) if plan.recomputed else contextlib.nullcontext():
         if plan.damaged:
-            warnings.warn(f"{without_folders(damage_in_words(plan.damaged))} Moved to set-aside/.", stacklevel=4)
+            warn(f"{without_folders(damage_in_words(plan.damaged))} Moved to set-aside/.")
         for shard in plan.damaged:
             store.set_aside(shard)
         if stored is not None:

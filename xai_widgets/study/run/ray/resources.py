@@ -20,11 +20,7 @@ class ActorResources(NamedTuple):
 
 def torch_can_use_a_gpu() -> bool:
     """Ray counts what the driver of the card reports, also where torch was built without support for it."""
-    try:
-        found = choose_device(None, None, threaded=False)[0]
-        return choose_device(str(found), None, threaded=False)[0].type != "cpu"
-    except (InputError, RuntimeError):
-        return False
+    return choose_device(None, None, threaded=False)[0].type != "cpu"
 
 
 def share_resources(

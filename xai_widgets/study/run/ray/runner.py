@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import pickle
-import sys
-import sysconfig
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import cloudpickle
 import torch
-from torch import nn
 
 from xai_widgets.errors import InputError, describe
+from xai_widgets.models.devices import choose_device
 from xai_widgets.study.compute.fingerprints import differences
 from xai_widgets.study.compute.models import StudyModel
 from xai_widgets.study.compute.rows import Task, compute, error_rows
 from xai_widgets.study.run.ray.cluster import connected, starts_its_own
+from xai_widgets.study.run.ray.packing import packed_for_ray, unpacked
 from xai_widgets.study.run.ray.resources import ActorResources, share_resources, torch_can_use_a_gpu
 from xai_widgets.study.run.runner import Deliver
 from xai_widgets.study.run.work import Round, Work
@@ -27,44 +23,6 @@ from xai_widgets.study.store.layout import Row
 
 _IN_FLIGHT = 2  # for each actor: one computes while the other is decoded
 _ATTEMPTS = 3
-
-
-def packed_for_ray(entry: StudyModel) -> bytes:
-    """The user's own modules go by value, since a worker may not be able to import them."""
-    parts = [
-        *(entry.model.modules() if isinstance(entry.model, nn.Module) else [entry.model]),
-        entry.source,
-        entry.settings.preprocess,
-    ]
-    functions = [getattr(own, "fn", None) for own in (*entry.settings.methods, *(entry.settings.metrics or ()))]
-    parts += [*functions, *(function.func for function in functions if isinstance(function, functools.partial))]
-    installed = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),)
-    names = {getattr(part, "__module__", None) or "" for part in parts} - cloudpickle.list_registry_pickle_by_value()
-    files = {
-        name: getattr(sys.modules.get(name), "__file__", None)
-        for name in names
-        if name.partition(".")[0] != "xai_widgets"
-    }
-    own = [
-        sys.modules[name]
-        for name, file in files.items()
-        if file and not file.startswith(installed) and "-packages" not in file
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        for source in (entry.model, entry.source):
-            try:
-                return cloudpickle.dumps((source, entry.settings, entry.marks))
-            except Exception as error:  # such as TorchScript, which a factory or SPEC can still build over there
-                failure = describe(error)
-        raise InputError(
-            f"The model {entry.name} or its settings cannot be sent to Ray ({failure[:200]}). "
-            "Pass a factory or a SPEC for it."
-        )
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 class StudyWorker:
@@ -75,7 +33,7 @@ class StudyWorker:
 
     def load(self, packed: dict[str, bytes], device: str | None) -> None:
         for name, content in packed.items():
-            source, settings, marks = pickle.loads(content)
+            source, settings, marks = unpacked(content, choose_device(device, None, threaded=False)[0])
             self._entries[name] = StudyModel.load(name, source, settings, device=device)
             if changed := differences(marks, self._entries[name].marks):
                 raise InputError(f"the model {name} has other {' and '.join(changed)} there")
