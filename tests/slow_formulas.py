@@ -47,13 +47,12 @@ def sensitivity(model, result, name):
 def removal_gains(model, result, plane_of):
     """The gain of each draw, for the importance that `plane_of(draw)` gives."""
     x, gains = result.input, []
-    b = x.flatten(1).sort().values[:, (x[0].numel() - 1) // 2, None, None].expand_as(x)
+    b = x.flatten(1).sort().values[:, (x[0].numel() - 1) // 2].view(-1, *[1] * (x.ndim - 1)).expand_as(x)
     for index in range(result.settings.removal_samples):
         draw = RemovalDraw(result.settings.seed, index, *x.shape[1:])
         plane = torch.as_tensor(plane_of(draw))
-        cells = [
-            torch.tensor(np.outer(draw.rows == r, draw.columns == c)) for r in set(draw.rows) for c in set(draw.columns)
-        ]
+        places = torch.tensor(np.stack(np.meshgrid(*draw.cell_of, indexing="ij"), -1))
+        cells = [(places == place).all(-1) for place in places.flatten(0, -2).unique(dim=0)]
         keys = [
             (-round(float(plane[cell].mean() / plane.abs().max()), 9), tie)
             for cell, tie in zip(cells, draw._tie_order, strict=True)

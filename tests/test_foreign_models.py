@@ -186,6 +186,6 @@ def test_captum_says_that_it_cannot_read_channels_last():
 
 def test_a_volume_is_refused_as_a_volume():
     volumes = Wired(lambda m, x: F.adaptive_avg_pool3d(m(x), 1).view(1, -1), nn.Conv3d(1, 4, 3))
-    for model, x in [(volumes, image(shape=(1, 8, 8, 8))), (cnn(channels=1), image(shape=(20, 16, 16)))]:
+    for model, x in [(volumes, image(shape=(1, 8, 8))), (cnn(channels=1), image(shape=(20, 16, 16)))]:
         with pytest.raises(InputError, match="volume"):
             run(model, x)

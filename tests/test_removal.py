@@ -73,7 +73,7 @@ def test_the_controls_equal_their_plain_formulas():
 def test_a_draw_removes_its_share_and_breaks_ties_alike(seed, height, width, level):
     draw = RemovalDraw(seed, 0, height, width)
     side = max(1, round(min(height, width) / 14))
-    assert max(np.bincount(draw.rows).max(), np.bincount(draw.columns).max()) == side
+    assert max(np.bincount(axis).max() for axis in draw.cell_of) == side
     assert np.diff(draw.shares) == pytest.approx(0.25)
     kept = draw.to_pixels(draw.kept_cells(draw.chance))
     assert kept.double().mean((1, 2)).numpy() == pytest.approx(

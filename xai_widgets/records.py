@@ -172,12 +172,13 @@ class Record:
     metrics: tuple[MetricInfo, ...]
     control_scores: Mapping[str, Mapping[str, Score]]  # by metric, then by control
     facts: Mapping[str, Fact]  # what the metrics found about the whole run
-    picture: torch.Tensor  # (H, W, 3) uint8: the input in true colours
+    picture: torch.Tensor  # (*size, 3) uint8: the input in true colours. A signal's traces are `input`.
     baseline: torch.Tensor
     fill: torch.Tensor
     model_name: str
     image_name: str
-    mask: torch.Tensor | None = None  # (H, W) bool, on the input's grid
+    mask: torch.Tensor | None = None  # booleans, on the input's grid
+    spacing: tuple[float, ...] | None = None  # between the input's samples along each axis, if a file gave it
     versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
     inputs: tuple[str, ...] = ()  # the files that it was made from, which are never stored
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.checks import check_filled_in, choice, real_number, short, whole_number
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.images.mask import Mask, checked_label, label_from_text, mask_from_text, read_mask
@@ -254,6 +255,7 @@ class Settings(Mapping[str, Any]):
     output: str = _one_of(OUTPUTS, "What the model's outputs are; 'value' is a regression or similarity", scope="model")
     device: str | None = _declared(None, "Any torch device", _device, scope="machine")
     batch_size: int | None = _count(None, 1, MAX_SEED, "The most images in one model call", scope="machine")
+    axes: int = PICTURE  # no keyword: the input's spatial axes, by which methods and metrics describe themselves
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Settings:
@@ -264,10 +266,14 @@ class Settings(Mapping[str, Any]):
         """A copy with these keywords checked and put in."""
         return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
 
-    def in_units(self, unit: int) -> Settings:
-        """The settings with the default σ and r for pixels that run from 0 to `unit`. Given ones stay."""
-        scales = {name: round(self[name] * unit, 9) for name in SCALES if isinstance(self[name], DefaultScale)}
+    def in_units(self, unit: float) -> Settings:
+        """The settings with the default σ and r for values that run from 0 to `unit`. Given ones stay."""
+        scales = {name: float(f"{self[name] * unit:.9g}") for name in SCALES if isinstance(self[name], DefaultScale)}
         return self.changed(**scales) if scales else self
+
+    def for_input(self, unit: float, axes: int) -> Settings:
+        """The settings as they apply to an input in these units, with this many spatial axes."""
+        return replace(self.in_units(unit), axes=axes)
 
     def key(self, names: Iterable[str]) -> tuple[Any, ...]:
         """These settings as part of a cache key. A tensor counts by identity: `checked` made it a private copy."""
@@ -309,7 +315,7 @@ class Settings(Mapping[str, Any]):
         return len(DECLARED)
 
 
-DECLARED: Mapping[str, Setting] = {one.name: one.metadata["setting"] for one in fields(Settings)}
+DECLARED: Mapping[str, Setting] = {one.name: one.metadata["setting"] for one in fields(Settings) if one.metadata}
 
 
 def checked(name: str, value: Any) -> Any:

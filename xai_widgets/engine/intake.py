@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xai_widgets.axes import PICTURE, VOLUME
+from xai_widgets.engine.reading import input_shape, order_note
 from xai_widgets.errors import Caution, InputError
-from xai_widgets.images.arrays import input_from_tensor
+from xai_widgets.images.arrays import finite_copy, input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
 from xai_widgets.images.depth import windowed
 from xai_widgets.images.geometry import Step
@@ -22,6 +25,7 @@ from xai_widgets.images.transform import Transform
 from xai_widgets.models.loading.carried import carried_transform
 from xai_widgets.models.loading.metadata import library_part
 from xai_widgets.models.network import Network
+from xai_widgets.settings import MAX_SCALE
 
 _NORMALISES = "The model normalises its input itself, so it gets plain pixels"
 _UNKNOWN = (
@@ -33,10 +37,13 @@ _RETRAINED = (
     "This torchvision model has a head of its own, so its library cannot say how it was trained. If that was with the "
     "library's preprocessing, pass that, such as preprocess=ResNet18_Weights.DEFAULT.transforms()."
 )
+_AS_IT_STANDS = "img is a float tensor, so it is the model's input as it stands, and preprocess was not applied."
 _NAME_OF_WHITE = {1.0: "0..1", 255.0: "0..255"}
 _LEAST_PEAK_OF_255 = 64  # of a tensor that is taken to be in 0..255 by its values alone
 _OVERSHOOT = 64  # of a bicubic resize, beyond 0..255
 _LARGEST_USUAL = 4  # the peak of a picture in about 0..1, and the spread of one that is standardised
+_LEAST_USUAL_RANGE = 0.5  # of a signal or a volume that is in about 0..1
+_LARGEST_SPREAD = 1.5  # of one in other units, as a share of the unit that it is given
 _OWN_SIZE_UP_TO = 256
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
 _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
@@ -44,15 +51,16 @@ _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), 
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    x: Tensor  # (C, H, W), on the CPU
-    picture: Tensor  # (H, W, 3) uint8
+    x: Tensor  # (C, *size), on the CPU
+    picture: Tensor  # (*size, 3) uint8
     colours: Colours | None
     notes: tuple[str, ...]
     name: str
     made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
-    unit: int = 1  # 255 if the input's values are steps of an 8-bit picture
+    unit: float = 1  # of the default σ and r: 255 if the input's values are steps of an 8-bit picture
     file: str | None = None
     is_unit_open: bool = False  # its values may or may not be such steps
+    spacing: tuple[float, ...] | None = None  # between its samples along each axis, if a file gave it
 
 
 class UnknownPreprocessing(InputError):
@@ -152,7 +160,7 @@ class Intake:
             x = x.to(self._network.dtype)
             if not bool(x.isfinite().all()):
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
-            if colours is None:
+            if colours is None and x.ndim - 1 == PICTURE:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
             kept = tuple(filter(None, notes))
             return Input(x, to_screen(x, colours), colours, kept, name, made_from, unit or 1, file, unit is None)
@@ -206,7 +214,25 @@ class Intake:
         fitting = (option for option in options if self._accepts((option[0], *(option[1] or (height, width)))))
         return next(fitting, (declared or first, sizes[0]))  # if none fits, the model's own error says most
 
-    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], int | None]:
+    def shape_of(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The (C, *size) as which a float tensor of this shape is read. This may run the model."""
+        return input_shape(tuple(shape), self._network, self._accepts)
+
+    def _tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float | None]:
+        is_picture = len(shape := self.shape_of(tensor.shape)) - 1 == PICTURE
+        return self._picture_tensor(tensor) if is_picture else self._signal_or_volume(tensor.reshape(shape))
+
+    def _signal_or_volume(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float]:
+        notes = [order_note(tuple(tensor.shape), self._network), _AS_IT_STANDS if self._given or self._name else ""]
+        x, name = finite_copy(tensor), self._name
+        low, high = (float(value) for value in x.aminmax())
+        if not name and x.ndim - 1 == VOLUME and len(x) in (1, 3) and low >= 0:
+            name = "0..1" if _LEAST_USUAL_RANGE < high <= 1 else "0..255" if _LEAST_PEAK_OF_255 < high <= 255 else None
+        if name and (colours := _named_colours(name, len(x))).fits(x.float()):
+            return x, colours, notes, _unit(colours, x) or 1
+        return x, None, notes, _unit_by_spread(x)
+
+    def _picture_tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float | None]:
         x, found = input_from_tensor(tensor, self._network.channels)
         notes = list(found)
         low, high = (float(value) for value in x.aminmax())
@@ -218,9 +244,7 @@ class Intake:
         raw = _named_colours("0..1" if high <= 1 else "0..255", len(x)) if len(x) in (1, 3) else None
         unit = 255 if takes_255 else _unit(None, x)
         if self._given is not None or self._name:
-            notes.append(
-                "img is a float tensor, so it is the model's input as it stands, and preprocess was not applied."
-            )
+            notes.append(_AS_IT_STANDS)
         if known is not None:
             if (looks_raw and float(known.black.max()) < 0 and _unit(known, x) == 1) or not known.fits(x.float()):
                 expected = f"{float(known.black.min()):.3g} to {float(known.white.max()):.3g}"
@@ -243,6 +267,16 @@ class Intake:
             notes.append("The tensor's colours were restored by assuming ImageNet's mean and std.")
             return x, guess, notes, 255 if takes_255 else 1
         return x, None, notes, unit
+
+
+def _unit_by_spread(x: Tensor) -> float:
+    """1 for values in about 0..1 or standardised; else a power of ten, such as 1,000 for Hounsfield units.
+
+    It is round, so that like inputs get the same σ and r.
+    """
+    spread = float(x.double().flatten(1).var(1, correction=0).mean().sqrt())  # a channel's offset is no spread
+    is_usual = spread <= _LARGEST_USUAL and float(x.max() - x.min()) >= _LEAST_USUAL_RANGE
+    return 1 if is_usual or not spread else min(10.0 ** math.ceil(math.log10(spread / _LARGEST_SPREAD)), MAX_SCALE)
 
 
 def _unit(colours: Colours | None, x: Tensor) -> int | None:

@@ -21,7 +21,7 @@ from xai_widgets.settings import Settings
 
 
 def importance(attribution: Tensor, *, signed: bool) -> Array:
-    """(H, W), from a map on the CPU. A bare gradient's sign does not say whether a pixel speaks for the class."""
+    """One value a pixel, from a map on the CPU. A bare gradient's sign does not say what speaks for the class."""
     values = attribution.double()
     return (values if signed else values.abs()).sum(0).numpy()
 
@@ -77,13 +77,13 @@ class Job:
     """Settings applied to an image. Making one computes nothing; jobs on one image share what they have in common."""
 
     def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
-        self.prepared, self.settings = prepared, settings.in_units(prepared.source.unit)
+        self.prepared, self.settings = prepared, settings.for_input(prepared.source.unit, prepared.x.ndim - 1)
         self.target = prepared.target_index(settings.target)
         self.baseline = prepared.background("baseline", settings.baseline)
         self.fill = prepared.background("fill", settings.fill)
         self.laid_mask = laid = settings.mask and prepared.laid(settings.mask, settings.mask_label, self.target)
         self.mask_failure = (laid and laid.failure) or "this image has no mask"  # why, if `mask` is None
-        self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # (H, W) bool, on the CPU
+        self.mask = None if laid is None or laid.failure else torch.tensor(laid.region)  # booleans, on the CPU
         algorithms = prepared.bench.catalogue.chosen(settings.methods)
         wants_layer = any("layer" in one.run_settings for one in algorithms)
         self.layer = prepared.classifier.layer(settings.layer) if wants_layer else None

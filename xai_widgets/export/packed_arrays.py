@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from xai_widgets.axes import KINDS, PICTURE
 from xai_widgets.from_plain import from_plain
 from xai_widgets.images.picture import MAX_INPUT_SIDE
 from xai_widgets.records import Frozen, Record
@@ -49,22 +50,25 @@ def _unpacked(packed: dict[str, Any]) -> torch.Tensor:
 
 def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
     """The tensor fields of a Record."""
-    channels, height, width = shape = list(from_plain(tuple[int, int, int], arrays["input"]["shape"]))
+    _, *size = shape = list(from_plain(tuple[int, ...], arrays["input"]["shape"]))
     mask = arrays["mask"]
     expected = [
         (arrays["input"], _FLOATS, [shape]),
         (arrays["baseline"], _FLOATS, [shape]),
         (arrays["fill"], _FLOATS, [shape]),
-        (arrays["picture"], ("uint8",), [[height, width, 3]]),
-        *([(mask, ("bool",), [[height, width]])] if mask else []),
-        *((packed, _FLOATS, [shape, [1, height, width]]) for packed in arrays["attributions"].values()),
+        (arrays["picture"], ("uint8",), [[*size, 3]]),
+        *([(mask, ("bool",), [size])] if mask else []),
+        *((packed, _FLOATS, [shape, [1, *size]]) for packed in arrays["attributions"].values()),
     ]
-    if min(shape) < 1 or any(
-        one["dtype"] not in kinds or one["shape"] not in shapes for one, kinds, shapes in expected
+    if (
+        len(size) not in KINDS
+        or min(shape) < 1
+        or any(one["dtype"] not in kinds or one["shape"] not in shapes for one, kinds, shapes in expected)
     ):
         raise ValueError("its arrays do not fit its input")
-    if height * width > MAX_INPUT_SIDE**2 or sum(_size(packed) for packed, _, _ in expected) > _MAX_BYTES:
-        raise ValueError(f"its arrays, for an input of {channels}×{height}×{width}, are over the limit of size")
+    is_too_wide = len(size) == PICTURE and math.prod(size) > MAX_INPUT_SIDE**2
+    if is_too_wide or sum(_size(packed) for packed, _, _ in expected) > _MAX_BYTES:
+        raise ValueError(f"its arrays, for an input of {'×'.join(map(str, shape))}, are over the limit of size")
     return {
         "input": _unpacked(arrays["input"]),
         "attributions": Frozen({name: _unpacked(packed) for name, packed in arrays["attributions"].items()}),

@@ -63,6 +63,7 @@ def to_json(record: Record) -> bytes:
         "notes": record.notes,
         "note_tags": list(map(tags_of, record.notes)),
         "cautions": record.cautions,
+        "spacing": record.spacing,
         "arrays": pack_arrays(record),
     }
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False).encode()
@@ -91,7 +92,8 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
     record = Record(
         **arrays,
         target=part("target", int),
-        settings=Settings.of({**settings, "device": document["device"]}),
+        settings=Settings(axes=arrays["input"].ndim - 1).changed(**settings | {"device": document["device"]}),
+        spacing=from_plain(tuple[float, ...] | None, document.get("spacing")),
         scores=scores(document["scores"]),
         verdicts=part("verdicts", Mapping[str, Verdict]),
         notes=tuple(note_from(*one) for one in zip(part("notes", tuple[str, ...]), document["note_tags"], strict=True)),
@@ -117,6 +119,7 @@ def _check_that_parts_fit(record: Record) -> None:
         "scores": all(score.cells.keys() == columns for score in record.scores.values()),
         "methods": record.methods.keys() == record.scores.keys() >= {*record.attributions, *named},
         "verdicts": record.verdicts.keys() == record.control_scores.keys() == rankings.keys(),
+        "axes": record.spacing is None or (len(record.spacing) == record.input.ndim - 1 and min(record.spacing) > 0),
         "classes": record.target in (prediction.index for prediction in record.predictions),
     }
     if not all(fits.values()):

@@ -58,9 +58,11 @@ def _channels_last(array: NDArray[Any], channels_first: bool | None) -> NDArray[
 
 def check_tensor_size(tensor: torch.Tensor) -> None:
     """Refuses a tensor that is too large, by its shape alone, and so before any copy is made."""
-    if tensor.ndim == 2 or (tensor.ndim >= 3 and tensor.shape[-3] <= 4):
+    if 2 <= tensor.ndim <= 4 and tensor.shape[:-2].numel() <= 4:
         check_input_size(*tensor.shape[-2:])
-    check_value_count("The input", _one_image(tuple(tensor.shape)))
+    check_value_count("The input", tensor.shape)
+    if not tensor.numel():
+        raise InputError(f"The input is empty, of shape {tuple(tensor.shape)}. Check the crop or slice that made it.")
 
 
 def input_from_tensor(tensor: torch.Tensor, channels: int | None) -> tuple[torch.Tensor, tuple[str, ...]]:
@@ -76,7 +78,12 @@ def input_from_tensor(tensor: torch.Tensor, channels: int | None) -> tuple[torch
         notes = (f"The tensor's shape {tuple(tensor.shape)} was read as (H, W, C); its values were used as they are.",)
         tensor = tensor.permute(2, 0, 1)
     check_input_size(*tensor.shape[1:])
-    tensor = tensor.cpu().clone(memory_format=torch.contiguous_format)
+    return finite_copy(tensor), notes
+
+
+def finite_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy on the CPU, of a tensor that has no NaN or infinite value."""
+    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
     if not bool(tensor.isfinite().all()):
         raise InputError(BAD_PIXELS)
-    return tensor, notes
+    return tensor

@@ -60,7 +60,8 @@ class Colours:
         return 0.9 < self.span < 8 and bool(((zero > -0.01) & (zero < 0.7)).all())
 
     def undo(self, x: torch.Tensor) -> torch.Tensor:
-        return ((x - self.black) / (self.white - self.black))[list(self.order)]
+        rows = x.reshape(len(x), -1, x.shape[-1])
+        return ((rows - self.black) / (self.white - self.black))[list(self.order)].reshape(-1, *x.shape[1:])
 
     def fits(self, x: torch.Tensor) -> bool:
         if len(self.black) != len(x):
@@ -70,10 +71,10 @@ class Colours:
 
 
 def to_screen(x: torch.Tensor, colours: Colours | None) -> torch.Tensor:
-    """(H, W, 3) uint8. With no known colours, the input is stretched over the screen's range."""
+    """(*size, 3) uint8. With no known colours, the input is stretched over the screen's range."""
     if colours is not None:
         unit = colours.undo(x)
     else:
         unit = x if len(x) == 3 else x.mean(0, keepdim=True)
         unit = (unit - unit.min()) / (unit.max() - unit.min()).clamp_min(1e-30)
-    return (unit.clamp(0, 1) * 255).round().to(torch.uint8).expand(3, -1, -1).permute(1, 2, 0).contiguous()
+    return (unit.clamp(0, 1) * 255).round().to(torch.uint8).expand(3, *x.shape[1:]).movedim(0, -1).contiguous()

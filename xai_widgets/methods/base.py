@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch.nn import functional as F
 
+from xai_widgets.axes import resized
 from xai_widgets.columns import MethodInfo
 from xai_widgets.models.classifier import Classifier, Trace
 from xai_widgets.models.feature_maps.layers import Layer
@@ -27,9 +27,9 @@ class Batch:
     """At most `classifier.batch` inputs, each with what belongs to its clean image."""
 
     classifier: Classifier
-    inputs: Tensor  # (N, C, H, W)
+    inputs: Tensor  # (N, C, *size)
     targets: Tensor  # (N,)
-    baselines: Tensor  # (N, C, H, W)
+    baselines: Tensor  # (N, C, *size)
     ranges: Tensor  # (N,): max − min of the clean image
     layer: Layer | None
     settings: Settings  # the method's own. Inputs may differ in their seed and class: use `seeds` and `targets`.
@@ -65,7 +65,7 @@ class Batch:
 
 
 class Maps(NamedTuple):
-    """What a method gives for a batch. Each tensor is (N, C or 1, H, W)."""
+    """What a method gives for a batch. Each tensor is (N, C or 1, *size)."""
 
     attribution: Tensor  # shown, and used by sensitivity
     scored: Tensor  # used by infidelity
@@ -76,9 +76,8 @@ class Maps(NamedTuple):
 
 
 def upsampled(maps: Tensor, inputs: Tensor) -> Tensor:
-    """Bilinearly, to the inputs' height and width."""
-    is_coarse = maps.shape[2:] != inputs.shape[2:]
-    return F.interpolate(maps, size=inputs.shape[2:], mode="bilinear", align_corners=False) if is_coarse else maps
+    """Linearly along each axis, to the inputs' size."""
+    return resized(maps, inputs.shape[2:]) if maps.shape[2:] != inputs.shape[2:] else maps
 
 
 class Algorithm(ABC):

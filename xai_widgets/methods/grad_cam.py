@@ -1,12 +1,13 @@
 """Grad-CAM. Selvaraju et al., "Grad-CAM: Visual Explanations from Deep Networks" (2017).
 
-Φ = ReLU(Σₖ mean(∂f/∂Aₖ) Aₖ) over a layer's channels Aₖ, upsampled bilinearly to (1, H, W).
+Φ = ReLU(Σₖ mean(∂f/∂Aₖ) Aₖ) over a layer's channels Aₖ, upsampled linearly to (1, *size).
 """
 
 from __future__ import annotations
 
 from torch import Tensor
 
+from xai_widgets.axes import spatial_axes
 from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps
 
 
@@ -23,8 +24,8 @@ class GradCam(Algorithm):
     depends_on = ("layer",)
 
     def weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
-        """What multiplies the activations. All three are (N, C, h, w), or broadcast to that."""
-        return gradients.mean((2, 3), keepdim=True)
+        """What multiplies the activations. All three are (N, C, *grid), or broadcast to that."""
+        return gradients.mean(spatial_axes(gradients), keepdim=True)
 
     def maps(self, batch: Batch) -> Maps:
         features = batch.trace.features(batch.layer)

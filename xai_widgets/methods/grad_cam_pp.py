@@ -8,6 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from xai_widgets.axes import spatial_axes
 from xai_widgets.methods.grad_cam import GradCam
 
 # pytorch-grad-cam's value. It is as large as g² in a ResNet, so published maps cannot be matched without it.
@@ -23,6 +24,6 @@ class GradCamPlusPlus(GradCam):
     )
 
     def weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
-        cubes = gradients**3
-        terms = cubes / (2 * gradients**2 + cubes * activations.sum((2, 3), keepdim=True) + _EPSILON)
-        return torch.where(gradients > 0, terms, 0).sum((2, 3), keepdim=True)
+        cubes, cells = gradients**3, spatial_axes(gradients)
+        terms = cubes / (2 * gradients**2 + cubes * activations.sum(cells, keepdim=True) + _EPSILON)
+        return torch.where(gradients > 0, terms, 0).sum(cells, keepdim=True)

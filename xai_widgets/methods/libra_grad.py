@@ -1,6 +1,6 @@
 """Libra FullGrad+. Mehri et al., "LibraGrad" (2025).
 
-Φ = Σₗ Σ_channels xₗ ⊙ ∇xₗ over the blocks' inputs xₗ, with the gradients of `models.graph.libra`: (1, H, W), upsampled.
+Φ = Σₗ Σ_channels xₗ ⊙ ∇xₗ over the blocks' inputs xₗ, with the gradients of `models.graph.libra`, upsampled.
 The paper's bias terms are left out.
 """
 
@@ -15,6 +15,7 @@ from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import RELEVANCE, Algorithm, Batch, Maps
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.feature_maps.blocks import BlockInputs
+from xai_widgets.models.feature_maps.coverage import whole
 from xai_widgets.models.feature_maps.layers import laid_on_image
 from xai_widgets.models.feature_maps.layouts import Grid
 from xai_widgets.models.graph.libra import balanced
@@ -59,7 +60,7 @@ class LibraGrad(Algorithm):
                 cells = layout.as_nchw(value * gradient).sum(1, keepdim=True)
                 sums[layout.upright_grid] = sums.get(layout.upright_grid, 0) + cells
         # A cell's value is what its whole area adds to the logit, so a larger cell spreads it thinner.
-        finest, box = max(map(math.prod, sums), default=1), blocks.box or (0, 0, *size)
+        finest, box = max(map(math.prod, sums), default=1), blocks.box or whole(size)
         parts = (laid_on_image(cells * (math.prod(grid) / finest), box, size) for grid, cells in sums.items())
         return Maps.same(sum(parts, torch.zeros_like(batch.inputs[:, :1])))
 

@@ -18,10 +18,10 @@ class Masking(Algorithm):
 
     @abstractmethod
     def masks(self, indices: slice, like: Tensor) -> Tensor:
-        """(n, H, W), from 0 to 1. They depend on the input's size alone, so that sensitivity does not count them."""
+        """(n, *size), from 0 to 1. They depend on the input's size alone, so that sensitivity does not count them."""
 
     def weighted_mean(self, batch: Batch, count: int, score: Callable[[Tensor], Tensor], *, hides: bool) -> Tensor:
-        """(N, 1, H, W): at each pixel, the mean score of the masked inputs, weighted by the masks there.
+        """(N, 1, *size): at each pixel, the mean score of the masked inputs, weighted by the masks there.
 
         `score` turns (N, n, classes) logits into the same shape. A mask `hides` the input, or else shows it.
         """
@@ -33,6 +33,7 @@ class Masking(Algorithm):
             masks = self.masks(slice(first, min(count, first + at_once)), inputs)
             masked = torch.lerp(start[:, None], end[:, None], masks[None, :, None])
             scores = score(batch.classifier.logits(masked.flatten(0, 1)).unflatten(0, (images, -1)))
-            total += (scores.take_along_dim(batch.targets.view(-1, 1, 1), 2)[..., None] * masks).sum(1)
+            own = scores.take_along_dim(batch.targets.view(-1, 1, 1), 2)
+            total += (own * masks.flatten(1)).sum(1).view_as(total)
             cover += masks.sum(0)
         return (total / cover)[:, None]

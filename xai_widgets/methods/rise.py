@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from xai_widgets.axes import PICTURE
+from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Batch, Maps
 from xai_widgets.methods.masking import Masking
 from xai_widgets.settings import Settings
@@ -47,6 +49,8 @@ class Rise(Masking):
         return rows @ grids[indices] @ columns.mT
 
     def maps(self, batch: Batch) -> Maps:
+        if batch.inputs.ndim - 2 != PICTURE:
+            raise Unavailable(f"its {MASKS:,} masks of {_CELLS}×{_CELLS} cells are made for pictures. Use 'occlusion'")
         return Maps.same(self.weighted_mean(batch, MASKS, batch.classifier.probabilities, hides=False))
 
     def passes(self, settings: Settings) -> int:

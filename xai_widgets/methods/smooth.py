@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from xai_widgets.axes import per_sample
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Algorithm, Batch, Maps
 from xai_widgets.models.classifier import Classifier
@@ -53,7 +54,7 @@ class Smooth(Algorithm):
         sums = [torch.zeros((), dtype=batch.inputs.dtype, device=batch.inputs.device)] * 2
         for first in range(0, COPIES, at_once):
             noise = unit_noise(range(first, min(COPIES, first + at_once)), batch.inputs.shape[1:]).to(batch.inputs)
-            noisy = batch.inputs[:, None] + NOISE_SHARE * batch.ranges.view(-1, 1, 1, 1, 1) * noise
+            noisy = batch.inputs[:, None] + NOISE_SHARE * per_sample(batch.ranges, batch.inputs)[:, None] * noise
             owners = torch.arange(count).repeat_interleave(len(noise)).to(batch.inputs.device)
             maps = self.inner.maps(replace(batch.rows(owners), inputs=noisy.flatten(0, 1)))
             sums = [total + part.unflatten(0, (count, -1)).sum(1) for total, part in zip(sums, maps, strict=True)]

@@ -29,7 +29,7 @@ _NO_PROBABILITY = "it reads a class's probability, and this model's output is a 
 
 
 def pixel_ranks(importance: Array, seed: int) -> Tensor:
-    """(H, W): 0 for the most important pixel. Ties fall in a random order that all maps share."""
+    """Shaped as the importance: 0 for the most important pixel. All maps break ties in one random order."""
     shuffled = tie_order(seed, importance.size)
     ranks = np.empty(importance.size, np.int32)
     ranks[shuffled[np.argsort(-importance.ravel()[shuffled], kind="stable")]] = np.arange(importance.size)
@@ -37,8 +37,8 @@ def pixel_ranks(importance: Array, seed: int) -> Tensor:
 
 
 def first_pixels(ranks: Tensor, counts: Array) -> Tensor:
-    """(n, 1, H, W): for each count, whether a pixel is among that many at the front of the order."""
-    return ranks < torch.from_numpy(counts).to(ranks).view(-1, 1, 1, 1)
+    """(n, 1, *size): for each count, whether a pixel is among that many at the front of the order."""
+    return ranks < torch.from_numpy(counts).to(ranks).view(-1, 1, *(1,) * ranks.ndim)
 
 
 def even_counts(pixels: int, steps: int) -> Array:
@@ -65,12 +65,12 @@ class Guide(NamedTuple):
     def importance(self) -> Array:
         if self.method is not None:
             return self.method.importance
-        seed, (_, height, width) = self.job.settings.seed, self.job.prepared.x.shape
-        return self.job.entry(("chance map", seed), lambda: RemovalDraw(seed, 0, height, width).chance)
+        seed, size = self.job.settings.seed, self.job.prepared.x.shape[1:]
+        return self.job.entry(("chance map", seed), lambda: RemovalDraw(seed, 0, *size).chance)
 
     @property
     def ranks(self) -> Tensor:
-        """(H, W) on the device: 0 for the most important pixel."""
+        """On the device: 0 for the most important pixel."""
         seed, device = self.job.settings.seed, self.job.prepared.x.device
         return self.job.entry(("ranks", seed, self.key), lambda: pixel_ranks(self.importance, seed).to(device))
 
@@ -96,14 +96,23 @@ class AlteredScorer(Scorer):
 
     @abstractmethod
     def altered(self, guide: Guide, steps: slice) -> Tensor:
-        """Some of the altered copies: (n, C, H, W), on the device."""
+        """Some of the altered copies: (n, C, *size), on the device."""
 
     @abstractmethod
     def value(self, job: Job, probabilities: Array) -> float:
         """The score, from the class's probability on each copy. Raises Unavailable if there is none."""
 
+    def why_unavailable(self, job: Job) -> str | None:
+        """Why it has no meaning for this model or input, if so."""
+        return _NO_PROBABILITY if job.prepared.classifier.head.probabilities == "value" else None
+
+    def _started(self, guide: Guide) -> Series:
+        curve = Series()
+        curve.failure = self.why_unavailable(guide.job) or (FLAT if np.ptp(guide.importance) == 0 else None)
+        return curve
+
     def _curve(self, guide: Guide) -> Series:
-        return self.memory(guide.job, functools.partial(_started, guide), guide.key)
+        return self.memory(guide.job, functools.partial(self._started, guide), guide.key)
 
     def _running(self, job: Job) -> list[Guide]:
         guides = [guide for method in job.mapped if not self._curve(guide := Guide(job, method)).failure]
@@ -173,12 +182,3 @@ class AlteredScorer(Scorer):
                 cell = replace(cell, detail=f"chance {shown}")
             cells[method.name] = {own.key: cell, by_chance.key: chance}
         return Outcome(cells)
-
-
-def _started(guide: Guide) -> Series:
-    curve = Series()
-    if guide.job.prepared.classifier.head.probabilities == "value":
-        curve.failure = _NO_PROBABILITY
-    elif np.ptp(guide.importance) == 0:
-        curve.failure = FLAT
-    return curve

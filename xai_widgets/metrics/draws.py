@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from xai_widgets.axes import spans
 from xai_widgets.settings import Settings
 
 _GAUSSIAN, _SQUARE, _UNIFORM, _REMOVAL = 0, 1, 2, 4
@@ -55,16 +56,16 @@ def sensitivity_draws(settings: Settings, indices: range, x: Tensor) -> Tensor:
 
 
 def infidelity_draws(settings: Settings, indices: range, x: Tensor, baseline: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The perturbations I; and for square removal the (n, 1, H, W) masks, 1 inside the square."""
+    """The perturbations I; and for square removal the (n, 1, *size) masks, 1 inside the square."""
     if settings.perturbation == "gaussian":
         return _unit_noise(settings.seed, _GAUSSIAN, indices, x) * settings.noise_std, None
-    height, width = x.shape[1:]
-    side = max(1, round(settings.square_size * min(height, width)))
-    masks = np.zeros((len(indices), 1, height, width), np.float32)
+    size = x.shape[1:]
+    sides = [max(1, round(settings.square_size * span)) for span in spans(size)]
+    masks = np.zeros((len(indices), 1, *size), np.float32)
     for mask, index in zip(masks, indices, strict=True):
-        down, across = _generator(settings.seed, _SQUARE, index).random(2)
-        top, left = math.floor(down * (height - side + 1)), math.floor(across * (width - side + 1))
-        mask[:, top : top + side, left : left + side] = 1
+        places = _generator(settings.seed, _SQUARE, index).random(len(size))
+        starts = [math.floor(place * (n - side + 1)) for place, n, side in zip(places, size, sides, strict=True)]
+        mask[:, *(slice(start, start + side) for start, side in zip(starts, sides, strict=True))] = 1
     inside = torch.from_numpy(masks).to(x)
     return inside * (x - baseline), inside
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.columns import Column
 from xai_widgets.engine.job import Job
 from xai_widgets.metrics.altered import AlteredScorer, Guide, first_pixels, with_chance
@@ -107,6 +108,11 @@ class Road(AlteredScorer):
     references = ("Rong et al. (2022), A Consistent and Efficient Evaluation Strategy for Attribution Methods, ICML",)
     columns = with_chance(Column(name, title, _HELP, "higher", place=43))
     depends_on = ("seed",)
+
+    def why_unavailable(self, job: Job) -> str | None:
+        if job.settings.axes != PICTURE:
+            return "its weights are for a pixel's eight neighbours in a picture. Use 'removal' or 'deletion'"
+        return super().why_unavailable(job)
 
     def count(self, job: Job) -> int:
         return 2 * len(_SHARES)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.axes import LETTERS, PICTURE, SIGNAL, VOLUME
 from xai_widgets.errors import InputError, describe, is_out_of_memory, suggest, too_large
 from xai_widgets.models.anatomy import Anatomy
 from xai_widgets.models.classifier import Classifier
@@ -29,7 +30,7 @@ from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.graph.hooks import MUTED_NOTE
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.outputs import select_part
-from xai_widgets.models.loading.libraries.common import input_channels
+from xai_widgets.models.loading.libraries.common import first_layer, input_channels
 from xai_widgets.models.loading.libraries.hugging_face import out_of_pipeline
 from xai_widgets.models.loading.metadata import LOAD_NOTES, SPEC, read_metadata
 from xai_widgets.models.loading.own_scaling import internal_pixel_scale
@@ -41,7 +42,7 @@ from xai_widgets.random_state import PrivateDraws
 
 _ANATOMIES_KEPT = 4
 _COMPARED_AT_ONCE = 2**24  # weights
-_VOLUMES = "The model takes volumes or videos (it starts with a Conv3d), and only 2-D images can be explained."
+_TAKES = {SIGNAL: "signals", PICTURE: "pictures", VOLUME: "volumes or clips"}
 _PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a fifth or more
 
 
@@ -67,7 +68,8 @@ class Network:
         self._copied = [(weakref.ref(old), _snapshot(new)) for old, new in copier.pairs if id(new) not in inner]
         self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
-        self.channels = input_channels(self.module)
+        self.channels = input_channels(self.module)  # of a picture
+        self._first_layer, self.axes, self.first_channels = first_layer(self.module)
         self.metadata = read_metadata(self.module, processor)
         self.notes += getattr(model, LOAD_NOTES, ())
         self._left_in_train_mode = any(
@@ -123,7 +125,7 @@ class Network:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
 
     def examine(self, x: Tensor, passes: float = math.inf, classes: int | None = None) -> tuple[Classifier, Tensor]:
-        """How to run the model on x, which is (C, H, W), and its logits there. `passes` is the work to come.
+        """How to run the model on x, which is (C, *size), and its logits there. `passes` is the work to come.
 
         Whatever depends on an image's values is checked on every image, so earlier ones make no difference. Images
         that come out the same get the same classifier, and can share batches. `classes` is how many the user named.
@@ -158,29 +160,45 @@ class Network:
                     raise too_large(x.shape, self.device.type, error) from error
                 raise InputError(self._failure_message(error, x)) from error
 
+    @property
+    def expected_input(self) -> str:
+        """A sentence on the shape that the model's first layer suggests."""
+        if self.axes is None:
+            return "Pass a picture as (C, H, W), a volume or a clip as (C, D, H, W), or a signal as (C, L)."
+        shape = f"(C, {LETTERS[self.axes]}) tensor with C = {self.first_channels}"
+        return f"The model takes {_TAKES[self.axes]}: pass a float {shape}."
+
     def _failure_message(self, error: Exception, x: Tensor) -> str:
         message = f"The model failed on an input of shape {(1, *x.shape)}: {describe(error)}"
-        if self._first_volume_layer is not None:
-            return f"{_VOLUMES} {message}"
-        if (channels := self.channels) is not None and channels != len(x):
+        if self.axes in (SIGNAL, VOLUME):
+            if (x.ndim - 1, len(x)) != (self.axes, self.first_channels):
+                return f"{self.expected_input} {message}"
+        elif (channels := self.channels) is not None and channels != len(x):
             volume = " If it is a volume or a stack of images, pass one slice." if len(x) > 4 else ""
             return (
                 f"The input has {len(x)} channels, but the model takes {channels}.{volume} "
                 f"Pass a picture, or a ({channels}, H, W) tensor. {message}"
             )
         advice = "Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
+        if x.ndim - 1 != PICTURE:
+            advice = "Check that model(x) runs on such a batch, and that it has the size that the model was built for."
         if self._left_in_train_mode:
             advice += " If it does, call model.eval() first: the model has its own train(), which is never called here."
         return f"{message}. {advice}"
 
-    @functools.cached_property
-    def _first_volume_layer(self) -> nn.Module | None:
-        first = next((part for part in self.module.modules() if isinstance(part, nn.Conv2d | nn.Conv3d)), None)
-        return first if isinstance(first, nn.Conv3d) else None
+    def _only_batches(self, x: Tensor) -> contextlib.AbstractContextManager[Any]:
+        """Refuses x if it has one axis too few. A convolution would take the batch for a lone input's channels."""
+
+        def check(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+            if args and args[0].ndim == x.ndim:
+                raise InputError(self.expected_input)
+
+        if isinstance(layer := self._first_layer, nn.Conv2d | nn.Conv3d) and x.ndim == layer.weight.ndim - 1:
+            return layer.register_forward_pre_hook(check)
+        return contextlib.nullcontext()
 
     def _examine(self, x: Tensor, passes: float, classes: int | None) -> tuple[Classifier, Tensor]:
-        layer = self._first_volume_layer
-        with layer.register_forward_pre_hook(_refuse_a_lone_volume) if layer else contextlib.nullcontext():
+        with self._only_batches(x):
             first = FirstPass(self.module, x, self.hints, classes)
         anatomy = self._anatomy(first)
         batch = self.batch_size or default_batch(self.device, anatomy.bytes_per_image)
@@ -222,13 +240,15 @@ class Network:
         return False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
-        """Whether the model gives class scores for a (C, H, W) input, on our device or else on the CPU."""
+        """Whether the model gives class scores for a (C, *size) input, on our device or else on the CPU."""
         return self._accepts_here(shape) or (self._on_cpu is not None and self._on_cpu.accepts(shape))
 
     def _accepts_here(self, shape: tuple[int, ...]) -> bool:
         try:
             with exact_autograd(self.device), torch.no_grad(), PrivateDraws():
-                select_part(self.module, self.module(torch.zeros(1, *shape, dtype=self.dtype).to(self.device)))
+                x = torch.zeros(1, *shape, dtype=self.dtype).to(self.device)
+                with self._only_batches(x):
+                    select_part(self.module, self.module(x))
         except Exception:  # any failure means no; the real run reports the cause
             return False
         return True
@@ -259,11 +279,6 @@ class Network:
     @functools.cached_property
     def _module_names(self) -> dict[str, None]:
         return dict.fromkeys(name for name, _ in self.module.named_modules() if name)
-
-
-def _refuse_a_lone_volume(_: nn.Module, args: tuple[Tensor, ...]) -> None:
-    if args[0].ndim == 4:  # torch would take our batch for one volume's channels
-        raise InputError(_VOLUMES)
 
 
 def _with_default_device(forward: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.axes import per_sample
 from xai_widgets.models.head.outputs import Head
 from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
@@ -23,15 +24,15 @@ def gradient_of(total: Tensor, inputs: Tensor, *, keep: bool = False) -> Tensor:
 
 
 def points_between(starts: Tensor, spans: Tensor, alphas: Tensor) -> Tensor:
-    """(pairs × steps, C, H, W), pair by pair."""
-    return torch.addcmul(starts[:, None], alphas.view(1, -1, 1, 1, 1), spans[:, None]).flatten(0, 1)
+    """(pairs × steps, C, *size), pair by pair."""
+    return torch.addcmul(starts[:, None], per_sample(alphas, spans)[None], spans[:, None]).flatten(0, 1)
 
 
 def _sum_over_steps(gradient: Tensor, steps: int) -> Tensor:
     if gradient.is_contiguous():
         return gradient.unflatten(0, (-1, steps)).sum(1)
     # In memory order: a channels-last sum is otherwise ten times slower.
-    return gradient.permute(0, 2, 3, 1).unflatten(0, (-1, steps)).sum(1).permute(0, 3, 1, 2)
+    return gradient.movedim(1, -1).unflatten(0, (-1, steps)).sum(1).movedim(-1, 1)
 
 
 class Route:
@@ -83,7 +84,7 @@ class Route:
                     (gradient,) = torch.autograd.grad((scores.view(-1, len(alpha)) * weight).sum(), root)
                 total += _sum_over_steps(gradient, len(alpha))
                 if arithmetic.rounds_forward:  # an overflow there can leave finite, wrong gradients: make them NaN
-                    total += (0 * scores.detach()).view(-1, len(alpha), 1, 1).sum(1, keepdim=True)
+                    total += per_sample((0 * scores.detach()).view(-1, len(alpha)).sum(1), total)
             sums.append(pull_back(total) / arithmetic.gradient_scale)
         return torch.cat(sums)
 

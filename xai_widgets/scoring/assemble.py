@@ -62,6 +62,7 @@ def record_of(job: Job) -> Record:
         model_name=prepared.bench.network.name,
         image_name=prepared.source.name,
         mask=job.mask,
+        spacing=prepared.source.spacing,
         inputs=tuple(_input_files(job)),
     )
 

@@ -13,6 +13,7 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
+from xai_widgets.axes import per_sample
 from xai_widgets.engine.batching import Piece, in_batches, per_row, targets_of
 from xai_widgets.engine.job import Job
 from xai_widgets.metrics.draws import infidelity_draws
@@ -145,10 +146,10 @@ def _look_closer(suspects: dict[Job, _Suspects], count: int) -> Iterator[None]:
     def work(pieces: list[Piece]) -> None:
         points = [(job, *point) for job, taken, _ in pieces for point in waiting[job][: len(taken)]]
         noise = torch.cat([_noise(job, [draw for _, draw, _ in points[rows]]) for job, _, rows in pieces])
-        places = noise.new_tensor([place for _, _, place in points]).view(-1, 1, 1, 1)
+        places = per_sample(noise.new_tensor([place for _, _, place in points]), noise)
         inputs = per_row(pieces, lambda job: job.prepared.x) - places * noise
         scores, gradients = pieces[0].job.prepared.classifier.gradients(inputs, targets_of(pieces))
-        slopes = (as_float64(noise) * as_float64(gradients)).sum((1, 2, 3))
+        slopes = (as_float64(noise) * as_float64(gradients)).flatten(1).sum(1)
         readings = to_numpy(torch.stack([as_float64(scores), slopes], 1))
         readings[np.isinf(readings)] = np.nan  # fails the check as well, and without numpy's warnings
         for (job, draw, place), (score, slope) in zip(points, readings, strict=True):

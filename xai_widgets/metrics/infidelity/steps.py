@@ -91,8 +91,8 @@ def _record(piece: Piece, noise: Tensor, masks: Tensor | None, scores: Tensor, g
         shared += [
             dots(noise, clean.gradient),
             dots(gradients, clean.gradient),
-            (before * fresh).sum((1, 2, 3)),
-            (noise * gradients).sum((1, 2, 3)),
+            (before * fresh).flatten(1).sum(1),
+            (noise * gradients).flatten(1).sum(1),
         ]
         gradient_sum = before[-1] + fresh[-1]
     columns = [torch.stack(shared, 1), controls.dots(region if gradients is None else gradients)]

@@ -69,12 +69,12 @@ class _Planes(NamedTuple):
 
 
 def _planes(job: Job) -> _Planes:
-    picture = job.prepared.source.picture
-    return job.entry("blind planes", lambda: _Planes(removal.edges(picture), removal.centre(picture.shape)))
+    x, picture = job.prepared.source.x, job.prepared.source.picture
+    return job.entry("blind planes", lambda: _Planes(removal.edges(x, picture), removal.centre(x.shape[1:])))
 
 
 def scores_with_kept(parts: Iterable[tuple[Job, Tensor]]) -> Array:
-    """f of each job's image, where a (n, H, W) mask keeps x and the rest is the fill. Parts share batches."""
+    """f of each job's image, where a (n, *size) mask keeps x and the rest is the fill. Parts share batches."""
     scores: list[Tensor] = []
     inputs: list[Tensor] = []
     targets: list[int] = []
@@ -351,7 +351,7 @@ class RemovalTest(Scorer):
             "Removal gain (after Blücher et al., 2024) is the logit without a map's bottom cells, less the logit "
             f"without the same area of its top cells ({settings.fill_in_words}). It is the mean over "
             f"{counted(settings.removal_samples, 'draw')}, each of {removal.SHARES} shares of the area on a randomly "
-            f"shifted grid of {removal.CELLS_A_SIDE} cells to the shorter side. Its controls are an edge detector, a "
+            f"shifted grid of {removal.grid_in_words(settings.axes)}. Its controls are an edge detector, a "
             "centre blob and a random map."
         )
 

@@ -56,8 +56,8 @@ class BlockInputs(OperatorMode):
             if len(terms) == 2 and terms[0].shape == terms[1].shape:
                 self._see_sum(*sorted(terms, key=lambda one: one.grad_fn._sequence_nr()))  # type: ignore[union-attr]
         output = func(*args, **(kwargs or {}))
-        if name.endswith("convolution") and output.ndim == 4:
-            self.grids.append((output.shape[2], output.shape[3]))
+        if name.endswith("convolution") and output.ndim > 2:
+            self.grids.append(tuple(output.shape[2:]))
         return output
 
     def _see_sum(self, skip: Any, other: Tensor) -> None:
@@ -105,10 +105,11 @@ def find_blocks(
     boxes = {branch.box for branch in layer.branches} if layer else {None}
     if len(boxes) > 1:
         raise Unavailable("the model's branches crop or pad the image differently, so their blocks do not line up")
-    (box,), image = boxes, (x.shape[2], x.shape[3])
+    (box,), image = boxes, tuple(x.shape[2:])
     found = _blocks_of(logits_of, x)
+    grids = [grid for grid in found.grids if len(grid) == len(image)]
     sites = [Site("block", "", number, tuple(value.shape)) for number, value in enumerate(found.values)]
-    maps = [one for one in sites if len(one.shape) in (3, 4) and 1 in one.shape[: 5 - len(one.shape)]]
+    maps = [one for one in sites if len(one.shape) in (3, x.ndim) and 1 in one.shape[: 1 + (len(one.shape) == 3)]]
     probe = _BlockProbe(model, logits_of, x, batch)
     probe.watch(maps)
     known = {branch.site.shape: branch.layout for branch in layer.branches} if layer else {}
@@ -116,11 +117,11 @@ def find_blocks(
     is_reordered = False
     for site in maps:
         guess = known.get(site.shape) or (
-            token_layout(site.shape, image, found.grids)
+            token_layout(site.shape, image, grids)
             if len(site.shape) == 3
             else map_layout(site.shape, image, prefer_channels_last=False)
         )
-        fit = probe.best_fit(site, guess, functools.partial(possible_layouts, site.shape, image, found.grids), box)
+        fit = probe.best_fit(site, guess, functools.partial(possible_layouts, site.shape, image, grids), box)
         is_reordered |= bool(fit and fit.is_refuted)
         # Deep cells see the whole image, so they neither confirm nor refute the order of the blocks before them.
         if fit and (fit.is_confirmed or (layouts and not is_reordered)):

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional as F
 
+from xai_widgets.axes import resized, size_in_words
 from xai_widgets.errors import Unavailable
-from xai_widgets.models.feature_maps.coverage import Extent
+from xai_widgets.models.feature_maps.coverage import Extent, ends_of, whole
 from xai_widgets.models.feature_maps.layouts import Layout
 from xai_widgets.models.feature_maps.sites import Site, tap
 
@@ -49,7 +50,7 @@ class Layer:
 
     @property
     def grid_in_words(self) -> str:
-        return " and ".join(dict.fromkeys("{1}×{0}".format(*one.layout.upright_grid) for one in self.branches))
+        return " and ".join(dict.fromkeys(size_in_words(one.layout.upright_grid) for one in self.branches))
 
     @contextmanager
     def tapped(self, model: nn.Module) -> Iterator[Callable[[], list[tuple[Tensor, GradientEdge]]]]:
@@ -68,19 +69,22 @@ class Layer:
             yield read
 
     def positive_sum(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-        """ReLU of the sum of one coarse (N, 1, h, w) map for each branch, bilinearly on an image of this size."""
-        boxes = [branch.box or (0, 0, *size) for branch in self.branches]
+        """ReLU of the sum of one coarse (N, 1, *grid) map for each branch, upsampled on an image of this size."""
+        boxes = [branch.box or whole(size) for branch in self.branches]
         if len({(coarse.shape, box) for coarse, box in zip(maps, boxes, strict=True)}) == 1:
             return laid_on_image(sum(maps[1:], maps[0]).relu(), boxes[0], size)
         # A cell's value is what its whole area adds to the logit.
-        areas = [(b - t) * (r - le) / math.prod(m.shape[2:]) for m, (t, le, b, r) in zip(maps, boxes, strict=True)]
+        areas = [math.prod(_sides(box)) / math.prod(m.shape[2:]) for m, box in zip(maps, boxes, strict=True)]
         parts = zip(maps, boxes, areas, strict=True)
         fine = [laid_on_image(coarse * min(areas) / area, box, size) for coarse, box, area in parts]
         return torch.stack(fine).sum(0).relu()
 
 
-def laid_on_image(coarse: Tensor, box: Sequence[int], size: Sequence[int]) -> Tensor:
-    top, left, bottom, right = box
-    fine = F.interpolate(coarse, size=(bottom - top, right - left), mode="bilinear", align_corners=False)
-    margins = (left, size[1] - right, top, size[0] - bottom)
+def _sides(box: Extent) -> list[int]:
+    return [end - start for start, end in ends_of(box)]
+
+
+def laid_on_image(coarse: Tensor, box: Extent, size: Sequence[int]) -> Tensor:
+    fine = resized(coarse, _sides(box))
+    margins = [one for (start, end), n in zip(ends_of(box)[::-1], size[::-1], strict=True) for one in (start, n - end)]
     return F.pad(fine, margins) if any(margins) else fine

@@ -71,9 +71,11 @@ class Lineage:
 
     def is_pooled(self, candidate: CandidateTensor) -> bool:
         """Whether all that it knows of the picture came through a vector, which has no room for positions."""
+        values = self._picture.numel()
+        most = values - 1 if values == max(self._picture.shape) else math.inf  # one lead is a vector itself
 
         def is_vector(edge: Edge) -> bool:
-            return math.prod(shape := _shape(edge)) == max(shape, default=1)
+            return math.prod(shape := _shape(edge)) == max(shape, default=1) <= most
 
         ends = first_met([candidate.key], lambda edge: not _parents(edge[0]) or is_vector(edge))
         return all(_parents(node) for node, _ in ends)

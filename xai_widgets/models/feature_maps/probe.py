@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xai_widgets.errors import is_out_of_memory
-from xai_widgets.models.feature_maps.coverage import Extent
-from xai_widgets.models.feature_maps.layouts import Layout
+from xai_widgets.models.feature_maps.coverage import Extent, ends_of, margins_of, whole
+from xai_widgets.models.feature_maps.layouts import Layout, turns
 from xai_widgets.models.feature_maps.sites import Site, tap
 
-_IMAGES = 4
 _ROUNDING = 1e-4  # of a cell's size; a smaller move is no evidence
 _SHARP_SPREAD = 0.45  # of leans: cells that see one half alone give 1, and cells that see everything give 0
 _AGREEMENT = 0.5  # the least correlation that confirms
@@ -36,23 +35,24 @@ class Fit:
 
 
 class LayoutProbe:
-    """Runs two noise images and two that are half of each. They are fixed, so a user's image makes no difference."""
+    """Runs two fixed noise images, and for each axis one that is half of each. A user's image makes no difference."""
 
     def __init__(
         self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], like: Tensor, batch: int, parts: int = 2
     ) -> None:
-        self._cuts = like.shape[2] // parts, like.shape[3] // parts  # where one image gives way to the other
+        self._cuts = [length // parts for length in like.shape[2:]]  # where one image gives way to the other
+        self._count = 2 + len(self._cuts)  # of its images
         self._model, self._logits_of, self._like, self._batch = model, logits_of, like, batch
         self._seen: dict[Site, Tensor | None] = {}
         self._leans: dict[tuple[Site, int], Tensor] = {}
 
     def _images(self) -> Tensor:
-        generator, (_, channels, height, width) = torch.Generator().manual_seed(0), self._like.shape
-        fine = torch.rand((2, channels, height, width), generator=generator, device="cpu")
-        coarse = torch.rand((2, channels, 16, 16), generator=generator, device="cpu")
-        images = ((fine + F.interpolate(coarse, (height, width))) / 2)[[0, 1, 0, 0]]
-        images[2, :, self._cuts[0] :] = images[1, :, self._cuts[0] :]
-        images[3, :, :, self._cuts[1] :] = images[1, :, :, self._cuts[1] :]
+        generator, (_, channels, *size) = torch.Generator().manual_seed(0), self._like.shape
+        fine = torch.rand((2, channels, *size), generator=generator, device="cpu")
+        coarse = torch.rand((2, channels, *(16 for _ in size)), generator=generator, device="cpu")
+        images = ((fine + F.interpolate(coarse, size)) / 2)[[0, 1, *(0 for _ in size)]]
+        for axis, cut in enumerate(self._cuts):
+            images[2 + axis].movedim(1 + axis, 0)[cut:] = images[1].movedim(1 + axis, 0)[cut:]
         return images.to(self._like)
 
     def watch(self, sites: Iterable[Site]) -> None:
@@ -60,9 +60,9 @@ class LayoutProbe:
         if not (new := [site for site in dict.fromkeys(sites) if site not in self._seen]):
             return
         while (parts := self._run(new)) is None:
-            self._batch = min(self._batch, _IMAGES) // 2
+            self._batch = min(self._batch, self._count) // 2
         for site in new:
-            self._seen[site] = _joined(parts.pop(site, []), site.shape)
+            self._seen[site] = _joined(parts.pop(site, []), site.shape, self._count)
 
     def _run(self, sites: list[Site]) -> dict[Site, list[Tensor]] | None:
         """Each site's tensor in each batch. None if a smaller batch might fit in memory."""
@@ -88,9 +88,9 @@ class LayoutProbe:
         return values is None or torch.equal(*values.movedim(site.shape.index(1), 0)[:2])
 
     def _side_response(self, site: Site, order: str) -> Tensor | None:
-        """For each position, from −1 to 1: whether the top or the bottom moves it, and the left or the right.
+        """For each position, from −1 to 1: whether the first or the second half of each axis moves it.
 
-        It has one channel, and these two in place of the images.
+        It has one channel, and these axes in place of the images.
         """
         if (values := self._seen[site]) is None:
             return None
@@ -100,7 +100,7 @@ class LayoutProbe:
             def size(tensor: Tensor) -> Tensor:
                 return tensor.float().square().sum(channels, keepdim=True).sqrt()
 
-            one, other, halves = values.split([1, 1, 2], images)
+            one, other, halves = values.split([1, 1, len(self._cuts)], images)
             far, near = size(halves - one), size(halves - other)
             self._leans[site, channels] = (
                 ((far - near) / (far + near + _ROUNDING * size(one))).nan_to_num(0, 0, 0).cpu()
@@ -112,17 +112,16 @@ class LayoutProbe:
         if (leans := self._side_response(site, layout.order)) is None:
             return Fit(layout, 0.0, False, False)
         size = self._like.shape[2:]
-        top, left, bottom, right = box or (0, 0, *size)
-        cells = layout.as_nchw(leans)[:, 0].numpy()
+        box = box or whole(size)
+        ends, cells = ends_of(box), layout.as_nchw(leans)[:, 0].numpy()
         everywhere = leans.movedim(layout.order.index("N"), 0).flatten(1).numpy()
-        if min(top, left, size[0] - bottom, size[1] - right) < 0:  # cells on the model's own padding move with nothing
-            rows, (top, bottom) = _on_the_image(cells.shape[1], top, bottom, size[0])
-            columns, (left, right) = _on_the_image(cells.shape[2], left, right, size[1])
-            cells = cells[:, rows, columns]
-            everywhere = cells.reshape(2, -1)
+        if min(margins_of(box, size)) < 0:  # cells on the model's own padding move with nothing
+            inside = [_on_the_image(count, *end, n) for count, end, n in zip(cells.shape[1:], ends, size, strict=True)]
+            cells, ends = cells[:, *(part for part, _ in inside)], [end for _, end in inside]
+            everywhere = cells.reshape(len(size), -1)
         axes = [
-            _axis_fit(cells[0], everywhere[0], (top, bottom), self._cuts[0]),
-            _axis_fit(cells[1].T, everywhere[1], (left, right), self._cuts[1]),
+            _axis_fit(np.moveaxis(own, axis, 0).reshape(own.shape[axis], -1), everywhere[axis], ends[axis], cut)
+            for axis, (own, cut) in enumerate(zip(cells, self._cuts, strict=True))
         ]
         tested = [axis for axis in axes if axis is not None] or [(0.0, False, False)]
         correlations, confirmed, refuted = zip(*tested, strict=True)
@@ -138,7 +137,7 @@ class LayoutProbe:
             return usual
         fits = []
         for layout in dict.fromkeys([*filter(None, [likeliest]), *others()]):
-            for turned in (layout, replace(layout, transposed=True)):
+            for turned in (replace(layout, turn=turn) for turn in turns(len(layout.grid))):
                 fit = usual if usual and usual.layout == turned else self.fit(site, turned, box)
                 fits.append(self.fit(site, replace(turned, flips=fit.reversed_axes), box) if fit.reversed_axes else fit)
         best = max((fit for fit in fits if fit.is_confirmed), key=lambda fit: fit.correlation, default=None)
@@ -148,7 +147,7 @@ class LayoutProbe:
 
     def _is_rolled(self, site: Site, layout: Layout, box: Extent | None) -> bool:
         """A roll by half swaps the halves as a flip does. The first quarter's place tells them apart."""
-        if not layout.flips or min(layout.grid) < 4:
+        if not layout.flips or min(layout.upright_grid[axis - 2] for axis in layout.flips) < 4:
             return False
         quarters = LayoutProbe(self._model, self._logits_of, self._like, self._batch, parts=4)
         quarters.watch([site])
@@ -163,12 +162,12 @@ def _on_the_image(count: int, start: int, end: int, size: int) -> tuple[slice, t
     return slice(first, last), (round(start + first * step), round(start + last * step))
 
 
-def _joined(parts: list[Tensor], shape: tuple[int, ...]) -> Tensor | None:
+def _joined(parts: list[Tensor], shape: tuple[int, ...], count: int) -> Tensor | None:
     """The parts as one batch; None unless each image gave a tensor of this shape."""
     axis = shape.index(1)
     if any((*part.shape[:axis], 1, *part.shape[axis + 1 :]) != shape for part in parts):
         return None
-    if sum(part.shape[axis] for part in parts) != _IMAGES:
+    if sum(part.shape[axis] for part in parts) != count:
         return None
     return torch.cat(parts, axis) if parts[1:] else parts[0]
 

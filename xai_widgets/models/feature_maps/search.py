@@ -17,7 +17,9 @@ from xai_widgets.models.feature_maps.coverage import (
     after_centred_crops,
     centred_crop,
     covered_box,
+    margins_of,
     resamples,
+    whole,
 )
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.feature_maps.layouts import Layout, follows_image, possible_layouts
@@ -162,10 +164,9 @@ class LayerSearch:
                 f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
                 "an image's flips, each by its share of the logit."
             )
-        if any(branch.layout.transposed or branch.layout.flips for branch in branches):
+        if any(branch.layout.turn or branch.layout.flips for branch in branches):
             notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
-        height, width = self._survey.image
-        margins = [m for one in branches if (b := one.box) for m in (b[0], b[1], height - b[2], width - b[3])]
+        margins = [margin for one in branches if one.box for margin in margins_of(one.box, self._survey.image)]
         if any(margin < 0 for margin in margins):
             notes.append("The model pads its input, so the part of Grad-CAM's map beyond the image was cut off.")
         if any(margin > 0 for margin in margins):
@@ -222,7 +223,7 @@ class LayerSearch:
             is_placed = self._lineage.is_of_the_picture(first)
             self._boxes[first] = covered_box(self._survey.picture, first) if is_placed else None
         box, crops = self._boxes[first], self._later_crops(first, last)
-        return after_centred_crops(box or (0, 0, *self._survey.image), crops) if crops else box
+        return after_centred_crops(box or whole(self._survey.image), crops) if crops else box
 
     def _later_crops(self, first: CandidateTensor, last: CandidateTensor) -> list[Crop]:
         """The crops between the two maps, in order. With padding between them, a crop may only undo it."""
@@ -274,11 +275,11 @@ class LayerSearch:
     def _carried_over(self, known: Layout, earlier: CandidateTensor, one: CandidateTensor) -> Layout | None:
         """The layout of `one`, if it continues an earlier map whose layout is known."""
         shape, before = one.site.shape, earlier.site.shape
-        if shape == before or (len(shape) == len(before) == 3 and shape[:2] == before[:2] and known.order != "NCT"):
+        if shape == before or (len(shape) == len(before) == 3 and shape[:2] == before[:2] and known.has_channels_last):
             return known
         if one.guess is None or (one.guess.is_tokens and one.guess.grid != known.grid):
             return None
-        layout = replace(one.guess, transposed=known.transposed, flips=known.flips)
+        layout = replace(one.guess, turn=known.turn, flips=known.flips)
         return layout if layout.is_tokens or follows_image(layout.upright_grid, self._survey.image) else None
 
     def _patches_of(self, one: CandidateTensor) -> Layout:
@@ -306,7 +307,8 @@ def _is_part_of_pooling(one: CandidateTensor) -> bool:
 
     VGG pools to 7×7 whatever its input. A generalised mean takes a floor and a power, and log-sum-exp an exponential.
     """
-    step = operation(one.edge.node)
+    node = one.edge.node
+    step = operation(node.next_functions[0][0] if operation(node) == "Squeeze" else node)  # as a signal's pooling ends
     is_floor = step in ("Clamp", "ClampMin") and not rectifier_kind(one.edge.node)
     return is_floor or step in ("Pow", "Exp") or step.startswith("AdaptiveAvgPool")
 

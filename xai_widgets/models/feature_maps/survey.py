@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from xai_widgets.axes import PICTURE, SIGNAL
 from xai_widgets.models.feature_maps.layouts import Grid, Layout, map_layout, token_layout
 from xai_widgets.models.feature_maps.sites import Site, attached, call_key, first_tensor
 from xai_widgets.models.graph.ops import Watch
@@ -54,14 +55,16 @@ class Survey:
     def __init__(self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], x: Tensor) -> None:
         parts = model.named_modules()
         self._modules = {name: part for name, part in parts if name and not isinstance(part, torch.jit.ScriptModule)}
-        self.image: Grid = (x.shape[2], x.shape[3])
-        self.grids: list[Grid] = []  # of the 4-D maps that a layer with weights made
+        self.image: Grid = tuple(x.shape[2:])
+        self._ranks = (x.ndim, 4)  # of the tensors that may be maps: a Conv2d also serves signals and slices
+        self.grids: list[Grid] = []  # of the maps that a layer with weights made
         self.candidates: list[CandidateTensor] = []
         self.views = 0  # the size of the batch that the first convolution ran on
         self._unplaced: list[tuple[CandidateTensor, Tensor]] = []  # operators get their place only after they return
         self._calls: Counter[Any] = Counter()
         self._running: list[tuple[str, bool]] = []  # each with whether it is, or is within, an attention
-        self._last_finished, self._last_order = "", ""
+        self._last_finished, self._had_channels_last = "", False
+        self._channels = 0  # of the last of the `grids`
         self._weights_applied = False  # before that, a tensor is only the picture
         self.picture = x.clone().requires_grad_()
         with ExitStack() as stack:
@@ -88,10 +91,10 @@ class Survey:
         return output
 
     def _operator(self, name: str, tensor: Tensor) -> None:
-        if "conv" in name and tensor.ndim == 4:
+        if "conv" in name and tensor.ndim in self._ranks:
             self.views = self.views or len(tensor)
         self._weights_applied |= "conv" in name or name in ("mm", "addmm", "bmm", "linear")
-        if tensor.ndim == 4 and tensor.is_floating_point() and name not in _COPIES:
+        if tensor.ndim in self._ranks and tensor.is_floating_point() and name not in _COPIES:
             inside_leaf = bool(self._running) and not self._modules[self._running[-1][0]]._modules
             label = name.strip("_") + (f" after {self._last_finished}" if self._last_finished else " (last map)")
             self._sight(label, "operator", name, tensor, keep=not inside_leaf)
@@ -105,16 +108,20 @@ class Survey:
         if tensor is None or not keep or not self._weights_applied or not (place == "operator" or tensor.requires_grad):
             return
         module = None if place == "operator" else self._modules[owner]
-        if len(shape) == 3:
+        is_last, is_signal = self._channels_last(module, tensor), len(self.image) == SIGNAL
+        if len(shape) == 3 and (not is_signal or is_last or shape[0] != 1):
             is_transposed_for_pooling = place == "input" and tensor.stride(2) != 1
             if is_transposed_for_pooling or min(shape[:2]) != 1 or max(shape[:2]) == 1:
                 return
             guess = token_layout(shape, self.image, self.grids)
-        elif (guess := map_layout(shape, self.image, prefer_channels_last=self._channels_last(module, tensor))) is None:
+        elif (guess := map_layout(shape, self.image, prefer_channels_last=is_last)) is None:
             return
-        elif place == "output" and not self._in_attention and module is not None and module._parameters:
-            self.grids.append(guess.grid)
-        self._last_order = guess.order if guess else self._last_order
+        if guess:
+            is_map = is_signal or not guess.is_tokens
+            self._had_channels_last = is_map and guess.has_channels_last
+            if is_map and place == "output" and not self._in_attention and module is not None and module._parameters:
+                self.grids.append(guess.grid)
+                self._channels = shape[guess.order.index("C")]
         is_norm = place == "output" and "norm" in type(module).__name__.lower()
         candidate = CandidateTensor(label, Site(place, owner, call, shape), guess, self._in_attention, bundled, is_norm)
         self.candidates.append(candidate)
@@ -124,11 +131,14 @@ class Survey:
             candidate.edge = get_gradient_edge(tensor)
 
     def _channels_last(self, module: nn.Module | None, tensor: Tensor) -> bool:
-        if type(module) in (nn.LayerNorm, nn.Linear):
+        if type(module) in (nn.LayerNorm, nn.Linear) or isinstance(module, nn.RNNBase):
             return True
-        if isinstance(module, nn.Conv2d | nn.BatchNorm2d):
+        if isinstance(module, nn.modules.conv._ConvNd | nn.modules.batchnorm._BatchNorm):
             return False
-        return self._last_order == "NHWC" and tensor.is_contiguous()  # a cube reads both ways: follow the one before
+        first, last = (tensor.ndim > 2 and tensor.shape[axis] == self._channels for axis in (1, -1))
+        if len(self.image) != PICTURE and first != last:
+            return last
+        return self._had_channels_last and tensor.is_contiguous()  # a cube reads both ways: follow the one before
 
     def _reaching_the_output(self) -> list[CandidateTensor]:
         for candidate, tensor in self._unplaced:

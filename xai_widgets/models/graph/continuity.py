@@ -30,7 +30,7 @@ _GENTLE = frozenset(
     {"convolution", "_convolution", "mm", "addmm", "bmm", "baddbmm", "add", "sub", "rsub", "neg", "mul", "mean", "sum"}
     | {"relu", "leaky_relu", "gelu", "silu", "cat", "stack", "clone", "copy", "_unsafe_view", "flip", "roll"}
 )
-_GENTLE_KINDS = ("batch_norm", "layer_norm", "group_norm", "pool2d", "_pad", "upsample", "scaled_dot_product")
+_GENTLE_KINDS = ("batch_norm", "layer_norm", "group_norm", "pool2d", "pool3d", "_pad", "upsample", "scaled_dot_product")
 _LEAVE_TORCH = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr)
 _LEAST_EFFECT = 1e-4  # of the largest logit
 

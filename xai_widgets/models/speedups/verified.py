@@ -52,7 +52,7 @@ class Rewrites:
 
 def _path_reading(route: Route, x: Tensor, target: Tensor, batch: int) -> Tensor:
     alphas = torch.arange(2, dtype=x.dtype, device=x.device) / 2 + 0.4
-    return route.path_gradients(x.flip(3) * 0.25, x, target, alphas, 1 - alphas, batch, lambda: None)
+    return route.path_gradients(x.flip(-1) * 0.25, x, target, alphas, 1 - alphas, batch, lambda: None)
 
 
 def _readings(route: Route, x: Tensor, target: Tensor, batch: int) -> list[Tensor]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.recipe import Recipe
@@ -43,6 +43,17 @@ def input_channels(model: nn.Module) -> int | None:
         if getattr(weight, "ndim", 0) == 4 and weight is not None:
             return int(weight.shape[1] * getattr(parameter_owner, "groups", 1))
     return None
+
+
+def first_layer(model: nn.Module) -> tuple[nn.Module | None, int | None, int | None]:
+    """The first convolution or recurrent layer that is declared, with its spatial axes and channels: hints only."""
+    for part in model.modules():
+        if isinstance(part, nn.RNNBase):
+            return part, 1, part.input_size
+        weight = getattr(part, "weight", None)
+        if isinstance(weight, Tensor) and 3 <= weight.ndim <= 5 and not isinstance(part, nn.LayerNorm):
+            return part, weight.ndim - 2, int(weight.shape[1] * getattr(part, "groups", 1))
+    return None, None, None
 
 
 def names_in(value: Any, count: int) -> tuple[str, ...] | None:
