@@ -6,7 +6,7 @@ from tests.support import NASTY, cnn, image, linear, own_gradient
 from tests.test_exports import assert_nothing_overlaps
 from xai_widgets import InputError, Method, inspect_removal
 from xai_widgets.analysis.removal import SHARES
-from xai_widgets.export.display import steps_of
+from xai_widgets.export.screen_arrays import arrays_of
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_on_a_linear_model_the_true_map_removes_the_largest_terms():
 
 
 def test_the_panel_scrubs_to_the_same_cells(looked):
-    steps = steps_of(looked._middles["grad_cam"], SHARES)
+    steps = arrays_of(looked.result.record).steps(looked._middles["grad_cam"], SHARES)
     for step, share in enumerate(SHARES):
         np.testing.assert_array_equal(steps <= step, looked.top("grad_cam", share))
 

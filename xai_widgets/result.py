@@ -126,7 +126,7 @@ class Result:
 
         Args:
             width: The most that it may take, in inches.
-            **display: `mode`, `overlay`, `clip` and `zoom`; see docs/reference/formats.md.
+            **display: `mode`, `overlay`, `clip`, `zoom`, `axis` and `slice`; see docs/reference/formats.md.
 
         Returns:
             A matplotlib figure.

@@ -14,7 +14,8 @@ const POLL_AGAIN_MS = 10_000;
 type Message = Record<string, unknown>;
 
 export function fromBase64(text: string): Uint8Array<ArrayBuffer> {
-  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  const characters = atob(text);
+  return new Uint8Array(characters.length).map((_, at) => characters.charCodeAt(at));
 }
 
 export interface Source<View> {
@@ -72,7 +73,7 @@ export class Connection<View extends Envelope> implements Source<View> {
   private pendingSince = 0;
   private heardAt = Date.now();
   private polledAt = 0;
-  private lacksBlob = false;
+  private readonly lacking = new Set<string>();
   private cutOff = false;
   private broken = false;
 
@@ -120,7 +121,7 @@ export class Connection<View extends Envelope> implements Source<View> {
         this.blobs.set(id, bytes.slice().buffer); // a copy, since floats must be aligned
       }
     }
-    this.lacksBlob ||= !this.blobs.has(id);
+    if (!this.blobs.has(id)) this.lacking.add(id);
     return this.blobs.get(id);
   }
 
@@ -180,7 +181,7 @@ export class Connection<View extends Envelope> implements Source<View> {
     if (!this.pending) this.edits = {};
     const inUse = JSON.stringify(view);
     for (const id of this.blobs.keys()) if (!inUse.includes(id)) this.blobs.delete(id);
-    this.lacksBlob = false;
+    this.lacking.clear();
     this.resumeIfUnseen();
     this.listener();
   }
@@ -215,12 +216,12 @@ export class Connection<View extends Envelope> implements Source<View> {
     }
     if (this.pending || this.gone || this.cutOff !== wasCutOff) this.listener();
     const silent = Date.now() - this.heardAt > SILENCE_MS && (this.pending || this.expectsMore(this.view));
-    if ((silent || this.lacksBlob) && Date.now() - this.polledAt > POLL_AGAIN_MS) {
+    if ((silent || this.lacking.size) && Date.now() - this.polledAt > POLL_AGAIN_MS) {
       this.polledAt = Date.now();
       // Messages keep their order, so a kernel that gets this one without the awaited one knows that it was lost.
       const isOverdue = this.pending && Date.now() - this.last.at > SILENCE_MS;
       const awaits = { client: this.client, seq: this.sequence, what: this.last.type };
-      this.tell("poll", { have: [...this.blobs.keys()], ...(isOverdue && { awaits }) });
+      this.tell("poll", { wants: [...this.lacking], ...(isOverdue && { awaits }) });
     }
   }
 }

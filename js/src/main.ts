@@ -17,6 +17,7 @@ import "./styles/controls.css";
 import "./styles/explorer.css";
 import "./styles/scores.css";
 import "./styles/panels.css";
+import "./styles/shapes.css";
 import "./styles/toy.css";
 import "./styles/study.css";
 

@@ -47,11 +47,11 @@ export function paintPicture(canvas: HTMLCanvasElement, backdrop: Backdrop): voi
 
 export function paintMap(
   canvas: HTMLCanvasElement,
-  plane: Float32Array,
+  plane: ArrayLike<number>,
   backdrop: Backdrop,
   display: Display,
-  limit = limitOf(plane, display),
-): Scale {
+  limit: number,
+): void {
   const { pixels, colours } = backdrop;
   const signed = display.mode === "signed";
   let entry = 0;
@@ -65,7 +65,12 @@ export function paintMap(
     }
     return display.overlay * (colours[3 * entry + c] ?? 0) + (1 - display.overlay) * grey;
   });
-  const twoSided = signed && plane.some((value) => value < 0);
+}
+
+/** The colour bar of a whole map, which all its slices share. */
+export function scaleOf(map: Float32Array, colours: Uint8Array, display: Display): Scale {
+  const [signed, limit] = [display.mode === "signed", limitOf(map, display)];
+  const twoSided = signed && map.some((value) => value < 0);
   const [first, last] = signed ? [twoSided ? 0 : 128, 255] : [256, 511];
   const stops = Array.from({ length: 17 }, (_, stop) => {
     const at = 3 * Math.round(first + ((last - first) * stop) / 16);

@@ -70,18 +70,44 @@ export interface Note {
 
 export interface MethodView extends Named {
   map: string | null;
+  /** In a volume, the map's share in each slice, along each axis in turn. */
+  weights: string | null;
   unavailable: string | null;
   /** Why the map is zero everywhere. */
   blank: string | null;
   cells: Record<string, Cell>;
 }
 
+export interface Volume {
+  shape: [number, number, number];
+  /** How many voxels along each axis make one on screen. */
+  block: [number, number, number];
+  spacing: [number, number, number];
+  /** The one that it opens on. */
+  axis: number;
+}
+
+export interface Signal {
+  channels: number;
+  length: number;
+  /** How many samples make one on screen. */
+  step: number;
+}
+
 export interface ResultView {
   picture: { blob: string; width: number; height: number };
+  volume?: Volume;
+  signal?: Signal;
   colours: string;
-  /** The mask's edge: x1, y1, x2 and y2 of each segment, as shares of the picture. */
+  /** The usual percentile at which the colours saturate. */
+  clip: number;
+  /** The mask's edge: x1, y1, x2 and y2 of each segment, as shares of the picture. In a volume or signal, its bits. */
   outline: string | null;
-  size: [number, number];
+  maskWeights: string | null;
+  /** The method whose map decides which slice is shown first. */
+  leading: string | null;
+  /** The input's lengths, the last axis first. */
+  size: number[];
   device: string;
   layer: string | null;
   model: string;
@@ -147,6 +173,13 @@ export interface Display {
   clip: number;
   /** Left, top and size of the visible part, as shares of the picture. */
   zoom: [number, number, number];
+}
+
+/** What the user has chosen. Null follows the input and its maps. */
+export interface Chosen extends Omit<Display, "clip"> {
+  clip: number | null;
+  axis: number | null;
+  slice: number | null;
 }
 
 export interface Panel<Row> {
@@ -241,7 +274,7 @@ export interface ExplorerView extends Envelope {
   open?: string[];
   panels?: { removal?: RemovalPanel; draws?: DrawsPanel; sweep?: SweepPanel; sanity?: SanityPanel };
   /** As a view last had them. */
-  display?: Display;
+  display?: Chosen;
   hasPartOfUpload?: boolean;
 }
 

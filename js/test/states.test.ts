@@ -11,7 +11,6 @@ import {
   stretchOn,
   timeInWords,
 } from "../src/explorer/states";
-import { cutOut } from "../src/panels/removal";
 import { countInWords } from "../src/study/audit";
 import { sortedBy } from "../src/study/table";
 import type { Cell, ExplorerView } from "../src/types";
@@ -79,13 +78,6 @@ test("the kernel is busy while an open panel is due", () => {
   assert.equal(isBusy(viewWith({ panels, open: ["sweep"] })), false);
   assert.equal(isBusy(viewWith({ panels, open: ["draws"] })), true);
   assert.equal(isBusy(viewWith({ panels, open: ["removal"] })), true);
-});
-
-test("scrubbing fills the cells up to the step, or all the others", () => {
-  const [picture, fill, order] = [Uint8Array.of(1, 2, 3, 4, 5, 6), new Uint8Array(6).fill(9), Uint8Array.of(2, 1)];
-  assert.deepEqual([...cutOut(picture, fill, order, 0, "removed")], [1, 2, 3, 4, 5, 6]);
-  assert.deepEqual([...cutOut(picture, fill, order, 1, "removed")], [1, 2, 3, 9, 9, 9]);
-  assert.deepEqual([...cutOut(picture, fill, order, 1, "kept")], [9, 9, 9, 4, 5, 6]);
 });
 
 test("an outline's segments become one path", () => {

@@ -74,11 +74,8 @@ class Removal(Analysis):
             inspect_removal(model, "cat.jpg").figure(share=0.4)
         """
         share = float(SHARES[np.abs(SHARES - real_number("share", share, 1.0)).argmin()])
-        pictures = {
-            name: torch.where(self.top(name, share)[..., None], self._fill, self.result.record.picture)
-            for name in self._middles
-        }
-        return removal_figure(self.result.record, self._frame, self.text, pictures, self._controls, share)
+        tops = {name: self.top(name, share) for name in self._middles}
+        return removal_figure(self.result.record, self._frame, self.text, tops, self._fill, self._controls, share)
 
 
 def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series) -> Iterator[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from torch import Tensor
 
+from xai_widgets.axes import KINDS
 from xai_widgets.export import wording
-from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
-from xai_widgets.export.figure import GAP, MARGIN, tile_size
+from xai_widgets.export.display import SERIES, Display
+from xai_widgets.export.figure import GAP, MARGIN
 from xai_widgets.export.page import BAND, MUTED, Page, ReportFigure, one_line, text_width, wrap
+from xai_widgets.export.scene import Scene, Traces, scene_of, where_in_words
+from xai_widgets.export.tiles import draw_lanes, lanes_height
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record, percent
 
@@ -61,41 +65,50 @@ def titled_page(title: str, text: str) -> tuple[Page, float]:
     return page, page.paragraph(MARGIN, y + 0.02, INNER, text, 8, most=30) + 0.08
 
 
-def _finish(page: Page, y: float, record: Record) -> ReportFigure:
-    return page.finish(page.paragraph(MARGIN, y, INNER, wording.settings_line(record) + ".", 6.3, MUTED) + MARGIN)
+def _finish(page: Page, y: float, record: Record, scene: Scene | None = None) -> ReportFigure:
+    footer = f"{wording.settings_line(record)}.{where_in_words(record, scene) if scene else ''}"
+    return page.finish(page.paragraph(MARGIN, y, INNER, footer, 6.3, MUTED) + MARGIN)
 
 
 def removal_figure(
     record: Record,
     frame: pd.DataFrame,
     text: str,
-    pictures: Mapping[str, Tensor],
+    tops: Mapping[str, Tensor],
+    fill_picture: Tensor,
     controls: Mapping[str, str],
     share: float,
 ) -> ReportFigure:
-    """Draws the methods' `pictures` at `share` above the curves. `controls` has the titles of the other rows."""
-    outline = None if record.mask is None else outline_of(record.mask)
-    page, y = titled_page(wording.headline(record), text + (" Outline: the mask." if outline is not None else ""))
+    """Draws the input without each method's top `share` above the curves. `controls` has the other rows' titles."""
+    scene = scene_of(record, Display())
+    page, y = titled_page(wording.headline(record), text + (" Outline: the mask." if record.mask is not None else ""))
     at_share = frame[frame.share == share].set_index("method").removed
     whole = number(frame.removed[frame.share == 0].max())
     word, axis = (
         ("value", "the output's value") if record.settings.output == "value" else ("logit", "the class's logit")
     )
-    tiles = [("Input", f"{word} {whole}", record.picture)]
-    for name, picture in pictures.items():
-        tiles.append((record.titles[name], f"{percent(share)} removed: {word} {number(at_share.get(name))}", picture))
-    cell = (INNER - 3 * GAP) / 4
-    width, height = tile_size(record, cell)
-    for place, (title, caption, picture) in enumerate(tiles):
-        x, top = MARGIN + place % 4 * (cell + GAP), y + place // 4 * (height + 0.4)
-        page.paragraph(x, top, cell, title, 7.5, bold=True, most=1)
-        page.image(x, top + 0.16, width, height, pixels_of(picture), outline=outline)
-        page.paragraph(x, top + height + 0.19, cell, caption, 7, MUTED, most=1)
-    y += math.ceil(len(tiles) / 4) * (height + 0.4) + 0.04
-    y = legend(page, y, [record.titles[name] for name in pictures], list(controls.values()))
+    tiles = [("Input", f"{word} {whole}", scene.input)]
+    for name, top in tops.items():
+        caption = f"{percent(share)} removed: {word} {number(at_share.get(name))}"
+        tiles.append((record.titles[name], caption, scene.without(top, record.fill, fill_picture)))
+    abreast = 2 if isinstance(scene, Traces) else 4
+    cell = (INNER - (abreast - 1) * GAP) / abreast
+    width, height = (cell, lanes_height(scene)) if isinstance(scene, Traces) else scene.input.size(cell)
+    for place, (title, caption, tile) in enumerate(tiles):
+        x, above = MARGIN + place % abreast * (cell + GAP), y + place // abreast * (height + 0.4)
+        page.paragraph(x, above, cell, title, 7.5, bold=True, most=1)
+        if isinstance(scene, Traces):
+            draw_lanes(page, scene, tile, x, above + 0.16, width)
+        else:
+            page.tile(x, above + 0.16, width, height, tile)
+        page.paragraph(x, above + height + 0.19, cell, caption, 7, MUTED, most=1)
+    y += math.ceil(len(tiles) / abreast) * (height + 0.4) + 0.04
+    y = legend(page, y, [record.titles[name] for name in tops], list(controls.values()))
     for left, side, better in ((0.55, "removed", "lower"), (4.05, "kept", "higher")):
-        axes = page.chart(left, y, 2.8, 1.6, f"share of the picture {side} ({better} is better)", axis)
-        for names, style in ((controls, _control_style), (pictures, series_style)):
+        axes = page.chart(
+            left, y, 2.8, 1.6, f"share of the {KINDS[record.input.ndim - 1]} {side} ({better} is better)", axis
+        )
+        for names, style in ((controls, _control_style), (tops, series_style)):
             for index, name in enumerate(names):
                 rows = frame[frame.method == name]
                 axes.plot(rows.share, rows[side], markevery=list(rows.share == share) or None, **style(index))
@@ -103,7 +116,7 @@ def removal_figure(
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PERCENTS)
         axes.yaxis.set(major_locator=MaxNLocator(5), major_formatter=SHORT_NUMBERS)
-    return _finish(page, y + 1.98, record)
+    return _finish(page, y + 1.98, record, scene)
 
 
 def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor]) -> ReportFigure:
@@ -112,8 +125,8 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
         "Left: each draw's predicted drop against its actual drop; a faithful map lies on the dashed diagonal. "
         "Right: the map at the worst sensitivity draw, on the original's colour scale.",
     )
-    cell, picture, display = 1.4, pixels_of(record.picture), Display()
-    width, height = tile_size(record, cell)
+    cell, scene = 1.4, scene_of(record, Display())
+    width, height = scene.input.size(cell)
     for index, name in enumerate(record.attributions):
         top = page.paragraph(MARGIN, y, INNER, record.titles[name], 7.5, bold=True, most=2) + 0.02
         rows = frame[frame.method == name]
@@ -124,16 +137,16 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
         for axis in (axes.xaxis, axes.yaxis):
             axis.set(major_locator=MaxNLocator(3), major_formatter=SHORT_NUMBERS)
         if name in worst:
-            original, moved = plane_of(record.attributions[name]), plane_of(worst[name])
-            limit = paint(original, picture, display).high
+            original, moved = scene.values(record.attributions[name]), scene.values(worst[name])
+            limit = scene.paint(original).high
             for column, (label, plane) in enumerate(
                 {"original": original, "worst draw": moved, "difference": moved - original}.items()
             ):
                 x = WIDTH - MARGIN - (3 - column) * (cell + GAP) + GAP
-                page.image(x, top, width, height, paint(plane, picture, display, limit).pixels)
+                page.tile(x, top, width, height, replace(scene.tile(scene.paint(plane, limit)), outline=None))
                 page.text(x, top + height + 0.02, label, 6.5, MUTED)
         y = top + max(1.2 + 0.38, height + 0.2)
-    return _finish(page, y, record)
+    return _finish(page, y, record, scene)
 
 
 def _curves(axes: Axes, rows: pd.DataFrame, names: Sequence[str], current: float, *, log: bool) -> None:

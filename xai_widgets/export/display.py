@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import matplotlib
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from xai_widgets.checks import choice
+from xai_widgets.axes import SIGNAL, VOLUME
+from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 
 MODES = ("signed", "positive", "absolute")
@@ -33,28 +34,43 @@ class DisplayKeywords(TypedDict, total=False):
     mode: str
     clip: float
     zoom: tuple[float, float, float]
+    axis: int
+    slice: int
 
 
 @dataclass(frozen=True)
 class Display:
     overlay: float = 0.8  # the map's opacity over the grey picture
     mode: str = "signed"
-    clip: float = 99.0  # the percentile at which the colours saturate
+    clip: float | None = None  # the percentile at which the colours saturate
     zoom: tuple[float, float, float] = (0.0, 0.0, 1.0)  # left, top and size of the visible part, as shares
+    axis: int | None = None  # that along which a volume is sliced
+    slice: int | None = None
 
     @classmethod
     def of(cls, options: Any) -> Display:
         if unknown := set(options) - set(DisplayKeywords.__annotations__):
-            raise InputError(f"There is no display option {min(unknown)!r}. Use overlay, mode, clip or zoom.")
+            known = "overlay, mode, clip, zoom, axis or slice"
+            raise InputError(f"There is no display option {min(unknown)!r}. Use {known}.")
         given = cls(**options)
         if not isinstance(given.zoom, tuple | list) or len(given.zoom) != 3:
             raise InputError(f"zoom is {given.zoom!r}. Give (left, top, size), as shares of the picture.")
         size = _within("zoom's size", given.zoom[2], 1e-3, 1)
         left, top = (_within("zoom's corner", value, 0, 1 - size + 1e-6) for value in given.zoom[:2])
-        mode = choice("mode", given.mode, MODES)
         return cls(
-            _within("overlay", given.overlay, 0, 1), mode, _within("clip", given.clip, 50, 100), (left, top, size)
+            _within("overlay", given.overlay, 0, 1),
+            choice("mode", given.mode, MODES),
+            None if given.clip is None else _within("clip", given.clip, 50, 100),
+            (left, top, size),
+            None if given.axis is None else whole_number("axis", given.axis, 0, 2),
+            None if given.slice is None else whole_number("slice", given.slice, 0, 10**6),
         )
+
+    def for_input(self, x: Tensor) -> Display:
+        """With the usual clip. What takes a hundredth of a picture takes a thousandth of a volume."""
+        if x.ndim - 1 != VOLUME and (self.axis, self.slice) != (None, None):
+            raise InputError("axis and slice are for volumes, and this input is none. Leave them out.")
+        return replace(self, clip=self.clip or (99.9 if x.ndim - 1 == VOLUME else 99.0))
 
 
 def _within(name: str, value: Any, low: float, high: float) -> float:
@@ -63,7 +79,7 @@ def _within(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
-def _screen_sized(planes: Tensor) -> Tensor:
+def screen_sized(planes: Tensor) -> Tensor:
     factor = max(planes.shape[1:]) / _LARGEST_SIDE
     size = [max(1, round(side / factor)) for side in planes.shape[1:]]
     return F.adaptive_avg_pool2d(planes, (size[0], size[1])) if factor > 1 else planes
@@ -71,21 +87,16 @@ def _screen_sized(planes: Tensor) -> Tensor:
 
 def plane_of(attribution: Tensor) -> NDArray[np.float32]:
     """What is shown of a map: its sum over channels."""
-    return _screen_sized(attribution.sum(0, keepdim=True).float())[0].contiguous().numpy()
+    return screen_sized(attribution.sum(0, keepdim=True).float())[0].contiguous().numpy()
 
 
 def pixels_of(picture: Tensor) -> NDArray[np.uint8]:
-    return _screen_sized(picture.permute(2, 0, 1).float()).round().byte().permute(1, 2, 0).contiguous().numpy()
-
-
-def steps_of(plane: Tensor, levels: NDArray[np.float64]) -> NDArray[np.uint8]:
-    """For each pixel on screen, the index of the first of the rising `levels` that is at least its value."""
-    return np.searchsorted(levels, _screen_sized(plane[None])[0].numpy()).astype(np.uint8)
+    return screen_sized(picture.permute(2, 0, 1).float()).round().byte().permute(1, 2, 0).contiguous().numpy()
 
 
 def outline_of(mask: Tensor) -> NDArray[np.float32]:
     """(n, 4): x1, y1, x2 and y2 of each straight piece of the mask's edge, as shares of the picture."""
-    inside = (_screen_sized(mask[None].float())[0] > 0).numpy()
+    inside = (screen_sized(mask[None].float())[0] > 0).numpy()
 
     def along_rows(plane: NDArray[np.bool_]) -> NDArray[np.float64]:
         on_edge = np.diff(np.pad(plane, 1), axis=0)
@@ -97,6 +108,14 @@ def outline_of(mask: Tensor) -> NDArray[np.float32]:
 
 def colour_table(name: str) -> NDArray[np.uint8]:
     return matplotlib.colormaps[name](np.arange(256), bytes=True)[:, :3].copy()
+
+
+def colour_tables(axes: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """The diverging and the sequential colours. A signal's are pale, so that its dark traces show on them."""
+    if axes != SIGNAL:
+        return colour_table(DIVERGING), colour_table(SEQUENTIAL)
+    both, positive = (colour_table(DIVERGING)[np.linspace(low, 220, 256).round().astype(int)] for low in (35, 128))
+    return both, positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +134,21 @@ def paint(
     *,
     table: NDArray[np.uint8] | None = None,
     in_colour: bool = False,
+    whole: NDArray[np.float32],
 ) -> Painted:
-    """Colours a map over the grey picture. A paper may ask for another colour `table`, or the picture `in_colour`."""
-    values = {"signed": plane, "positive": plane.clip(min=0), "absolute": np.abs(plane)}[display.mode]
+    """Colours a plane of a map over the grey picture, on the scale of the `whole` map.
+
+    A paper may ask for another colour `table`, or the picture `in_colour`.
+    """
+
+    def shown(values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return values if display.mode == "signed" else values.clip(min=0) if display.mode == "positive" else abs(values)
+
+    values = shown(whole)
     if limit is None:
         sizes = np.abs(values)
-        limit = float(np.percentile(sizes, display.clip, method="lower")) or float(sizes.max())
-    shares = (values / (limit or 1)).clip(-1, 1)
+        limit = float(np.percentile(sizes, display.clip or 100, method="lower")) or float(sizes.max())
+    shares = (shown(plane) / (limit or 1)).clip(-1, 1)
     signed = display.mode == "signed"
     table = colour_table(DIVERGING if signed else SEQUENTIAL) if table is None else table
     colours = table[np.rint(((shares + 1) / 2 if signed else shares) * 255).astype(int)]

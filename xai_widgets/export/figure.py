@@ -10,9 +10,30 @@ from xai_widgets.columns import Column, rankings_of, shown_columns
 from xai_widgets.errors import InputError
 from xai_widgets.export import wording
 from xai_widgets.export.bars import Bar, Mark, bars_of
-from xai_widgets.export.display import SERIES, Display, outline_of, paint, pixels_of, plane_of
-from xai_widgets.export.page import ACCENT, BAND, INK, LINE_HEIGHT, MUTED, WARNING, Page, ReportFigure, text_width, wrap
-from xai_widgets.export.wording import number
+from xai_widgets.export.display import SERIES, Display
+from xai_widgets.export.page import (
+    ACCENT,
+    BAND,
+    INK,
+    LINE_HEIGHT,
+    MUTED,
+    WARNING,
+    Page,
+    ReportFigure,
+    text_width,
+    wrap,
+)
+from xai_widgets.export.scene import Scene, Slice, Traces, scene_of, where_in_words
+from xai_widgets.export.tiles import (
+    draw_colours,
+    draw_input,
+    draw_lanes,
+    draw_map,
+    draw_reason,
+    lanes_height,
+    tile_size,
+    why_no_map,
+)
 from xai_widgets.records import Cell, Record, shown_score, target_of
 
 MARGIN, GAP = 0.08, 0.12
@@ -29,40 +50,6 @@ def checked_width(width: float | str) -> float:
     if not isinstance(width, int | float) or not 3 <= width <= 40:
         raise InputError(f"width is {width!r}. Give the figure's width in inches, from 3 to 40.")
     return float(width)
-
-
-def tile_size(record: Record, cell: float) -> tuple[float, float]:
-    aspect = record.input.shape[1] / record.input.shape[2]
-    return (cell, cell * aspect) if aspect <= 1.5 else (cell * 1.5 / aspect, cell * 1.5)
-
-
-def _draw_tile(page: Page, record: Record, pixels: Any, x: float, y: float, cell: float, display: Display) -> None:
-    outline = None if record.mask is None else outline_of(record.mask)
-    page.image(x, y, *tile_size(record, cell), pixels, display.zoom, outline)
-
-
-def _draw_map(
-    page: Page, record: Record, name: str, x: float, y: float, cell: float, display: Display, size: float
-) -> None:
-    """A map with its colour bar, or the reason why there is none."""
-    _, height = tile_size(record, cell)
-    blank = wording.why_blank(record, name)
-    if blank or name not in record.attributions:
-        reason = record.scores[name].unavailable if name in record.scores else None
-        page.box(x, y, cell, height, "#f2f4f6")
-        lines = max(1, int((height - 0.08) / (size * LINE_HEIGHT)))
-        text = blank or (f"Unavailable: {reason}" if reason else "Not computed")
-        page.paragraph(x + 0.04, y + 0.04, cell - 0.08, text, size, MUTED, most=lines)
-        return
-    painted = paint(plane_of(record.attributions[name]), pixels_of(record.picture), display)
-    _draw_tile(page, record, painted.pixels, x, y, cell, display)
-    page.image(x, y + height + 0.04, cell, 0.045, painted.bar[None])
-    low, high = number(painted.low, 2), number(painted.high, 2)
-    if text_width(f"{low}  {high}", size) <= cell:
-        page.text(x, y + height + 0.095, low, size, MUTED)
-    elif painted.low:
-        high = f"±{high}"
-    page.text(x + cell, y + height + 0.095, wrap(high, cell, size, most=1)[0], size, MUTED, align="right")
 
 
 def _title_lines(record: Record, name: str, width: float) -> list[str]:
@@ -143,51 +130,106 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
     return max(ends)
 
 
-def _display_line(records: Sequence[Record], display: Display) -> str:
-    outline = " Outline: the mask." if any(record.mask is not None for record in records) else ""
+def _display_line(scenes: Sequence[Scene]) -> str:
+    display, kinds = scenes[0].display, set(map(type, scenes))
     zoomed = f", enlarged {1 / display.zoom[2]:.3g} times" if display.zoom[2] < 1 else ""
-    return f"Maps: {display.mode}, summed over channels, clipped at {display.clip:g}%{zoomed}.{outline}"
+    channels = "behind each channel's trace" if kinds == {Traces} else "summed over channels"
+    clips = " or ".join(dict.fromkeys(f"{scene.display.clip:g}%" for scene in scenes))
+    sentences = {
+        f"Maps: {display.mode}, {channels}, clipped at {clips}{zoomed}.": True,
+        "All slices share a map's colour scale. Beside it: its weight in each slice, from the top.": Slice in kinds,
+        "Outline: the mask.": any(scene.input.outline is not None for scene in scenes),
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+
+def _draw_score(page: Page, x: float, y: float, width: float, column: Column, cell: Cell, bar: Bar | None) -> None:
+    _draw_value(page, x, y, width, column, cell)
+    if bar:
+        _draw_bar(page, x, y + 0.15, width, bar, cell)
+
+
+def _draw_cards(page: Page, record: Record, scene: Scene, y: float, cell: float, per_row: int) -> float:
+    """The input and each map above its scores. Returns the y below them."""
+    names, bars = list(record.scores), bars_of(record)
+    lefts = [MARGIN + place * (cell + GAP) for place in range(1, per_row + 1)]
+    for first in range(0, len(names), per_row):
+        row = dict(zip(names[first : first + per_row], lefts, strict=False))
+        titles = {name: _title_lines(record, name, cell) for name in row}
+        top = y + max(map(len, titles.values())) * 7.5 * LINE_HEIGHT + 0.02
+        y = top + tile_size(scene, cell)[1] + 0.27
+        if first == 0:
+            page.text(MARGIN, top - 0.02 - 7.5 * LINE_HEIGHT, "Input", 7.5, bold=True)
+            draw_input(page, record, scene, MARGIN, top, cell)
+            if isinstance(scene, Slice):
+                page.paragraph(MARGIN, y - 0.23, cell, scene.place.capitalize(), 6, MUTED, most=1)
+        for name, x in row.items():
+            for up, line in enumerate(reversed(titles[name]), start=1):
+                page.text(x, top - 0.02 - up * 7.5 * LINE_HEIGHT, line, 7.5, bold=True)
+            draw_map(page, record, scene, name, x, top, cell, 6)
+        for column in shown_columns(record.metrics):
+            below = page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED)
+            page.line([MARGIN, page.width - MARGIN], [y - 0.02] * 2)
+            for name, x in row.items():
+                _draw_score(page, x, y, cell, column, record.scores[name].cell(column.key), bars.get(column.key))
+            y = max(below + 0.02, y + (_ROW_WITH_BAR if column.key in bars else _ROW))
+        y += 0.06
+    return y
+
+
+def _draw_strips(page: Page, record: Record, scene: Traces, y: float) -> float:
+    """A signal needs the page's width, so each method gets a line of scores above its traces. Returns the y below."""
+    inner, columns, bars = page.width - 2 * MARGIN, shown_columns(record.metrics), bars_of(record)
+    abreast = max(1, min(len(columns), int(inner / 1.3) - 1))
+    cell = (inner - abreast * GAP) / (abreast + 1)
+    lefts = [MARGIN + place * (cell + GAP) for place in range(1, abreast + 1)]
+    lines = [list(zip(lefts, columns[at : at + abreast], strict=False)) for at in range(0, len(columns), abreast)]
+    for line in lines:
+        y = max(page.paragraph(x, y, cell, column.heading, 7.5, MUTED) for x, column in line)
+    for name, score in record.scores.items():
+        page.line([MARGIN, MARGIN + inner], [y + 0.02] * 2)
+        y = under_title = y + 0.05
+        for text in _title_lines(record, name, cell):
+            page.text(MARGIN, under_title, text, 7.5, bold=True)
+            under_title += 7.5 * LINE_HEIGHT
+        for line in lines:
+            for x, column in line:
+                _draw_score(page, x, y, cell, column, score.cell(column.key), bars.get(column.key))
+            y += _ROW_WITH_BAR if any(column.key in bars for _, column in line) else _ROW
+        y = max(y, under_title + 0.22)
+        if reason := why_no_map(record, name):
+            draw_reason(page, reason, MARGIN, y, inner, 0.32, 6)
+            y += 0.36
+        else:
+            painted = scene.paint(scene.values(record.attributions[name]))
+            draw_colours(page, painted, MARGIN, under_title - 0.01, min(cell, 1.3), 6)
+            draw_lanes(page, scene, scene.tile(painted), MARGIN, y, inner)
+            y += lanes_height(scene)
+    return y + 0.06
 
 
 def result_figure(record: Record, display: Display, width: float = 7.0) -> ReportFigure:
-    """The verdicts, then the input and each map above its scores."""
+    """The verdicts, then each map with its scores."""
     page, inner = Page(checked_width(width)), width - 2 * MARGIN
-    names, bars = list(record.scores), bars_of(record)
+    scene, count = scene_of(record, display), len(record.scores)
     room = max(1, int(inner / 1.3) - 1)
-    per_row = math.ceil(len(names) / math.ceil(len(names) / room))
+    per_row = math.ceil(count / math.ceil(count / room))
     cell = min(2.4, (inner - per_row * GAP) / (per_row + 1))
-    inner = min(inner, max(3, (per_row + 1) * cell + per_row * GAP))
+    if not isinstance(scene, Traces):
+        inner = min(inner, max(3, (per_row + 1) * cell + per_row * GAP))
     page.width = inner + 2 * MARGIN
-    lefts = [MARGIN + place * (cell + GAP) for place in range(1, per_row + 1)]
 
     y = page.paragraph(MARGIN, MARGIN, inner, wording.headline(record), 9, bold=True, most=3)
     if not record.finished:
         y = page.paragraph(MARGIN, y, inner, wording.UNFINISHED, 8, WARNING, bold=True)
     y = _draw_verdicts(page, record, y + 0.05, inner) + 0.08
-    for first in range(0, len(names), per_row):
-        row = dict(zip(names[first : first + per_row], lefts, strict=False))
-        titles = {name: _title_lines(record, name, cell) for name in row}
-        top = y + max(map(len, titles.values())) * 7.5 * LINE_HEIGHT + 0.02
-        if first == 0:
-            page.text(MARGIN, top - 0.02 - 7.5 * LINE_HEIGHT, "Input", 7.5, bold=True)
-            _draw_tile(page, record, pixels_of(record.picture), MARGIN, top, cell, display)
-        for name, x in row.items():
-            for up, line in enumerate(reversed(titles[name]), start=1):
-                page.text(x, top - 0.02 - up * 7.5 * LINE_HEIGHT, line, 7.5, bold=True)
-            _draw_map(page, record, name, x, top, cell, display, 6)
-        y = top + tile_size(record, cell)[1] + 0.27
-        for column in shown_columns(record.metrics):
-            below = page.paragraph(MARGIN, y, cell, column.heading, 7.5, MUTED)
-            page.line([MARGIN, MARGIN + inner], [y - 0.02] * 2)
-            for name, x in row.items():
-                _draw_value(page, x, y, cell, column, record.scores[name].cell(column.key))
-                if column.key in bars:
-                    _draw_bar(page, x, y + 0.15, cell, bars[column.key], record.scores[name].cell(column.key))
-            y = max(below + 0.02, y + (_ROW_WITH_BAR if column.key in bars else _ROW))
-        y += 0.06
-    if marks := [mark for bar in bars.values() for mark in bar.marks]:
+    if isinstance(scene, Traces):
+        y = _draw_strips(page, record, scene, y)
+    else:
+        y = _draw_cards(page, record, scene, y, cell, per_row)
+    if marks := [mark for bar in bars_of(record).values() for mark in bar.marks]:
         y = _draw_key(page, y, marks)
-    footer = f"{wording.settings_line(record)}. {_display_line([record], display)}"
+    footer = f"{wording.settings_line(record)}.{where_in_words(record, scene)} {_display_line([scene])}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, 6.3, MUTED) + MARGIN)
 
 
@@ -224,13 +266,16 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
     lefts = [MARGIN + column * (cell + gap) for column in range(len(titles) + 1)]
     heads = zip(lefts, ["Input", *titles.values()], strict=True)
     y = max(page.paragraph(x, MARGIN, cell, title, size, bold=True, most=4) for x, title in heads) + 0.03
-    for record in records:
-        below, target = y + tile_size(record, cell)[1], target_of(record)
-        _draw_tile(page, record, pixels_of(record.picture), MARGIN, y, cell, display)
+    scenes = [scene_of(record, display) for record in records]
+    for record, scene in zip(records, scenes, strict=True):
+        below, target = y + tile_size(scene, cell)[1], target_of(record)
+        draw_input(page, record, scene, MARGIN, y, cell)
         for x, name in zip(lefts[1:], titles, strict=True):
-            _draw_map(page, record, name, x, y, cell, display, size - 1)
+            draw_map(page, record, scene, name, x, y, cell, size - 1)
         caption = f"{target.label} ({shown_score(record, target)})"
         y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
+        if isinstance(scene, Slice):
+            y = page.paragraph(MARGIN, y, cell, scene.place.capitalize(), size, MUTED, most=2)
         if any(other.model_name != record.model_name for other in records):
             y = page.paragraph(MARGIN, y, cell, record.model_name, size, MUTED, most=2)
         if not record.finished:
@@ -247,5 +292,5 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
     settings = lines[0] if len(set(lines)) == 1 else ". ".join(f"Row {n}: {line}" for n, line in enumerate(lines, 1))
     rankings = rankings_of(metric for record in records for metric in record.metrics).values()
     winners = "".join(f" {ranking.mark}: the winner on {ranking.question.lower()}." for ranking in rankings)
-    footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(records, display)}"
+    footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(scenes)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, min(size, 6.3), MUTED, most=1000) + MARGIN)

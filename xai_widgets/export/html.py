@@ -14,6 +14,7 @@ from xai_widgets.export.display import Display
 from xai_widgets.export.fields import fields_view, settings_view
 from xai_widgets.export.figure import result_figure
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.export.scene import scene_of
 from xai_widgets.export.tables import paragraphs
 from xai_widgets.export.view import Blobs, metrics_view, result_view
 from xai_widgets.records import Record
@@ -46,6 +47,7 @@ def page(title: str, body: str, style: str = "") -> bytes:
 
 
 def standalone(record: Record, display: Display) -> bytes:
+    scene_of(record, display)  # refuses a slice that the input does not have
     blobs = Blobs()
     view = {
         "state": "done",

@@ -21,11 +21,14 @@ from matplotlib.textpath import TextToPath
 from matplotlib.transforms import Affine2D, BboxTransformTo, ScaledTranslation
 from PIL import ExifTags, Image
 
+from xai_widgets.export.scene import Tile
+
 INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#0072B2", "#b4bac2", "#a33a00"
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 MATH_FONT = "stix"
-_OUTLINE = (("white", 1.5), ("#00694d", 0.7))  # dark on light shows on any colour
+MASK = "#00694d"
+_OUTLINE = (("white", 1.5), (MASK, 0.7))  # dark on light shows on any colour
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
 _TAG = "Software: xai-widgets"
 _TAG_KEYWORDS = {  # how Pillow takes a text for each format
@@ -194,24 +197,23 @@ class Page:
         axes.set_ylabel(up, size=7, color=MUTED, labelpad=2, **PLAIN_TEXT)
         return axes
 
-    def image(
-        self,
-        x: float,
-        y: float,
-        width: float,
-        height: float,
-        pixels: Any,
-        zoom: tuple[float, float, float] = (0, 0, 1),
-        outline: Any = None,
-    ) -> None:
-        """Draws a picture. `outline` holds x1, y1, x2 and y2 of each segment, as shares of it."""
+    def image(self, x: float, y: float, width: float, height: float, pixels: Any) -> Axes:
         axes = self.axes(x, y, width, height)
         axes.imshow(pixels, extent=(0, 1, 1, 0), aspect="auto", origin="upper", interpolation="none")
-        for colour, thickness in () if outline is None else _OUTLINE:
-            segments = list(outline.reshape(-1, 2, 2))
-            axes.add_collection(LineCollection(segments, colors=colour, linewidths=thickness, capstyle="projecting"))
-        left, top, size = zoom
-        axes.set(xticks=[], yticks=[], xlim=(left, left + size), ylim=(top + size, top))
+        axes.set(xticks=[], yticks=[], xlim=(0, 1), ylim=(1, 0))
+        return axes
+
+    def tile(self, x: float, y: float, width: float, height: float, tile: Tile) -> None:
+        axes = self.image(x, y, width, height, tile.pixels)
+        if tile.traces is not None:
+            thickness = 0.45 if width > 3 else 0.25
+            axes.add_collection(LineCollection(list(tile.traces), colors=INK, linewidths=thickness, joinstyle="round"))
+        for colour, thickness in _OUTLINE:
+            if tile.outline is not None:
+                edges = list(tile.outline.reshape(-1, 2, 2))
+                axes.add_collection(LineCollection(edges, colors=colour, linewidths=thickness, capstyle="projecting"))
+        left, top, size = tile.zoom
+        axes.set(xlim=(left, left + size), ylim=(top + size, top))
 
     def finish(self, height: float) -> ReportFigure:
         self.figure.set_size_inches(self.width, height)

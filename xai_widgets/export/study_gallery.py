@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
 from xai_widgets.columns import Column
 from xai_widgets.export import html, markup
-from xai_widgets.export.display import Display, outline_of, paint, pixels_of, plane_of
+from xai_widgets.export.display import Display
+from xai_widgets.export.scene import Scene, Tile, Traces, scene_of, where_in_words
 from xai_widgets.export.wording import interval_text, value_text
 from xai_widgets.paths import file_name
 from xai_widgets.records import Record, percent
@@ -47,35 +44,31 @@ class Case:
     record: Record | str  # its maps, or why there are none
 
 
-def _tile(pixels: NDArray[np.uint8], outline: str, description: str) -> str:
-    picture, buffer = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((_SIDE, _SIDE))
+def _tile(tile: Tile, description: str) -> str:
+    picture, buffer = tile.thumbnail(_SIDE if tile.traces is None else 2 * _SIDE), io.BytesIO()
     is_coarse = max(picture.size) < _SIDE / 3
     kind = "png" if is_coarse else "jpeg"
     picture.save(buffer, kind, quality=90, subsampling=0)
     source = f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
     image = f'<img class="{"coarse" if is_coarse else ""}" alt="{escape(description)}" src="{source}">'
-    return f'<span class="tile">{image}{outline}</span>'
+    return f'<span class="tile">{image}{_outline(tile)}</span>'
 
 
-def _outline(record: Record) -> str:
-    if record.mask is None:
+def _outline(tile: Tile) -> str:
+    if tile.outline is None:
         return ""
-    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in outline_of(record.mask))
+    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in tile.outline)
     lines = f'<path d="{path}" stroke="#fff" stroke-width="3"/><path d="{path}" stroke="#00694d" stroke-width="1.4"/>'
     return f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
 
 
-def _tiles(case: Case, titles: Mapping[str, str], display: Display) -> list[str]:
-    if isinstance(record := case.record, str):
+def _tiles(case: Case, titles: Mapping[str, str], scene: Scene | None) -> list[str]:
+    if isinstance(record := case.record, str) or scene is None:
         return [""] * (1 + len(case.rows))
-    picture, outline = pixels_of(record.picture), _outline(record)
-    tiles = [_tile(picture, outline, file_name(case.rows[0]["image"]))]
+    tiles = [_tile(scene.input, file_name(case.rows[0]["image"]))]
     for name in (row["method"] for row in case.rows):
         found = record.attributions.get(name)
-        tiles.append(
-            "" if found is None else _tile(paint(plane_of(found), picture, display).pixels, outline, titles[name])
-        )
+        tiles.append("" if found is None else _tile(scene.tile(scene.paint(scene.values(found))), titles[name]))
     return tiles
 
 
@@ -100,20 +93,22 @@ def _case(
         interval = interval_text(column, (row.get(f"{column.key}_low"), row.get(f"{column.key}_high")))  # type: ignore[arg-type]
         return f'<td>{escape(value_text(column, row[column.key]))} <span class="muted">{escape(interval)}</span></td>'
 
-    first = case.rows[0]
+    first, record = case.rows[0], case.record
+    scene = None if isinstance(record, str) else scene_of(record, display)
     head = "".join(
         f'<th scope="col">{escape(title)}</th>' for title in ("Input", *(titles[r["method"]] for r in case.rows))
     )
-    lines = [f"<tr>{''.join(f'<td>{tile}</td>' for tile in _tiles(case, titles, display))}</tr>"]
+    lines = [f"<tr>{''.join(f'<td>{tile}</td>' for tile in _tiles(case, titles, scene))}</tr>"]
     lines += [
         f'<tr class="{"sorted" if column.key == sort else ""}"><th scope="row" title="{escape(column.help)}">'
         f"{escape(column.heading)}</th>{''.join(cell(row, column) for row in case.rows)}</tr>"
         for column in columns
     ]
     reasons = [value for row in case.rows for key, value in row.items() if key == "error" or key.endswith("_error")]
-    if isinstance(record := case.record, str):
+    if isinstance(record, str):
         reasons.append(record)
     else:
+        reasons.append(scene and where_in_words(record, scene).strip())
         lost = (row["method"] for row in case.rows if not row["error"] and row["method"] not in record.attributions)
         reasons += [f"The map of {titles[name]} is not drawn: {record.scores[name].unavailable}" for name in lost]
         if record.mask is None and first.get("mask_area") is not None:
@@ -124,7 +119,7 @@ def _case(
         if isinstance(text, str) and text
     )
     return (
-        f'<section class="case" style="--tiles:{1 + len(case.rows)}">'
+        f'<section class="case" style="--tiles:{(1 + len(case.rows)) * (1.5 if isinstance(scene, Traces) else 1):g}">'
         f"<h2>{number}. {escape(file_name(first['image']))}</h2><p>{_subtitle(first)}</p>"
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{''.join(lines)}</tbody></table></div>{notes}</section>"

@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from xai_widgets.axes import PICTURE, VOLUME
 from xai_widgets.columns import Column, MetricInfo, rankings_of, shown_columns
 from xai_widgets.export import wording
 from xai_widgets.export.bars import bars_of
-from xai_widgets.export.display import DIVERGING, SEQUENTIAL, colour_table, outline_of, pixels_of, plane_of
+from xai_widgets.export.display import Display, colour_tables, outline_of
+from xai_widgets.export.scene import leading_map, weights_of
+from xai_widgets.export.screen_arrays import PictureArrays, arrays_of
 from xai_widgets.records import Cell, Record, Score, Verdict, shown_score
 
 
@@ -69,12 +73,19 @@ def _cell_view(column: Column, cell: Cell) -> dict[str, Any]:
     }
 
 
-def _method_view(record: Record, name: str, score: Score, blobs: Blobs) -> dict[str, Any]:
+def _weights_view(attribution: Tensor | None, blobs: Blobs) -> str | None:
+    if attribution is None or attribution.ndim - 1 != VOLUME:
+        return None
+    return blobs.add(np.concatenate(weights_of(attribution)))
+
+
+def _method_view(record: Record, name: str, score: Score, arrays: PictureArrays, blobs: Blobs) -> dict[str, Any]:
     has_map = name in record.attributions
     return {
         "name": name,
         "title": record.titles[name],
-        "map": blobs.add(plane_of(record.attributions[name])) if has_map else None,
+        "map": blobs.add(arrays.map(record.attributions[name])) if has_map else None,
+        "weights": _weights_view(record.attributions.get(name), blobs),
         "unavailable": None if has_map else score.unavailable,
         "blank": wording.why_blank(record, name),
         "cells": {column.key: _cell_view(column, score.cell(column.key)) for column in shown_columns(record.metrics)},
@@ -82,17 +93,28 @@ def _method_view(record: Record, name: str, score: Score, blobs: Blobs) -> dict[
 
 
 @functools.cache
-def _colours() -> bytes:
-    return np.concatenate([colour_table(DIVERGING), colour_table(SEQUENTIAL)]).tobytes()
+def _colours(axes: int) -> bytes:
+    return np.concatenate(colour_tables(axes)).tobytes()
+
+
+def _edge_view(mask: Tensor, arrays: PictureArrays, blobs: Blobs) -> str:
+    """A picture's outline. Any other depends on what is in sight, so the view gets the mask's bits."""
+    return blobs.add(outline_of(mask) if mask.ndim == PICTURE else np.packbits((arrays.means(mask) > 0).numpy()))
 
 
 def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
-    pixels = pixels_of(record.picture)
+    arrays, mask, shape = arrays_of(record), record.mask, record.input.shape[1:]
+    pixels = arrays.input(record.input, record.picture)
+    height, width = pixels.shape[:2] if len(shape) == PICTURE else pixels.shape[-2:]
     return {
-        "picture": {"blob": blobs.add(pixels), "width": pixels.shape[1], "height": pixels.shape[0]},
-        "colours": blobs.add(_colours()),
-        "outline": None if record.mask is None else blobs.add(outline_of(record.mask)),
-        "size": [record.input.shape[2], record.input.shape[1]],
+        "picture": {"blob": blobs.add(pixels), "width": width, "height": height},
+        **arrays.layout(),
+        "colours": blobs.add(_colours(len(shape))),
+        "clip": Display().for_input(record.input).clip,
+        "outline": None if mask is None else _edge_view(mask, arrays, blobs),
+        "maskWeights": _weights_view(None if mask is None else mask[None], blobs),
+        "leading": leading_map(record),
+        "size": list(reversed(shape)),
         "device": record.settings.device,
         "layer": record.settings.layer,
         "model": record.model_name,
@@ -103,7 +125,7 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
             {"index": p.index, "label": p.label, "share": shown_score(record, p).replace("-", "−")}
             for p in record.predictions
         ],
-        "methods": [_method_view(record, name, score, blobs) for name, score in record.scores.items()],
+        "methods": [_method_view(record, name, score, arrays, blobs) for name, score in record.scores.items()],
         "bars": {key: asdict(bar) for key, bar in bars_of(record).items()},
         "advice": record.advice,
         "verdicts": verdicts_view(record.verdicts),

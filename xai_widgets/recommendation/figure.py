@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from xai_widgets.export.charts import SHORT_NUMBERS
-from xai_widgets.export.display import Display, paint
 from xai_widgets.export.figure import GAP, MARGIN, checked_width
 from xai_widgets.export.markup import Table
 from xai_widgets.export.page import ACCENT, BAND, INK, MUTED, Page, ReportFigure, text_width, wrap
@@ -103,18 +102,18 @@ def _panel(axes: Axes, standing: Standing, key: str) -> None:
 
 def _maps(page: Page, standing: Standing, y: float, inner: float) -> float:
     """Each picture beside the winner's map of it."""
-    examples = [example for example in standing.examples if standing.method in example.planes]
+    examples = [
+        by_name[standing.method] for by_name in standing.examples if standing.method and standing.method in by_name
+    ]
     if standing.method is None or not examples:
         return y
-    examples = examples[: 4 if inner > 5 else 2]
+    examples = examples[: 4 if inner > 5 and examples[0].input.traces is None else 2]
     y = page.paragraph(MARGIN, y, inner, f"Maps of {standing.titles[standing.method]}", 7.5, bold=True, most=2) + 0.03
     pair = (inner + GAP) / max(2, len(examples))
     side, ends = (pair - GAP - 0.02) / 2, []
     for place, example in enumerate(examples):
-        left, aspect = MARGIN + place * pair, example.picture.shape[0] / example.picture.shape[1]
-        wide, tall = side * min(1, 1.5 / aspect), side * min(aspect, 1.5)
-        page.image(left, y, wide, tall, example.picture)
-        painted = paint(example.planes[standing.method], example.picture, Display())
-        page.image(left + side + 0.02, y, wide, tall, painted.pixels)
+        left, (wide, tall) = MARGIN + place * pair, example.input.size(side)
+        page.tile(left, y, wide, tall, example.input)
+        page.tile(left + side + 0.02, y, wide, tall, example.map)
         ends.append(page.paragraph(left, y + tall + 0.03, 2 * side, example.label, 6.5, MUTED, most=1))
     return max(ends) + 0.08

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xai_widgets.analysis.sanity import UNCHANGED, sanity_stages, similarity
 from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
-from xai_widgets.export.display import pixels_of, plane_of
+from xai_widgets.export.display import Display
+from xai_widgets.export.scene import Slice, Tile, scene_from
 from xai_widgets.methods.names import BUILT_IN
 from xai_widgets.metrics.removal.race import CHANCE, CONTROLS, TOLERANCE, Race
 from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW, REMOVAL, favoured_methods
@@ -40,11 +40,23 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One image with each candidate's map, at screen size."""
+    """One image with a candidate's map, ready to draw."""
 
     label: str
-    picture: NDArray[np.uint8]
-    planes: dict[str, NDArray[np.float32]]
+    input: Tile
+    map: Tile
+
+
+def _examples_of(job: Job) -> dict[str, Example]:
+    """By candidate. Each shows a volume where its own map is strongest."""
+    source, label, found = job.prepared.source, job.prepared.classes.label(job.target), {}
+    for method in job.mapped:
+        scene = scene_from(source.x, source.picture, Display(), spacing=source.spacing, leading=method.map.on_cpu)
+        place = f", slice {scene.index}" if isinstance(scene, Slice) else ""
+        found[method.name] = Example(
+            label + place, scene.input, scene.tile(scene.paint(scene.values(method.map.on_cpu)))
+        )
+    return found
 
 
 def cheap_methods(job: Job) -> list[str]:
@@ -65,7 +77,7 @@ class Search:
         self.candidates: dict[str, Candidate] = {}
         self.settings = Settings()  # as they were on the first image
         self.failures: dict[str, str] = {}  # each candidate's latest
-        self.examples: list[Example] = []
+        self.examples: list[dict[str, Example]] = []
         self.broken: list[str] = []  # the reason for each image that could not be used
         self.device_notes: list[str] = []
         self.copies = 0  # the images that were left out as copies of others
@@ -133,9 +145,7 @@ class Search:
             self.race.flagged = [name for name, count in self._ignores_head.items() if 2 * count > self.race.count + 1]
         self.favoured.update(favoured_methods(job))
         if len(self.examples) < _EXAMPLES:
-            planes = {method.name: plane_of(method.map.on_cpu) for method in job.mapped}
-            label = job.prepared.classes.label(job.target)
-            self.examples.append(Example(label, pixels_of(job.prepared.source.picture), planes))
+            self.examples.append(_examples_of(job))
         return job
 
     def _check_sanity(self, job: Job) -> Iterator[None]:

@@ -39,7 +39,7 @@ class Standing:
     code: str | None
     frame: pd.DataFrame
     titles: Mapping[str, str]  # of the candidates and the controls
-    examples: Sequence[Example]
+    examples: Sequence[Mapping[str, Example]]  # for each of the first images, by candidate
     unit: str  # what the frame's `images` counts: "image" or "draw"
     footer: str
 

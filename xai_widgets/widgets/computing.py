@@ -17,6 +17,7 @@ from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import Display
 from xai_widgets.export.html import snapshot
+from xai_widgets.export.scene import fitted
 from xai_widgets.methods.names import as_setting
 from xai_widgets.result import Result
 from xai_widgets.widgets import cells
@@ -237,7 +238,7 @@ class Computing(ViewWidget):
             if not self._snapshot.is_shown or (shown, display) == self._pictured:
                 return
             if isinstance(shown, Result):
-                self._snapshot.update(snapshot(shown.record, display))
+                self._snapshot.update(snapshot(shown.record, fitted(display, shown.record)))
             else:
                 text = f"The explorer failed: {describe(shown)}" if shown else "Stopped before the first result."
                 self._snapshot.update(in_words(text))

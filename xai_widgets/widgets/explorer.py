@@ -18,6 +18,7 @@ from xai_widgets.errors import InputError, describe, warn
 from xai_widgets.export import formats
 from xai_widgets.export.display import Display
 from xai_widgets.export.fields import LIVE_SETTINGS
+from xai_widgets.export.scene import fitted
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.arrays import input_from_tensor
 from xai_widgets.images.mask import lay_over
@@ -100,7 +101,7 @@ class MetricExplorer(_WithSettings):
         """Wait for the result, and write it to a file.
 
         Args:
-            path, **options: As for `Result.save`. The mode and the zoom default to those on screen.
+            path, **options: As for `Result.save`. The mode, the zoom and the slice default to those on screen.
 
         Returns:
             The path that was written.
@@ -108,7 +109,11 @@ class MetricExplorer(_WithSettings):
         Example:
             explorer.save("cat.png")
         """
-        return self.wait().save(path, **asdict(self._display) | options)
+        result = self.wait()
+        shown = asdict(fitted(self._display, result.record))
+        if options.get("axis", shown["axis"]) != shown["axis"]:  # the screen's slice lies along another
+            shown["slice"] = None
+        return result.save(path, **shown | options)
 
     def _resolved(self, name: str, value: Any) -> Any:
         value = checked(name, value)
@@ -256,6 +261,7 @@ class MetricExplorer(_WithSettings):
                 raise InputError("There is nothing to export, because the model failed.")
             if session is None or result is None:
                 raise InputError("There is nothing to export yet.")
+            display = fitted(display, result.record)
             if message["suffix"] == ".py":
                 return python_call(result.record, self._known_code(session), display).encode()
             return formats.encode(result.record, choice("format", message["suffix"], formats.SUFFIXES), display)

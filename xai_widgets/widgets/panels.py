@@ -12,7 +12,7 @@ from xai_widgets.analysis.removal import SHARES, Removal, removal_steps
 from xai_widgets.analysis.sanity import UNCHANGED, SanityCheck, sanity_steps
 from xai_widgets.analysis.sweep import sweep_steps
 from xai_widgets.engine.job import Job
-from xai_widgets.export.display import pixels_of, plane_of, steps_of
+from xai_widgets.export.screen_arrays import arrays_of
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.colours import to_screen
 from xai_widgets.metrics.removal.scorer import REMOVAL
@@ -30,22 +30,23 @@ FOLLOWS_MAPS_AND = {"sanity": {"seed"}, "removal": set(REMOVAL.depends_on)}
 
 
 def panel_view(analysis: Analysis, job: Job, chosen_draw: int, blobs: Blobs) -> dict[str, Any]:
-    frame = analysis.to_frame()
+    frame, record = analysis.to_frame(), analysis.result.record
+    arrays = arrays_of(record)
     view: dict[str, Any] = {"text": analysis.text}
     if isinstance(analysis, Draws):
         frame = frame[frame.draw < _MOST_POINTS]
         draw = min(chosen_draw, job.settings.n_samples - 1)
-        view["worst"] = {name: blobs.add(plane_of(worst)) for name, worst in analysis.worst.items()}
-        view["perturbed"] = blobs.add(pixels_of(to_screen(analysis.perturbed(draw), job.prepared.source.colours)))
+        view["worst"] = {name: blobs.add(arrays.map(worst)) for name, worst in analysis.worst.items()}
+        perturbed = analysis.perturbed(draw)
+        view["perturbed"] = blobs.add(arrays.input(perturbed, to_screen(perturbed, job.prepared.source.colours)))
         view["draw"] = draw
     if isinstance(analysis, Removal):
-        titles = analysis.result.record.titles
         view["maps"] = [
-            {"name": name, "title": titles[name], "order": blobs.add(steps_of(middles, SHARES))}
+            {"name": name, "title": record.titles[name], "order": blobs.add(arrays.steps(middles, SHARES))}
             for name, middles in analysis._middles.items()
         ]
         view["controls"] = [{"name": name, "title": title} for name, title in analysis._controls.items()]
-        view |= {"shares": SHARES.tolist(), "fill": blobs.add(pixels_of(analysis._fill))}
+        view |= {"shares": SHARES.tolist(), "fill": blobs.add(arrays.input(record.fill, analysis._fill))}
     if isinstance(analysis, SanityCheck):
         view |= {"flagged": list(analysis.flagged), "threshold": UNCHANGED}
         view["titles"] = {name: stage.title for name, stage in analysis._stages.items()}

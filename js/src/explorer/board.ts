@@ -31,8 +31,8 @@ export function board(
 
   const arrange = () => {
     const names = stage.source.view.settings.methods;
-    const perRow = cardsPerRow(names.length, element.clientWidth || 900);
-    const { columns, copies } = stage.source.view;
+    const { columns, copies, result } = stage.source.view;
+    const perRow = result?.signal ? names.length : cardsPerRow(names.length, element.clientWidth || 900);
     const wanted = JSON.stringify([perRow, names, columns]);
     if (arranged === wanted) return;
     arranged = wanted;
@@ -68,8 +68,11 @@ export function board(
     element,
     show() {
       arrange();
-      const [width, height] = stage.source.view.result?.size ?? [1, 1];
-      root.style.setProperty("--aspect", String(width / height));
+      const { volume, signal } = stage.source.view.result ?? {};
+      root.classList.toggle("xai-volume", Boolean(volume));
+      root.classList.toggle("xai-signal", Boolean(signal));
+      root.style.setProperty("--aspect", String(stage.scene?.aspect ?? 1));
+      root.style.setProperty("--channels", String(signal?.channels ?? 1));
       input.show();
       for (const [name, card] of cards) card.show(name);
     },

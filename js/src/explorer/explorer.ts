@@ -12,6 +12,7 @@ import { finder } from "./finder";
 import { header } from "./header";
 import { scalingQuestion } from "./scalings";
 import { barKey } from "./scores";
+import { slicer } from "./slicer";
 import { Stage } from "./stage";
 import { isHalted, isOutdated, timeInWords } from "./states";
 import { Uploader } from "./upload";
@@ -36,7 +37,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
   const question = scalingQuestion(source);
   const [status, key] = [h("span", { class: "xai-status" }), h("span", { class: "xai-key" })];
   const progress = h("div", { class: "xai-progress" });
-  const display = displayControls(stage);
+  const [display, slices] = [displayControls(stage), slicer(stage)];
   const uploader = new Uploader(source, render);
   const [top, settings, cards] = [
     header(stage, say),
@@ -51,6 +52,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     verdicts.element,
     problem.element,
     question.element,
+    slices.element,
     cards.element,
     footing,
     progress,
@@ -75,7 +77,7 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     progress.style.setProperty("--progress", share(activity ? done : 0));
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
     if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));
-    for (const part of [top, settings, cards, display, below]) part.show();
+    for (const part of [top, settings, slices, cards, display, below]) part.show();
     const asks = question.show();
     root.classList.toggle("xai-asking", asks);
     problem.show(root, asks ? null : view.error);

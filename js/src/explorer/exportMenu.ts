@@ -10,7 +10,7 @@ const TYPES = { png: "image/png", svg: "image/svg+xml", csv: "text/csv", html: "
 export function exportMenu(stage: Stage, say: (text: string) => void) {
   const { source } = stage;
   const file = async (kind: keyof typeof TYPES) => {
-    const data = await source.request("export", { suffix: `.${kind}`, display: stage.display });
+    const data = await source.request("export", { suffix: `.${kind}`, display: stage.chosen });
     return new Blob([fromBase64(data)], { type: TYPES[kind] });
   };
   // A promise goes to the clipboard, since the click's permission would lapse while the kernel works.

@@ -2,10 +2,18 @@
 
 import { button, h, rebuild, setText } from "../dom";
 import { dropdown } from "../fields";
+import type { ResultView } from "../types";
 import { classPicker } from "./classPicker";
 import { exportMenu } from "./exportMenu";
 import type { Stage } from "./stage";
 import { hasWorkLeft, methodsOf } from "./states";
+
+/** A picture's width comes first. Any other input goes by its tensor's shape. */
+function sizeInWords({ size, volume, signal }: ResultView): string {
+  const isThinned = Math.max(signal?.step ?? 1, ...(volume?.block ?? [])) > 1;
+  const lengths = volume?.shape ?? (signal ? [signal.channels, signal.length] : size);
+  return `${lengths.join("×")}${isThinned ? ", thinned on screen" : ""}`;
+}
 
 export function header(stage: Stage, say: (text: string) => void) {
   const { source } = stage;
@@ -43,7 +51,7 @@ export function header(stage: Stage, say: (text: string) => void) {
           return chip;
         }),
       );
-      const parts = result ? [result.device, result.size.join("×"), !source.live && result.layer] : [];
+      const parts = result ? [result.device, sizeInWords(result), !source.live && result.layer] : [];
       setText(facts, parts.filter(Boolean).join(" · "));
       facts.title = result?.model ?? "";
       setText(stop, source.view.stopped ? "Resume" : "Stop");

@@ -42,7 +42,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
       source.live && change,
       chooser,
     ),
-    h("div", {}, picture.element, h("div", { class: "xai-under" }, under)),
+    h("div", { class: "xai-body" }, picture.element, h("div", { class: "xai-under" }, under)),
     labels,
   );
   let painted = "";
@@ -52,17 +52,17 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
     show() {
       const { result, columns } = source.view;
       rebuild(labels, columns, () => scoreLabels(columns));
-      const backdrop = stage.backdrop();
-      if (result && backdrop && painted !== result.picture.blob) {
+      const { scene } = stage;
+      const backdrop = scene?.backdrop();
+      if (scene && backdrop && painted !== scene.key) {
         paintPicture(picture.canvas, backdrop);
-        painted = result.picture.blob;
+        painted = scene.key;
       }
-      const [x, y] = stage.cursor ?? [];
-      const place =
-        result && x !== undefined && y !== undefined && [x * result.size[0], y * result.size[1]].map(Math.floor);
       const missing = isHalted(source) ? "No picture" : "Loading…";
       const text = uploader.isBusy ? "Uploading…" : backdrop ? "" : missing;
-      picture.show("The model's input", text, place ? `x ${place[0]}, y ${place[1]}` : "");
+      // A signal's traces are on every other card.
+      if (!result?.signal) picture.show("The model's input", text, (stage.cursor && scene?.place(stage.cursor)) ?? "");
+      picture.weights.show(result?.maskWeights, "the mask");
       setText(caption, result?.image ?? "");
       caption.title = result?.image ?? "";
     },

@@ -2,7 +2,7 @@
 
 import { button, h, rebuild, setAttributes, setText, short } from "../dom";
 import { dropdown } from "../fields";
-import { limitOf, paintMap } from "../paint";
+import { limitOf, paintMap, scaleOf } from "../paint";
 import { scores } from "./scores";
 import type { Stage } from "./stage";
 import { isHalted, isOutdated, methodsOf } from "./states";
@@ -45,7 +45,7 @@ export function methodCard(stage: Stage, name: string) {
     h("div", { class: "xai-title" }, title, badges, retry, remove),
     h(
       "div",
-      {},
+      { class: "xai-body" },
       picture.element,
       h("div", { class: "xai-under" }, better, bar, h("div", { class: "xai-ends" }, low, high, layerBox, copy)),
     ),
@@ -53,6 +53,7 @@ export function methodCard(stage: Stage, name: string) {
   );
   let painted = "";
   let paintedOn = "";
+  let scaled = "";
 
   return {
     element,
@@ -87,28 +88,35 @@ export function methodCard(stage: Stage, name: string) {
       setAttributes(copy, { "aria-label": copying, title: copying, hidden: !own });
       setAttributes(remove, { "aria-label": `Remove ${label}`, hidden: !source.live || !others().length });
 
-      const [plane, backdrop] = [stage.plane(method?.map), stage.backdrop()];
-      const { overlay, mode, clip } = stage.display;
-      const wanted = [method?.map, result?.picture.blob, overlay, mode, clip].join();
-      if (plane && backdrop && painted !== wanted) {
-        const scale = paintMap(picture.canvas, plane, backdrop, stage.display);
-        [painted, paintedOn] = [wanted, result?.picture.blob ?? ""];
+      const { scene, display, cursor } = stage;
+      const [plane, backdrop] = [scene?.map(method?.map), scene?.backdrop()];
+      const colouring = [method?.map, display.mode, display.clip].join();
+      const wanted = [colouring, scene?.key, display.overlay].join();
+      if (scene && plane && backdrop && painted !== wanted) {
+        paintMap(picture.canvas, scene.cut(plane), backdrop, display, limitOf(plane, display));
+        [painted, paintedOn] = [wanted, scene.key];
+      }
+      if (plane && backdrop && scaled !== colouring) {
+        const scale = scaleOf(plane, backdrop.colours, display);
+        scaled = colouring;
         bar.style.background = scale.gradient;
         setText(low, short(scale.low));
         setText(high, short(scale.high));
       }
       const halted = isHalted(source);
-      const hasOld = paintedOn === result?.picture.blob && state === "working" && !halted;
+      const hasOld = paintedOn === scene?.key && state === "working" && !halted;
       let text = plane || hasOld ? "" : halted ? "No map" : "Computing…";
-      if (plane && limitOf(plane, stage.display) === 0) text = method?.blank ?? HIDDEN_BY[mode];
+      if (plane && limitOf(plane, display) === 0) text = method?.blank ?? HIDDEN_BY[display.mode];
       if (method?.unavailable) text = `Unavailable: ${method.unavailable}`;
       const betterLayer = method?.blank && source.view.betterLayers?.[name];
       if (betterLayer) text += ` At layer ${betterLayer} it is not blank.`;
       better.hidden = !betterLayer;
       setText(better, `Use layer ${betterLayer}`);
       retry.hidden = state === "error" || !source.view.retriable?.includes(name);
-      const value = plane?.[stage.pixel()?.[2] ?? -1];
-      picture.show(`${label} map`, text, value === undefined ? "" : short(value, 3));
+      const value = plane && cursor ? scene?.valueAt(plane, cursor) : undefined;
+      const place = cursor && result?.signal ? `${scene?.place(cursor)}: ` : "";
+      picture.show(`${label} map`, text, value === undefined ? "" : place + short(value, 3));
+      picture.weights.show(method?.weights, label);
       element.classList.toggle("xai-old-map", !plane);
       element.classList.toggle("xai-no-map", Boolean(text));
       numbers.show(method);

@@ -1,32 +1,70 @@
-/** What the tiles share: display options, zoom, the crosshair and decoded arrays. */
+/** What the tiles share: display options, the slice, zoom and the crosshair. */
 
 import type { Source } from "../connection";
 import { clamp } from "../numbers";
-import type { Backdrop } from "../paint";
-import type { Display, ExplorerView } from "../types";
+import type { Chosen, Display, ExplorerView, MethodView } from "../types";
+import { along, strongest } from "../volumes";
+import { Scene, Slice, Traces } from "./scene";
 
 export const DEFAULT_DISPLAY: Display = { overlay: 0.8, mode: "signed", clip: 99, zoom: [0, 0, 1] };
 const SMALLEST_ZOOM = 1 / 32;
+const FEWEST_SAMPLES = 50;
 const QUIET_MS = 400;
 
 export class Stage {
-  display: Display;
+  chosen: Chosen;
   /** As shares of the picture. */
   cursor: [number, number] | null = null;
   onChange = () => {};
   private telling: ReturnType<typeof setTimeout> | undefined;
-  private readonly planes = new WeakMap<ArrayBuffer, Float32Array>();
+  /** The user's slices along the axes that are not shown. */
+  private readonly slices = new Map<number, number | null>();
 
   constructor(readonly source: Source<ExplorerView>) {
-    this.display = source.view.display ?? DEFAULT_DISPLAY;
+    this.chosen = source.view.display ?? { ...DEFAULT_DISPLAY, clip: null, axis: null, slice: null };
   }
 
-  change(display: Partial<Display>): void {
-    this.display = { ...this.display, ...display };
+  get display(): Display {
+    const { overlay, mode, clip, zoom } = this.chosen;
+    return { overlay, mode, zoom, clip: clip ?? this.source.view.result?.clip ?? DEFAULT_DISPLAY.clip };
+  }
+
+  get leading(): MethodView | undefined {
+    const { result } = this.source.view;
+    return result?.methods.find(({ name }) => name === result.leading);
+  }
+
+  get scene(): Scene | undefined {
+    const { result } = this.source.view;
+    if (!result) return undefined;
+    const picture: ConstructorParameters<typeof Scene> = [result, (id) => this.source.blob(id), this.chosen.zoom];
+    if (result.signal) return new Traces(picture, result.signal);
+    if (!result.volume) return new Scene(...picture);
+    const { shape } = result.volume;
+    const axis = this.chosen.axis ?? result.volume.axis;
+    const [count, weights] = [shape[axis] ?? 1, this.source.blob(this.leading?.weights)];
+    const first = weights ? strongest(along(new Float32Array(weights), shape, axis)) : Math.floor(count / 2);
+    return new Slice(picture, result.volume, axis, Math.min(this.chosen.slice ?? first, count - 1));
+  }
+
+  change(chosen: Partial<Chosen>): void {
+    this.chosen = { ...this.chosen, ...chosen };
     // The screen does not wait for the kernel, which needs the options only for the saved picture.
     clearTimeout(this.telling);
-    this.telling = setTimeout(() => this.source.tell("display", { display: this.display }), QUIET_MS);
+    this.telling = setTimeout(() => this.source.tell("display", { display: this.chosen }), QUIET_MS);
     this.onChange();
+  }
+
+  /** Null goes to where the leading map is strongest, and follows it from then on. */
+  showSlice(index: number | null): void {
+    const { scene } = this;
+    if (scene instanceof Slice) this.change({ axis: scene.axis, slice: index && clamp(index, 0, scene.count - 1) });
+  }
+
+  showAxis(axis: number): void {
+    const { scene } = this;
+    if (scene instanceof Slice) this.slices.set(scene.axis, this.chosen.slice);
+    this.change({ axis, slice: this.slices.get(axis) ?? null, zoom: DEFAULT_DISPLAY.zoom });
   }
 
   point(cursor: [number, number] | null): void {
@@ -35,36 +73,17 @@ export class Stage {
   }
 
   panTo(left: number, top: number, size = this.display.zoom[2]): void {
-    this.change({ zoom: [clamp(left, 0, 1 - size), clamp(top, 0, 1 - size), size] });
+    const lowest = this.source.view.result?.signal ? 0 : 1 - size;
+    this.change({ zoom: [clamp(left, 0, 1 - size), clamp(top, 0, lowest), size] });
   }
 
   /** Keeps the point under the cursor, or else the centre, where it is. */
   zoomBy(factor: number): void {
     const [left, top, size] = this.display.zoom;
     const [x, y] = this.cursor ?? [left + size / 2, top + size / 2];
-    const next = clamp(size / factor, SMALLEST_ZOOM, 1);
+    const { signal } = this.source.view.result ?? {};
+    const smallest = signal ? clamp((FEWEST_SAMPLES * signal.step) / signal.length, 1e-3, 1) : SMALLEST_ZOOM;
+    const next = clamp(size / factor, smallest, 1);
     this.panTo(x - ((x - left) * next) / size, y - ((y - top) * next) / size, next);
-  }
-
-  plane(id: string | null | undefined): Float32Array | undefined {
-    const buffer = this.source.blob(id);
-    if (buffer && !this.planes.has(buffer)) this.planes.set(buffer, new Float32Array(buffer));
-    return buffer && this.planes.get(buffer);
-  }
-
-  backdrop(picture = this.source.view.result?.picture.blob): Backdrop | undefined {
-    const result = this.source.view.result;
-    const [pixels, colours] = [this.source.blob(picture), this.source.blob(result?.colours)];
-    if (!result || !pixels || !colours) return undefined;
-    const { width, height } = result.picture;
-    return { pixels: new Uint8Array(pixels), colours: new Uint8Array(colours), width, height };
-  }
-
-  /** The column, row and flat index under the crosshair. */
-  pixel(): [number, number, number] | undefined {
-    const picture = this.source.view.result?.picture;
-    if (!this.cursor || !picture) return undefined;
-    const [column, row] = [Math.floor(this.cursor[0] * picture.width), Math.floor(this.cursor[1] * picture.height)];
-    return [column, row, row * picture.width + column];
   }
 }

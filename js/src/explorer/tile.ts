@@ -2,7 +2,10 @@
 
 import { h, rebuild, setText, share } from "../dom";
 import { clamp } from "../numbers";
+import { laneNumbers, tracesOn } from "./lanes";
 import { outlineOf } from "./outline";
+import { Slice, Traces } from "./scene";
+import { gauge } from "./slicer";
 import type { Stage } from "./stage";
 
 const ARROWS: Record<string, [number, number]> = {
@@ -11,9 +14,11 @@ const ARROWS: Record<string, [number, number]> = {
   ArrowUp: [0, -1],
   ArrowDown: [0, 1],
 };
+const PAGES: Record<string, number> = { PageUp: -1, PageDown: 1 };
 
 export function tile(stage: Stage) {
-  const canvas = h("canvas");
+  const [canvas, traces, numbers] = [h("canvas"), h("div"), h("div", { "aria-hidden": "true" })];
+  const weights = gauge(stage);
   const outline = h("div", { class: "xai-outline" });
   const crosshair = h("div", { class: "xai-crosshair" });
   const readout = h("div", { class: "xai-readout" });
@@ -22,18 +27,20 @@ export function tile(stage: Stage) {
     "div",
     { class: "xai-tile", tabindex: 0, role: "img" },
     canvas,
+    traces,
     outline,
     crosshair,
     readout,
     message,
   );
 
+  const inSight = () => stage.scene?.window ?? ([0, 0, 1, 1] as const);
   const follow = (event: MouseEvent) => {
     const box = element.getBoundingClientRect();
-    const [left, top, size] = stage.display.zoom;
+    const [left, top, width, height] = inSight();
     stage.point([
-      left + (size * (event.clientX - box.left)) / box.width,
-      top + (size * (event.clientY - box.top)) / box.height,
+      left + (width * (event.clientX - box.left)) / box.width,
+      top + (height * (event.clientY - box.top)) / box.height,
     ]);
   };
   element.addEventListener("pointerdown", (event) => element.setPointerCapture(event.pointerId));
@@ -62,38 +69,51 @@ export function tile(stage: Stage) {
   );
   element.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey) return; // the browser's own zoom
-    const arrow = ARROWS[event.key];
+    const [arrow, page, { scene }] = [ARROWS[event.key], PAGES[event.key], stage];
     const [left, top, size] = stage.display.zoom;
     if (arrow) {
-      const [x, y] = stage.cursor ?? [left + size / 2, top + size / 2];
-      const [across, down] = [x + (arrow[0] * size) / 32, y + (arrow[1] * size) / 32];
+      const [x, y] = stage.cursor ?? [left + size / 2, top + inSight()[3] / 2];
+      const row = scene instanceof Traces ? 1 / scene.height : size / 32;
+      const [across, down] = [x + (arrow[0] * size) / 32, y + arrow[1] * row];
       stage.point([across, down]);
       stage.panTo(clamp(left, across - size, across), clamp(top, down - size, down));
-    } else if (["+", "=", "-"].includes(event.key)) stage.zoomBy(event.key === "-" ? 2 / 3 : 3 / 2);
+    } else if (page && scene instanceof Slice) stage.showSlice(scene.index + page);
+    else if (["+", "=", "-"].includes(event.key)) stage.zoomBy(event.key === "-" ? 2 / 3 : 3 / 2);
     else if (event.key === "0") stage.panTo(0, 0, 1);
     else return;
     event.preventDefault();
   });
 
   return {
-    element,
+    element: h("div", { class: "xai-frame" }, element, weights.element, numbers),
     canvas,
+    weights,
     /** `text` stands in for a missing picture, and `value` is what lies under the crosshair. */
     show(name: string, text: string, value: string) {
-      const [left, top, size] = stage.display.zoom;
-      element.setAttribute("aria-label", `${name}. ${text || value} Arrow keys read values; plus and minus zoom.`);
-      canvas.style.transform = `scale(${1 / size}) translate(${share(-left)}, ${share(-top)})`;
-      canvas.classList.toggle("xai-pixels", canvas.width * size < 100);
+      const [left, top, width, height] = inSight();
+      const scene = text ? undefined : stage.scene;
+      const keys = `Arrow keys read values; plus and minus zoom${scene instanceof Slice ? "; page keys slice" : ""}.`;
+      element.setAttribute("aria-label", `${name}. ${text || value} ${keys}`);
+      // Traces are drawn anew for the stretch that is in sight.
+      const [x, y, size] = scene instanceof Traces ? [0, 0, 1] : [left, top, width];
+      canvas.style.transform = `scale(${1 / size}) translate(${share(-x)}, ${share(-y)})`;
+      canvas.classList.toggle("xai-pixels", scene instanceof Traces || canvas.width * size < 100);
       canvas.hidden = Boolean(text);
-      const edge = text ? undefined : stage.plane(stage.source.view.result?.outline);
-      rebuild(outline, edge && stage.source.view.result?.outline, () => [edge && outlineOf(edge)]);
-      outline.firstElementChild?.setAttribute("viewBox", `${left} ${top} ${size} ${size}`);
+      const mask = stage.source.view.result?.outline;
+      rebuild(outline, [scene?.key, stage.source.blob(mask) && mask], () => {
+        const edge = scene?.outline();
+        return [edge && outlineOf(edge)];
+      });
+      outline.firstElementChild?.setAttribute("viewBox", `${x} ${y} ${size} ${size}`);
+      const lanes = scene instanceof Traces ? scene : undefined;
+      rebuild(traces, lanes?.key, () => [tracesOn(lanes?.still())]);
+      rebuild(numbers, lanes?.key, () => (lanes ? laneNumbers(lanes) : []));
       setText(message, text);
       setText(readout, text ? "" : value);
       crosshair.hidden = !stage.cursor || Boolean(text);
       if (stage.cursor) {
-        crosshair.style.setProperty("--x", share((stage.cursor[0] - left) / size));
-        crosshair.style.setProperty("--y", share((stage.cursor[1] - top) / size));
+        crosshair.style.setProperty("--x", share((stage.cursor[0] - left) / width));
+        crosshair.style.setProperty("--y", share((stage.cursor[1] - top) / height));
       }
     },
   };

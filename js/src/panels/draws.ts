@@ -2,18 +2,17 @@
 
 import { axisFor, Chart } from "../chart";
 import { h, rebuild, short } from "../dom";
+import type { Scene, Still } from "../explorer/scene";
 import type { Stage } from "../explorer/stage";
 import { dropdown } from "../fields";
-import { limitOf, paintMap, paintPicture } from "../paint";
-import type { DrawsPanel, MethodView, ResultView } from "../types";
+import { limitOf, paintMap } from "../paint";
+import type { Display, DrawsPanel, MethodView, ResultView } from "../types";
+import { stillOf } from "./still";
 
-function figure(caption: string | Node, paint: (canvas: HTMLCanvasElement) => void): HTMLElement {
-  const canvas = h("canvas", {
-    role: "img",
-    "aria-label": typeof caption === "string" ? caption : "The perturbed image",
-  });
-  paint(canvas);
-  return h("figure", {}, canvas, h("figcaption", {}, caption));
+const differences = new WeakMap<Float32Array, Float32Array>();
+
+function figure(caption: string | Node, still: HTMLElement): HTMLElement {
+  return h("figure", {}, still, h("figcaption", {}, caption));
 }
 
 function scatter(panel: DrawsPanel, method: MethodView, series: number, choose: (draw: number) => void) {
@@ -44,26 +43,29 @@ function scatter(panel: DrawsPanel, method: MethodView, series: number, choose: 
   return chart.element;
 }
 
-function worstDraw(panel: DrawsPanel, method: MethodView, stage: Stage): HTMLElement[] {
-  const [original, moved, backdrop] = [
-    stage.plane(method.map),
-    stage.plane(panel.worst?.[method.name]),
-    stage.backdrop(),
-  ];
-  if (!original || !moved || !backdrop) return [];
-  const limit = limitOf(original, stage.display);
-  const difference = moved.map((value, pixel) => value - (original[pixel] ?? 0));
+function worstDraw(panel: DrawsPanel, method: MethodView, scene: Scene, input: Still | undefined, display: Display) {
+  const [original, moved] = [scene.map(method.map), scene.map(panel.worst?.[method.name])];
+  if (!original || !moved || !input) return [];
+  const limit = limitOf(original, display);
+  const difference = differences.get(moved) ?? moved.map((value, at) => value - (original[at] ?? 0));
+  differences.set(moved, difference); // it takes too long for each step through a volume
   return Object.entries({ Original: original, "Worst sensitivity draw": moved, Difference: difference }).map(
-    ([caption, plane]) => figure(caption, (canvas) => paintMap(canvas, plane, backdrop, stage.display, limit)),
+    ([caption, map]) =>
+      figure(
+        caption,
+        stillOf(caption, input, (canvas) => paintMap(canvas, scene.cut(map), input, display, limit)),
+      ),
   );
 }
 
 export function drawsPanel(content: HTMLElement, panel: DrawsPanel, result: ResultView, stage: Stage): void {
   const choose = (draw: number) => stage.source.send("draw", { draw });
   const methods = result.methods.filter(({ map }) => map);
-  const perturbed = stage.backdrop(panel.perturbed);
-  const arrived = [Boolean(perturbed), ...Object.values(panel.worst ?? {}).map((id) => Boolean(stage.plane(id)))];
-  rebuild(content, [panel, arrived, { ...stage.display, zoom: null }], () => {
+  const { scene, display } = stage;
+  if (!scene) return;
+  const arrived = [panel.perturbed, ...Object.values(panel.worst ?? {})].map((id) => Boolean(stage.source.blob(id)));
+  rebuild(content, [panel, arrived, scene.key, { ...display, zoom: null }], () => {
+    const [input, perturbed] = [scene.still(), scene.still(panel.perturbed)];
     const picker = dropdown("Perturbation shown", (draw) => choose(Number(draw)));
     const draws = [...new Set(panel.rows?.map(({ draw }) => String(draw)))];
     picker.show(
@@ -77,14 +79,14 @@ export function drawsPanel(content: HTMLElement, panel: DrawsPanel, result: Resu
         { class: "xai-draw-row" },
         h("b", {}, method.title),
         scatter(panel, method, series, choose),
-        ...worstDraw(panel, method, stage),
+        ...worstDraw(panel, method, scene, input, display),
       ),
     );
     const help = "Click a point to see that draw's picture. A method's three maps share a colour scale.";
     const side = h(
       "div",
       { class: "xai-drawn" },
-      perturbed && figure(picker.element, (canvas) => paintPicture(canvas, perturbed)),
+      perturbed && figure(picker.element, stillOf("The perturbed image", perturbed)),
       h("p", { class: "xai-detail" }, help),
     );
     return [h("div", { class: "xai-draws" }, side, h("div", {}, ...rows))];

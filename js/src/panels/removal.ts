@@ -4,8 +4,8 @@ import { asPercent, axisFor, Chart, legend, seriesColour } from "../chart";
 import { h, rebuild, setText, short, uniqueId } from "../dom";
 import type { Stage } from "../explorer/stage";
 import { segments } from "../fields";
-import { paintPicture } from "../paint";
-import type { RemovalPanel } from "../types";
+import type { RemovalPanel, ResultView } from "../types";
+import { stillOf } from "./still";
 
 const FIRST_STEP = 4;
 const DASHES = ["5 2", "1.5 2", "none"];
@@ -15,15 +15,10 @@ const SIDES = [
 ];
 type Side = "removed" | "kept";
 
-/** The picture, with `fill` where the cells up to `step` are; or for "kept", everywhere else. */
-export function cutOut(picture: Uint8Array, fill: Uint8Array, order: Uint8Array, step: number, side: Side): Uint8Array {
-  const isFilled = (pixel: number) => (order[pixel] ?? 0) <= step === (side === "removed");
-  return picture.map((value, at) => (isFilled(Math.floor(at / 3)) ? (fill[at] ?? 0) : value));
-}
-
-function curves(panel: RemovalPanel, side: Side, share: number, isValue: boolean): SVGElement {
+function curves(panel: RemovalPanel, side: Side, share: number, { isValue, volume, signal }: ResultView): SVGElement {
   const { rows = [], maps = [], controls = [] } = panel;
-  const across = { label: `share of the picture ${side}`, low: 0, high: 1, format: asPercent };
+  const noun = volume ? "volume" : signal ? "signal" : "picture";
+  const across = { label: `share of the ${noun} ${side}`, low: 0, high: 1, format: asPercent };
   const up = axisFor(
     isValue ? "the output's value" : "the class's logit",
     rows.flatMap((row) => [row.removed, row.kept]),
@@ -72,8 +67,8 @@ export function removalPanel(stage: Stage) {
   return (content: HTMLElement, panel: RemovalPanel) => {
     const { shares = [], maps: methods = [], controls = [], rows = [] } = panel;
     if (!content.contains(drawn)) content.append(scrubber, drawn);
-    const isValue = Boolean(stage.source.view.result?.isValue);
-    const word = isValue ? "value" : "logit";
+    const [{ result }, { scene }, { fill }] = [stage.source.view, stage, panel];
+    const word = result?.isValue ? "value" : "logit";
     range.max = String(shares.length - 1);
     const step = range.valueAsNumber;
     const share = shares[step] ?? 0;
@@ -81,32 +76,25 @@ export function removalPanel(stage: Stage) {
     setText(amount, asPercent(share));
     range.setAttribute("aria-valuetext", asPercent(share));
     sides.show(SIDES, [side]);
-    const [picture, fill] = [stage.backdrop(), stage.backdrop(panel.fill)];
-    const orders = methods.map(({ order }) => stage.source.blob(order));
-    if (!picture || !fill) return;
-    rebuild(drawn, [panel, step, side, orders.map(Boolean)], () => {
-      const figures = methods.map(({ name, title }, place) => {
-        const canvas = h("canvas", { role: "img", "aria-label": `${title}, with ${asPercent(share)} ${side}` });
-        const order = orders[place];
-        if (order) {
-          paintPicture(canvas, {
-            ...picture,
-            pixels: cutOut(picture.pixels, fill.pixels, new Uint8Array(order), step, side),
-          });
-        }
+    if (!result || !scene || !fill) return;
+    const blobs = [result.picture.blob, fill, ...methods.map(({ order }) => order)];
+    const isFilled = (order: number) => order <= step === (side === "removed");
+    rebuild(drawn, [panel, step, side, scene.key, blobs.map((id) => Boolean(stage.source.blob(id)))], () => {
+      const figures = methods.map(({ name, title, order }) => {
+        const still = stillOf(`${title}, with ${asPercent(share)} ${side}`, scene.without({ fill, order, isFilled }));
         const logit = rows.find((row) => row.method === name && row.share === share)?.[side];
         const score = h(
           "span",
           {},
           logit === undefined ? "…" : logit === null ? `no finite ${word}` : `${word} ${short(logit, 3)}`,
         );
-        return h("figure", {}, canvas, h("figcaption", {}, h("b", {}, title), score));
+        return h("figure", {}, still, h("figcaption", {}, h("b", {}, title), score));
       });
       const key = controls.map(({ title }, place) =>
         h("span", { class: "xai-detail" }, h("i", { class: `xai-dash-${place % 3}` }), title),
       );
       const pictures = h("div", {}, h("div", { class: "xai-cut-outs" }, ...figures), legend(methods, ...key));
-      return [pictures, curves(panel, side, share, isValue)];
+      return [pictures, curves(panel, side, share, result)];
     });
   };
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -12,22 +11,15 @@ from typing import Any
 import matplotlib
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from xai_widgets.axes import SIGNAL
 from xai_widgets.checks import choice, short
 from xai_widgets.errors import InputError, suggest
-from xai_widgets.export.display import (
-    DIVERGING,
-    SEQUENTIAL,
-    Display,
-    DisplayKeywords,
-    Painted,
-    outline_of,
-    paint,
-    pixels_of,
-    plane_of,
-)
-from xai_widgets.export.figure import checked_width, tile_size
+from xai_widgets.export.display import DIVERGING, SEQUENTIAL, Display, DisplayKeywords, Painted, colour_tables
+from xai_widgets.export.figure import checked_width
 from xai_widgets.export.page import MATH_FONT, Page, ReportFigure, abridged, font_families, text_width
+from xai_widgets.export.scene import Scene, Slice, Traces, scene_of
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record
 from xai_widgets.study.paper.mathtext import FORMULA
@@ -58,6 +50,7 @@ class Look:
     table: NDArray[np.uint8]
     in_colour: bool
     bars: str  # "none", "one" or "each"
+    has_own_colours: bool
 
     @classmethod
     def of(cls, width: Any, cmap: Any, colour_bars: Any, underlay: Any, display: dict[str, Any]) -> Look:
@@ -67,7 +60,7 @@ class Look:
         underlay = choice("underlay", underlay, list(_UNDERLAYS))
         shown = Display.of({"mode": "positive", "overlay": _UNDERLAYS[underlay]} | display)
         in_colour = underlay.startswith("col")
-        if cmap is None:
+        if not (has_own_colours := cmap is not None):
             cmap = DIVERGING if shown.mode == "signed" else _OVER_COLOUR if in_colour else SEQUENTIAL
         if not isinstance(cmap, matplotlib.colors.Colormap):
             if not isinstance(cmap, str) or cmap not in matplotlib.colormaps:
@@ -78,20 +71,23 @@ class Look:
         if colour_bars not in (False, True, "each"):
             raise InputError(f"colour_bars is {short(colour_bars)}. Give False, True for one bar, or 'each'.")
         bars = {False: "none", True: "one", "each": "each"}[colour_bars]
-        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], in_colour, bars)
+        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], in_colour, bars, has_own_colours)
 
     @property
     def size(self) -> float:
         """The size of the type, in points."""
         return 7 if self.width < 5 else 8
 
-    def painted(self, record: Record, method: str) -> Painted:
-        plane, floor = plane_of(record.attributions[method]), 0.0
+    def colours(self, scene: Scene) -> NDArray[np.uint8]:
+        if isinstance(scene, Traces) and not self.has_own_colours:
+            return colour_tables(SIGNAL)[self.display.mode != "signed"]
+        return self.table
+
+    def painted(self, scene: Scene, attribution: Tensor) -> Painted:
+        plane, floor = scene.values(attribution), 0.0
         if self.display.mode != "signed":  # from its own lowest value, or RISE's offset would fill the scale
             floor = max(0.0, float(plane.min()))
-        found = paint(
-            plane - floor, pixels_of(record.picture), self.display, table=self.table, in_colour=self.in_colour
-        )
+        found = scene.paint(plane - floor, table=self.colours(scene), in_colour=self.in_colour)
         return replace(found, low=found.low + floor, high=found.high + floor)
 
 
@@ -178,11 +174,14 @@ def grid_figure(rows: Sequence[GridRow], titles: dict[str, str], look: Look) -> 
 
     if tile_beside(2) < 1.5 * sheet.line:
         raise InputError(f"{len(titles)} methods do not fit {look.width:g} inches. Choose fewer, or width='page'.")
-    labels = [sheet.lines(row.label, tile_size(row.record, tile_beside(2))[1], 2) for row in rows]
+    scenes = [scene_of(row.record, look.display) for row in rows]
+    labels = [
+        sheet.lines(row.label, scene.input.size(tile_beside(2))[1], 2) for row, scene in zip(rows, scenes, strict=True)
+    ]
     tile = tile_beside(max(len(lines) * any(lines) for lines in labels))
     lefts = [look.width - _EDGE + _GAP - (count - place) * (tile + _GAP) for place in range(count)]
     y = sheet.headings(["Input", *titles.values()], [left + tile / 2 for left in lefts], tile)
-    for place, (row, label) in enumerate(zip(rows, labels, strict=True)):
+    for place, (row, scene, label) in enumerate(zip(rows, scenes, labels, strict=True)):
         if row.model != (rows[place - 1].model if place else ""):
             (title,) = sheet.lines(row.model, 0.8 * (look.width - lefts[0]), 1)
             sheet.write(lefts[0], y + sheet.line - 0.01, title, "left")
@@ -190,33 +189,43 @@ def grid_figure(rows: Sequence[GridRow], titles: dict[str, str], look: Look) -> 
                 [lefts[0] + sheet.width(title) + 0.04, lefts[-1] + tile], [y + 0.7 * sheet.line] * 2, "black", 0.4
             )
             y += sheet.line + 1.5 * _GAP
-        height = tile_size(row.record, tile)[1]
+        height = scene.input.size(tile)[1]
         sheet.beside((lefts[0] - _GAP + _EDGE) / 2, y + height / 2, list(filter(None, label)), "center")
-        _draw_row(sheet, row.record, list(titles), look, lefts, y, tile)
+        _draw_row(sheet, row.record, scene, list(titles), look, lefts, y, tile)
         y += height + _GAP + (_BAR + sheet.line + 2 * _GAP) * (look.bars == "each")
     if look.bars == "one":
         ends = ("Negative", "Positive") if look.display.mode == "signed" else ("Low", "High")
         width = min(1.6, lefts[-1] + tile - lefts[1])
-        sheet.bar((lefts[1] + lefts[-1] + tile - width) / 2, y + _GAP, width, look.table, *ends)
+        sheet.bar((lefts[1] + lefts[-1] + tile - width) / 2, y + _GAP, width, look.colours(scenes[0]), *ends)
         y += _BAR + sheet.line + 3 * _GAP
+    is_pale = look.display.mode == "signed" or isinstance(scenes[0], Traces)
     for axes in page.figure.axes:
-        axes.spines[:].set_visible(look.display.mode == "signed")  # a white map needs an edge
+        axes.spines[:].set_visible(is_pale)  # a white map needs an edge
     return page.finish(y - _GAP + _EDGE)
 
 
 def _draw_row(
-    sheet: _Sheet, record: Record, methods: Sequence[str], look: Look, lefts: Sequence[float], y: float, tile: float
+    sheet: _Sheet,
+    record: Record,
+    scene: Scene,
+    methods: Sequence[str],
+    look: Look,
+    lefts: Sequence[float],
+    y: float,
+    tile: float,
 ) -> None:
-    (width, height), outline = tile_size(record, tile), None if record.mask is None else outline_of(record.mask)
-    draw = functools.partial(sheet.page.image, y=y, width=width, height=height, zoom=look.display.zoom)
-    draw(x=lefts[0] + (tile - width) / 2, pixels=pixels_of(record.picture), outline=outline)
+    width, height = scene.input.size(tile)
+    sheet.page.tile(lefts[0] + (tile - width) / 2, y, width, height, scene.input)
+    if isinstance(scene, Slice) and sheet.width(place := f"slice {scene.index}") < width - 2 * _GAP:
+        sheet.write(lefts[0] + (tile - width) / 2 + _GAP, y + height - 1.5 * _GAP, place, "left")
+        sheet.page.figure.texts[-1].set(color="white", bbox={"color": "black", "alpha": 0.6, "pad": 1, "linewidth": 0})
     for x, method in zip(lefts[1:], methods, strict=True):
         if method not in record.attributions:
             sheet.page.box(x + (tile - width) / 2, y, width, height, "#f2f2f2")
             sheet.write(x + tile / 2, y + (height + sheet.line / 2) / 2, "n/a")
             continue
-        painted = look.painted(record, method)
-        draw(x=x + (tile - width) / 2, pixels=painted.pixels)
+        painted = look.painted(scene, record.attributions[method])
+        sheet.page.tile(x + (tile - width) / 2, y, width, height, replace(scene.tile(painted), outline=None))
         if look.bars == "each":
             ends = number(painted.low, 2), number(painted.high, 2)
             sheet.bar(x + _GAP, y + height + _GAP, tile - 2 * _GAP, painted.bar, *ends)

@@ -1,0 +1,13 @@
+/** A picture in a panel, which follows the cards' slice, or their stretch of a signal. */
+
+import { h } from "../dom";
+import { tracesOn } from "../explorer/lanes";
+import type { Still } from "../explorer/scene";
+import { paintPicture } from "../paint";
+
+/** `paint` may put a map in place of the plain picture. */
+export function stillOf(label: string, still: Still | undefined, paint = paintPicture): HTMLElement {
+  const canvas = h("canvas", { role: "img", "aria-label": label });
+  if (still) paint(canvas, still);
+  return h("div", { class: "xai-still" }, canvas, tracesOn(still));
+}
