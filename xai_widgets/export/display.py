@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from xai_widgets.axes import SIGNAL, VOLUME
+from xai_widgets.axes import PICTURE, SIGNAL, VOLUME
 from xai_widgets.checks import choice, whole_number
 from xai_widgets.errors import InputError
 
@@ -67,10 +67,10 @@ class Display:
         )
 
     def for_input(self, x: Tensor) -> Display:
-        """With the usual clip. What takes a hundredth of a picture takes a thousandth of a volume."""
+        """With the usual clip. What matters takes a smaller share of a volume or a signal than of a picture."""
         if x.ndim - 1 != VOLUME and (self.axis, self.slice) != (None, None):
             raise InputError("axis and slice are for volumes, and this input is none. Leave them out.")
-        return replace(self, clip=self.clip or (99.9 if x.ndim - 1 == VOLUME else 99.0))
+        return replace(self, clip=self.clip or (99.0 if x.ndim - 1 == PICTURE else 99.9))
 
 
 def _within(name: str, value: Any, low: float, high: float) -> float:

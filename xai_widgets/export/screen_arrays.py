@@ -30,7 +30,7 @@ class PictureArrays:
 
     def means(self, values: Tensor) -> Tensor:
         """One value for each place on screen, from one for each in the input."""
-        return screen_sized(values[None].float())[0]
+        return screen_sized(values[None].double())[0]
 
     def steps(self, values: Tensor, levels: NDArray[np.float64]) -> NDArray[np.uint8]:
         """For each place on screen, the index of the first of the rising `levels` that is at least its value."""
