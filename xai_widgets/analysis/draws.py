@@ -41,7 +41,7 @@ class Draws(Analysis):
             draw: The number in the frame's column `draw`.
 
         Returns:
-            x − I, of shape (C, H, W).
+            x − I, shaped as the input.
 
         Example:
             inspect_draws(model, "cat.jpg").perturbed(0)

@@ -37,9 +37,9 @@ class Sweep(Analysis):
 
 def _grid(job: Job, setting: str) -> list[float]:
     # σ and r are in the input's units, so the grid follows inputs that are far from unit scale.
-    scale = 10 ** (len(str(int(job.prepared.spread * 2))) - 1) if setting != "square_size" else 1
-    scale = job.prepared.source.unit if setting != "square_size" and job.prepared.source.unit > 1 else scale
-    return sorted({round(value * scale, 9) for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
+    unit, spread = job.prepared.source.unit, job.prepared.spread
+    scale = 1 if setting == "square_size" else unit if unit != 1 else 10 ** (len(str(int(spread * 2))) - 1)
+    return sorted({float(f"{value * scale:.9g}") for value in _GRIDS[setting]} | {job.settings[setting]} - {0})
 
 
 def _winner(result: Result) -> str | None:

@@ -16,12 +16,21 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from xai_widgets.axes import KINDS, PICTURE, SIGNAL, VOLUME, size_in_words
 from xai_widgets.checks import short
 from xai_widgets.errors import InputError
 from xai_widgets.images.box import Box, painted, read_boxes
 from xai_widgets.images.files import image_in, opened, rewound, strict_decoding
 from xai_widgets.images.geometry import Step, is_mostly_lost, transform_mask
-from xai_widgets.images.mask_values import Label, MaskLabels, read_array, read_picture
+from xai_widgets.images.mask_values import (
+    Label,
+    MaskLabels,
+    NotAPicture,
+    not_a_picture,
+    read_array,
+    read_grid,
+    read_picture,
+)
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import file_of, name_of
 
@@ -35,7 +44,7 @@ _BOX_TEXT = re.compile(r"\s*,\s*".join([r"(-?\d+\.?\d*)"] * 4))
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mask:
-    """Where the evidence is: (H, W) booleans, or boxes. It is a private copy, and never changes."""
+    """Where the evidence is: booleans, or boxes. It is a private copy, and never changes."""
 
     region: NDArray[np.bool_] | tuple[Box, ...] = ()  # of a label map, all but its background
     notes: tuple[str, ...] = ()
@@ -45,6 +54,7 @@ class Mask:
     optional: bool = False  # whether a misfit leaves empty cells, as in a study, rather than raising
     failure: str | None = None  # why an optional mask has no region
     reading: MaskLabels | None = None  # the labels of its pixels
+    as_grid: NDArray[Any] | None = None  # an array that was read as a picture, but may be a volume or a signal
     parts: tuple[Mask, ...] = ()  # of a union, which has no region of its own
     name: str | None = None  # the class of a box from an annotation
     drawn_on: tuple[int, int] | None = None  # and the (H, W) of that annotation's picture
@@ -58,7 +68,7 @@ class Mask:
     def __repr__(self) -> str:
         if isinstance(self.region, tuple):
             return f"Mask({self.failure or list(self.parts or self.region)!r})"
-        return f"Mask({_size(self.region.shape)}, {self.region.mean():.1%} inside)"
+        return f"Mask({size_in_words(self.region.shape)}, {self.region.mean():.1%} inside)"
 
 
 def checked_label(name: str, value: Any) -> Label | tuple[Label, ...]:
@@ -119,9 +129,9 @@ def _read(mask: Any) -> Mask:
         return _read_list(mask)
     if isinstance(mask, torch.Tensor):
         mask = mask.detach().cpu()
-        return _of_pixels(read_array((mask.float() if mask.is_floating_point() else mask).numpy()))
+        return _of_array((mask.float() if mask.is_floating_point() else mask).numpy())
     if isinstance(mask, np.ndarray):
-        return _of_pixels(read_array(mask))
+        return _of_array(mask)
     if isinstance(mask, Image.Image):
         with strict_decoding("The mask"):
             return _of_pixels(read_picture(mask))
@@ -150,13 +160,24 @@ def _read_list(listed: Sequence[Any]) -> Mask:
         array = np.asarray(listed)
     except ValueError as error:
         raise InputError(f"The mask is a list of unlike things. {_FORMS}") from error
-    return _of_pixels(read_array(array))
+    return _of_array(array)
 
 
 def _is_whole_mask(one: Any) -> bool:
     if isinstance(one, list | tuple):
         return bool(one) and all(map(_is_whole_mask, one))
     return isinstance(one, Box | Mask | Image.Image | str | os.PathLike | bytes) or getattr(one, "ndim", 0) >= 2
+
+
+def _of_array(array: NDArray[Any]) -> Mask:
+    """Reads it as a picture if it can be one. Only the input can say whether three planes are colours or slices."""
+    may_be_grid = (grid := array.squeeze()).ndim in (SIGNAL, VOLUME)
+    try:
+        return replace(_of_pixels(read_array(array)), as_grid=grid.copy() if may_be_grid else None)
+    except NotAPicture:
+        if not may_be_grid:
+            raise
+    return _of_pixels(read_grid(grid))
 
 
 def _of_pixels(reading: MaskLabels) -> Mask:
@@ -169,7 +190,7 @@ def _read_file(file: IO[bytes], name: str) -> Mask:
     start = file.read(64)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         with strict_decoding(name):
-            return _of_pixels(read_array(np.load(rewound(file, name))))
+            return _of_array(np.load(rewound(file, name)))
     if start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<"):
         boxes, size = read_boxes(rewound(file, name), name)
         return Mask(parts=tuple(Mask((box,), name=label, drawn_on=size) for label, box in boxes))
@@ -214,7 +235,8 @@ def lay_over(
         if mask.original is None:
             raise InputError("This mask is a stored result's, and fits that result's input alone. Pass your own mask.")
         mask, labels = mask.original, labels or mask.chosen
-    laid = [_on_grid(part, x, source) for part in _joined(chosen_parts(mask, labels), x, source)]
+    parts = chosen_parts(replace(mask, parts=tuple(_fitted(part, x) for part in mask.parts or (mask,))), labels)
+    laid = [_on_grid(part, x, source) for part in _joined(parts, x, source)]
     inside = np.any([region for region, _ in laid], axis=0)
     notes = [note for _, own in laid for note in own]
     if inside.all():
@@ -222,15 +244,35 @@ def lay_over(
     return Mask(inside, tuple(dict.fromkeys(notes)), laid_on=x, original=mask, chosen=labels)
 
 
+def _fitted(part: Mask, x: torch.Tensor) -> Mask:
+    """One part, read with the input's number of axes. A signal's or a volume's must have the input's size."""
+    size = tuple(x.shape[1:])
+    if len(size) == PICTURE:
+        if not isinstance(part.region, tuple) and part.region.ndim != PICTURE:
+            raise not_a_picture(part.region.shape)
+        return part
+    fix = f"Give an array of shape {size}, with its axes in the input's order."
+    if isinstance(part.region, tuple):
+        raise InputError(f"A Box is a rectangle on a picture, and the input is a {KINDS[len(size)]}. {fix}")
+    if part.as_grid is not None:
+        part = _of_pixels(read_grid(part.as_grid))
+    if (shape := np.squeeze(part.region).shape) != tuple(length for length in size if length > 1):
+        fix += " All channels share one mask, such as mask.any(0)." if shape[1:] == size else ""
+        raise InputError(f"The mask has shape {shape}, and the {KINDS[len(size)]} has {size}. {fix}")
+    return part
+
+
 def _joined(parts: list[Mask], x: torch.Tensor, source: tuple[Picture, Step] | None) -> list[Mask]:
     """The union of the parts of each size, as pixels. The crop may then cut off a whole part."""
+    if x.ndim - 1 != PICTURE:
+        return [replace(part, region=np.reshape(part.region, x.shape[1:])) for part in parts]
     height, width = x.shape[1:] if source is None else source[0].pixels.shape[:2]
     by_size: dict[tuple[int, ...], tuple[Any, tuple[str, ...]]] = {}
     for part in parts:
         if part.drawn_on not in (None, (height, width)):
             raise InputError(
-                f"The XML's boxes were drawn on a picture of {_size(part.drawn_on or ())}, but this one is "
-                f"{_size((height, width))}. Pass that picture, or each Box scaled to this one."
+                f"The XML's boxes were drawn on a picture of {size_in_words(part.drawn_on or ())}, but this one is "
+                f"{size_in_words((height, width))}. Pass that picture, or each Box scaled to this one."
             )
         inside, notes = (
             painted(part.region, height, width) if isinstance(part.region, tuple) else (part.region, part.notes)
@@ -250,8 +292,8 @@ def _on_grid(
         laid = transform_mask(inside, *source, x)
         if not laid.any():
             raise InputError(
-                f"Nothing of the mask is left in the model's {_size(size)} input: the crop cuts it off, or it shrinks "
-                "to less than a pixel. Pass a preprocess that keeps it, or a larger mask."
+                f"Nothing of the mask is left in the model's {size_in_words(size)} input: the crop cuts it off, or "
+                "it shrinks to less than a pixel. Pass a preprocess that keeps it, or a larger mask."
             )
         if is_mostly_lost(inside, laid, source[1], x):
             notes = (*notes, _MOSTLY_LOST)
@@ -263,10 +305,6 @@ def _on_grid(
     return inside, notes
 
 
-def _size(shape: tuple[int, ...]) -> str:
-    return f"{shape[1]}×{shape[0]}"
-
-
 def _misfit(mask: tuple[int, ...], picture: tuple[int, ...], size: tuple[int, ...], *, is_tensor: bool) -> str:
     if mask[1] == 4:
         fix = "If it holds coordinates, give Box(left, top, right, bottom), or a list of those."
@@ -276,5 +314,5 @@ def _misfit(mask: tuple[int, ...], picture: tuple[int, ...], size: tuple[int, ..
         fix = "Pass the picture itself as img, so that the mask can follow its resize and crop."
     else:
         fix = "Give the mask that was drawn on this picture, at its size."
-    sizes = "" if is_tensor else f"the picture is {_size(picture)} and "
-    return f"The mask is {_size(mask)}, but {sizes}the model's input is {_size(size)}. {fix}"
+    sizes = "" if is_tensor else f"the picture is {size_in_words(picture)} and "
+    return f"The mask is {size_in_words(mask)}, but {sizes}the model's input is {size_in_words(size)}. {fix}"

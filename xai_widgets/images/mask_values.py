@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.errors import InputError
-from xai_widgets.images.picture import check_picture_size
+from xai_widgets.images.picture import check_picture_size, check_value_count
 
 Label = int | str
 
@@ -24,9 +25,13 @@ _WHITES = (1, 255, 65535)  # beside 0, these mark the inside by convention
 _MOST_COLOURS = 16  # of a drawing; a cut-out photo has more
 
 
+class NotAPicture(InputError):
+    """The array is no mask of a picture, by its shape."""
+
+
 @dataclass(frozen=True, eq=False)
 class MaskLabels:
-    """A mask's pixels, each (H, W)."""
+    """A mask's pixels, or its samples or voxels."""
 
     labels: NDArray[Any]  # booleans have none: True says what is inside
     marked: NDArray[np.bool_] | None  # all but the background; None if nothing can be the background
@@ -84,6 +89,30 @@ def read_picture(image: Image.Image) -> MaskLabels:
     return _from_channels(np.atleast_3d(np.asarray(image)), is_lossy)
 
 
+def not_a_picture(shape: tuple[int, ...]) -> NotAPicture:
+    if len(shape) < PICTURE:
+        return NotAPicture(f"The mask has shape {shape}. Give (H, W) pixels, or Box(left, top, right, bottom).")
+    return NotAPicture(f"The mask has shape {shape}: several masks. Pass one, or their union, such as masks.any(0).")
+
+
+def read_grid(array: NDArray[Any]) -> MaskLabels:
+    """A signal's or a volume's mask: booleans, labels or soft values, with no axis of colours."""
+    check_value_count("The mask", array.shape)
+    if array.dtype == bool:
+        return MaskLabels(inside := array.copy(), inside)
+    _check_values(array)
+    values = np.unique(array)
+    if (values % 1).any():
+        return _thresholded(array, values[-1] if values[-1] > 1 + 1e-4 else 1)
+    has_background = len(values) < 2 or values[0] == 0
+    return MaskLabels(array.copy(), array > 0 if has_background else None, has_several=len(values) > 2)
+
+
+def _check_values(array: NDArray[Any]) -> None:
+    if not np.isfinite(array).all() or array.min(initial=0) < 0:
+        raise InputError(f"The mask has negative, NaN or infinite values. {_CHOOSE}")
+
+
 def read_array(array: NDArray[Any]) -> MaskLabels:
     """(H, W), with or without axes of 1, or with the channels of a picture first or last."""
     if array.dtype.kind not in "buif":
@@ -94,7 +123,7 @@ def read_array(array: NDArray[Any]) -> MaskLabels:
     if array.ndim == 3 and array.shape[2] > 4 and len(array) in (3, 4):
         array = np.moveaxis(array, 0, 2)
     if array.ndim < 2:
-        raise InputError(f"The mask has shape {shape}. Give (H, W) pixels, or Box(left, top, right, bottom).")
+        raise not_a_picture(shape)
     if array.ndim == 2 and array.shape[1] == 4 and (array[:, 2:] > 0).all() and len(np.unique(array)) > 2:
         raise InputError(
             f"The mask has shape {shape}, and seems to hold coordinates. Give Box(left, top, right, bottom) for each "
@@ -104,10 +133,9 @@ def read_array(array: NDArray[Any]) -> MaskLabels:
     # Channels that differ, and hold only 0 and 1, are one mask for each object or class.
     is_stack = array.dtype.kind != "f" and array.max(initial=0) <= 1 and (array != array[..., :1]).any()
     if array.ndim > 3 or array.shape[2] > 4 or is_stack:
-        raise InputError(f"The mask has shape {shape}: several masks. Pass one, or their union, such as masks.any(0).")
+        raise not_a_picture(shape)
     check_picture_size(*array.shape[:2])
-    if not np.isfinite(array).all() or array.min() < 0:
-        raise InputError(f"The mask has negative, NaN or infinite values. {_CHOOSE}")
+    _check_values(array)
     if array.dtype == bool and array.shape[2] in (1, 3):
         return MaskLabels(inside := array[..., 0].copy(), inside)
     return _from_channels(array.astype(np.uint8) if array.dtype == bool else array, is_lossy=False)
@@ -233,4 +261,4 @@ def _thresholded(levels: NDArray[Any], full: float) -> MaskLabels:
     marked = levels > full / 2
     note = f"The mask has soft edges or values; those above {full / 2:g} were counted as inside."
     labels = np.where(marked, np.int32(1 if full <= 1 else 255 if full <= 255 else full), np.int32(0))
-    return MaskLabels(labels, marked, may_be_inverted=_surrounds(marked), notes=(note,))
+    return MaskLabels(labels, marked, may_be_inverted=marked.ndim == PICTURE and _surrounds(marked), notes=(note,))

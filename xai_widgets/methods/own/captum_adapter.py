@@ -12,12 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from xai_widgets.axes import LETTERS, LINEAR_MODES, resized
 from xai_widgets.errors import Caution, InputError, Unavailable, suggest
 from xai_widgets.methods.base import GRADIENT, RELEVANCE, Batch, Maps
 from xai_widgets.models.classifier import Classifier
-from xai_widgets.models.feature_maps.layouts import Layout
 from xai_widgets.models.graph.rectifiers import rectifiers
 from xai_widgets.models.guest import GuestModel
 from xai_widgets.random_state import borrowed_random_state
@@ -157,13 +156,13 @@ class CaptumCall:
     def _defaults(self, batch: Batch) -> dict[str, Any]:
         limit = batch.classifier.batch
         defaults = {
-            "baselines": batch.baselines.repeat(2, 1, 1, 1) if self.family == "DeepLiftShap" else batch.baselines,
+            "baselines": torch.cat([batch.baselines] * 2) if self.family == "DeepLiftShap" else batch.baselines,
             "n_steps": batch.settings.ig_steps,
             "abs": False,
             "internal_batch_size": limit,
             "perturbations_per_eval": max(1, limit // len(batch.inputs)),
             "relu_attributions": True,
-            "interpolate_mode": "bilinear",
+            "interpolate_mode": LINEAR_MODES[batch.inputs.ndim - 2],
         }
         takes = _parameters(self.attribution.attribute, 1)
         return {key: value for key, value in defaults.items() if key in takes}
@@ -176,7 +175,7 @@ class CaptumCall:
         with nullcontext() if self.is_deterministic else borrowed_random_state(device=inputs.device):
             maps = self.attribution(model, **constructor).attribute(inputs, target=batch.targets, **arguments)
         if self.family == "LayerGradCam":
-            maps = F.interpolate(maps, size=inputs.shape[2:], mode="bilinear", align_corners=False)
+            maps = resized(maps, inputs.shape[2:])
         return maps.detach()
 
 
@@ -207,9 +206,10 @@ def require_plain_layout(family: str | None, classifier: Classifier, layer: str)
     if family not in ("LayerGradCam", "GuidedGradCam") or layer not in classifier.layers:
         return
     found = classifier.layer(layer)
-    if found is not None and (layout := found.only_branch.layout) != Layout("NCHW", layout.grid):
-        held = "tokens" if layout.is_tokens else "its channels last" if layout.order == "NHWC" else "a turned map"
+    if found is not None and not (layout := found.only_branch.layout).is_plain:
+        held = "tokens" if layout.is_tokens else "its channels last" if layout.has_channels_last else "a turned map"
         ours = "grad_cam" if family == "LayerGradCam" else "guided_grad_cam"
         raise Unavailable(
-            f"Captum reads a layer as (N, C, H, W), and {layer} holds {held}. Use {ours!r}, with layer={layer!r}"
+            f"Captum reads a layer as (N, C, {LETTERS[len(layout.grid)]}), and {layer} holds {held}. "
+            f"Use {ours!r}, with layer={layer!r}"
         )

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xai_widgets.axes import spatial_axes
 from xai_widgets.errors import InputError, Unavailable, describe, is_out_of_memory
 from xai_widgets.methods.base import Batch, Maps, upsampled
 from xai_widgets.methods.own.captum_adapter import CaptumCall, activation_notes
@@ -104,7 +105,7 @@ class OwnFunction(Own):
     def _try_another_input(self, model: GuestModel, one: Batch, first: Tensor) -> bool:
         """Notes whether its map differs. Returns whether the two get the same maps in one batch as alone."""
         pair = one.rows(torch.zeros(2, dtype=torch.long).to(one.inputs.device))
-        other = replace(one, inputs=one.inputs.flip(2, 3) * 0.5 + 0.25)
+        other = replace(one, inputs=one.inputs.flip(spatial_axes(one.inputs)) * 0.5 + 0.25)
         try:
             second = self._call(model, other)
             self._diagnostics.see(second)

@@ -56,7 +56,7 @@ class GradCamCall:
         if isinstance(model, GuestModel):  # AblationCAM's stand-in layer counts on getting the batch that it made
             model.keep_batches_whole()
         constructor = {key: value for key, value in self.arguments.items() if key not in _OF_THE_CALL}
-        if layout is not None and layout != Layout("NCHW", layout.grid):
+        if layout is not None and not layout.is_plain:
             constructor.setdefault("reshape_transform", layout.as_nchw)
         scores = [operator.itemgetter((..., target)) for target in targets.tolist()]
         cam = self.cam(model=model, target_layers=[layer], **constructor)

@@ -30,6 +30,7 @@ class Method:
     Args:
         fn: `fn(model, inputs, targets)` returns maps of shape (N, C or 1, H, W). They may be numpy's, (N, H, W), or
             on a coarser grid. If it names `layer` without a default, it is given the module that Grad-CAM uses.
+            A volume's have (D, H, W) in place of (H, W), and a signal's (L,).
         name: By default the function's. It shadows a built-in method of that name.
         kind: "gradient" if a map says how much the logit moves per unit of input, and "relevance" if it says how
             much a region contributes.

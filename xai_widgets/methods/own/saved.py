@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.errors import Unavailable
 from xai_widgets.methods.base import Batch, Maps, upsampled
 from xai_widgets.methods.own.diagnostics import SHARED_BY_IMAGES, SHARED_BY_MODELS, doubt
@@ -49,13 +50,14 @@ class Saved(Own):
 
 
 def _fitted(found: Found, like: Tensor) -> Tensor:
-    values = found.values.squeeze(2) if found.values.ndim == 3 else found.values  # (h, w, 1), as OpenCV has it
-    shaped = values[(None,) * max(0, 4 - values.ndim)]
+    values, is_picture = found.values, like.ndim - 2 == PICTURE
+    values = values.squeeze(2) if is_picture and values.ndim == 3 else values  # (h, w, 1), as OpenCV has it
+    shaped = values[(None,) * max(0, like.ndim - values.ndim)]
     if not fits(shaped, like):
-        _, channels, height, width = like.shape
+        size = ", ".join(map(str, like.shape[2:]))
         raise Unavailable(
-            f"{found.place} has shape {tuple(found.values.shape)}. Give ({height}, {width}), ({channels} or 1, "
-            f"{height}, {width}) or a coarser grid, for the model's input after its resize and crop"
+            f"{found.place} has shape {tuple(found.values.shape)}. Give {tuple(like.shape[2:])}, ({like.shape[1]} or "
+            f"1, {size}) or a coarser grid, for the model's input after its resize and crop"
         )
     if not bool(shaped.isfinite().all()):
         raise Unavailable(f"{found.place} has NaN or infinite values")
