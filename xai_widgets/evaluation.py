@@ -20,7 +20,7 @@ from xai_widgets.settings import DECLARED, Settings
 
 _BAR_AFTER_SECONDS = 2
 # The settings of a model that do not shape its copy.
-_FREE_TO_OVERRIDE = ("preprocess", "window", "labels", "layer")
+_FREE_TO_OVERRIDE = ("preprocess", "window", "labels", "prompts", "layer")
 _OUTDATED = Caution(
     "The model's weights have changed since the Evaluator copied them, and this result is for the earlier ones. "
     "Call refresh() to take the current weights."
@@ -97,7 +97,8 @@ class Evaluator:
         Example:
             evaluator.evaluate("cat.jpg", target="tabby")
         """
-        settings, sample = self._settings.changed(**overrides), Sample.read(img)
+        settings = self._settings.with_prompts(overrides.get("prompts", self._settings.prompts)).changed(**overrides)
+        sample = Sample.read(img)
         scorers_for(settings)
         with self._lock:  # the copy serves one run at a time
             self._refuse_another_model(settings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -29,6 +30,7 @@ BACKGROUNDS = ("baseline", "fill")  # the settings that stand for "nothing": a w
 SCALES = ("noise_std", "radius")  # the settings that are in the input's units
 OUTPUTS = ("auto", "logits", "multi_label", "probabilities", "value")
 
+Prompts = tuple[str | tuple[int, ...], ...]  # all texts, or all rows of tokens
 Check = Callable[[str, Any], Any]
 # What a setting belongs to. "run": all rows of a study share it. "model" and "image": a study may have one for each.
 # "choice": what is computed, by which a study can grow. "machine": where, which changes no number.
@@ -171,6 +173,26 @@ def _labels(_: str, value: Any) -> tuple[str, ...]:
     return tuple(str(label) for label in value)
 
 
+def _prompts(name: str, value: Any) -> Prompts:
+    items = value.tolist() if hasattr(value, "tolist") else value
+    items = [items] if isinstance(items, str) else items
+    if not isinstance(items, list | tuple) or not items:
+        items = [None]
+    if all(isinstance(row, list | tuple) and len(row) == len(items[0]) > 0 for row in items):
+        is_valid = all(type(token) is int and token >= 0 for row in items for token in row)
+        items = list(map(tuple, items))
+    else:
+        is_valid = all(isinstance(text, str) and text.strip() for text in items)
+    if not is_valid:
+        raise InputError(
+            f"{name} is {short(value)}. Give a list of texts, none of them blank, or an integer tensor with a row of "
+            "tokens for each, such as a tokenizer's input_ids."
+        )
+    if repeated := [prompt for prompt, count in Counter(items).items() if count > 1]:
+        raise InputError(f"{name} has {short(repeated[0])} more than once. Give each prompt once.")
+    return tuple(items)
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(Mapping[str, Any]):
     """Reads as attributes or as a mapping, so `evaluate(model, img, **settings)` repeats a run."""
@@ -251,6 +273,7 @@ class Settings(Mapping[str, Any]):
         None, "The values of a deep picture that are black and white", _window, scope="model"
     )
     labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
+    prompts: Prompts | None = _declared(None, "The classes of a CLIP or SigLIP model", _prompts, scope="model")
     layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)
     output: str = _one_of(OUTPUTS, "What the model's outputs are; 'value' is a regression or similarity", scope="model")
     device: str | None = _declared(None, "Any torch device", _device, scope="machine")
@@ -265,6 +288,15 @@ class Settings(Mapping[str, Any]):
     def changed(self, **keywords: Any) -> Settings:
         """A copy with these keywords checked and put in."""
         return replace(self, **{name: checked(name, value) for name, value in keywords.items()})
+
+    def with_prompts(self, prompts: Any) -> Settings:
+        """A copy with other prompts, of which those that stay keep their labels."""
+        other = self.changed(prompts=prompts)
+        if not (self.labels and self.prompts and other.prompts):
+            return other
+        names = dict(zip(self.prompts, self.labels, strict=False))
+        own = (prompt if isinstance(prompt, str) else f"class {index}" for index, prompt in enumerate(other.prompts))
+        return other.changed(labels=list(map(names.get, other.prompts, own)))
 
     def in_units(self, unit: float) -> Settings:
         """The settings with the default σ and r for values that run from 0 to `unit`. Given ones stay."""

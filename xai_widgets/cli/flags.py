@@ -32,6 +32,7 @@ _SPELLINGS = {
     "preprocess": f"{', '.join(SCALINGS)}, or module:name or file.py:name of a transform",
     "window": "as --window=LOW,HIGH",
     "labels": "a file with one on each line, a JSON file, or names joined by commas",
+    "prompts": "several quoted texts, or one value as for --labels",
 }
 
 
@@ -47,6 +48,7 @@ def add_settings(parser: argparse.ArgumentParser, *, per_model: bool, only: Sequ
         text += f" (default: {default})" if isinstance(default, str | int | float) else ""
         how: dict[str, Any] = {"action": "append" if repeats else "store"}
         how |= {"nargs": "+", "action": "extend"} if setting.scope == "choice" else {}
+        how |= {"nargs": "+", "action": "append"} if name == "prompts" else {}
         group.add_argument(f"--{name.replace('_', '-')}", help=text.replace("%", "%%"), **how)
 
 
@@ -61,11 +63,30 @@ def _labels(text: str) -> Any:
     )
 
 
+def _prompts(texts: Sequence[str]) -> Any:
+    """Only a single value can be a file, or have commas between its prompts."""
+    first = texts[0]
+    is_listing = "," in first or os.path.isfile(first) or first.lower().endswith((".txt", ".json", ".csv"))
+    return _labels(first) if len(texts) == 1 and is_listing else list(texts)
+
+
+def _prompts_by_model(flags: Sequence[Sequence[str]], models: Sequence[str]) -> Any:
+    """The prompts of all `--prompts` flags. A prompt may hold "=", so only a model's name counts before one."""
+    texts: dict[str | None, list[str]] = {}
+    for first, *rest in flags:
+        model = next((name for name in models if first.startswith(f"{name}=")), None)
+        texts.setdefault(model, []).extend([first.removeprefix(f"{model}=") if model else first, *rest])
+    found = {model: _value("prompts", own) for model, own in texts.items()}
+    return {model: found.get(model, found.get(None)) for model in models} if models else found[None]
+
+
 def _value(name: str, text: Any) -> Any:
     """What a flag's text stands for."""
     try:
         if name == "labels":
             return _labels(text)
+        if name == "prompts":
+            return _prompts(text)
         if name == "preprocess" and ":" in text:
             return import_object(text)
         if own := _OWN.get(name):
@@ -88,6 +109,7 @@ def _value(name: str, text: Any) -> Any:
 def settings_in(arguments: argparse.Namespace, models: Sequence[str] = ()) -> dict[str, Any]:
     """The keywords of the flags that were given. With `models`, a model's setting maps their names to values."""
     given = {name: value for name in DECLARED if (value := getattr(arguments, name, None)) is not None}
+    prompts = {"prompts": _prompts_by_model(given.pop("prompts"), models)} if "prompts" in given else {}
     settings = {
         name: _value(name, text) for name, text in given.items() if not (models and DECLARED[name].scope == "model")
     }
@@ -96,7 +118,7 @@ def settings_in(arguments: argparse.Namespace, models: Sequence[str] = ()) -> di
         for text in sorted(given[name], key=lambda text: "=" in text):  # one model's value overrides the common one
             model, _, value = text.rpartition("=")
             settings[name] |= dict.fromkeys([model] if model else models, _value(name, value))
-    return settings
+    return settings | prompts
 
 
 def add_display(parser: argparse.ArgumentParser) -> None:
@@ -123,6 +145,7 @@ def models_in(arguments: argparse.Namespace) -> dict[str, str]:
 def files_named(arguments: argparse.Namespace) -> Iterator[str]:
     """The texts that may name an input file: each argument but --out, and its parts, as in `net.py:build@best.pt`."""
     for name, value in vars(arguments).items():
-        for text in value if isinstance(value, list) else [value]:
+        texts = value if isinstance(value, list) else [value]
+        for text in [flag[0] for flag in value or ()] if name == "prompts" else texts:
             if isinstance(text, str) and name != "out":
                 yield from (text, *re.split(r"[@,]|:(?![\\/])", text))

@@ -16,6 +16,7 @@ from xai_widgets.images.recipe import Recipe
 from xai_widgets.methods.names import Catalogue
 from xai_widgets.models.classifier import Classifier
 from xai_widgets.models.guest import GuestModel
+from xai_widgets.models.head.zero_shot import output_of
 from xai_widgets.models.network import Network
 from xai_widgets.settings import Settings
 
@@ -28,7 +29,9 @@ class Workbench:
     def __init__(self, model: Any, settings: Settings, *, threaded: bool = False) -> None:
         check_filled_in("model", model)
         Catalogue(settings.methods)  # a wrong name fails before a model is loaded
-        self.network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
+        network = Network(model, settings.device, settings.batch_size, settings.output, threaded=threaded)
+        self.network = network.with_prompts(settings.prompts)
+        settings = settings.changed(output=output_of(self.network.module, settings.output))
         self.intake = Intake(self.network, settings.preprocess, settings.window)
         self.catalogue = Catalogue(settings.methods, self.network.module_name)
         self.settings = settings.changed(layer=None if settings.layer is None else self.layer_as_text(settings.layer))
@@ -54,6 +57,16 @@ class Workbench:
         other.catalogue, other.guests = self.catalogue.fresh(), {}
         return other
 
+    def with_prompts(self, settings: Settings) -> Workbench:
+        """The workbench for the prompts and labels of these settings, on the same copy of the model."""
+        if settings.prompts == self.settings.prompts:
+            return self
+        other = copy.copy(self)
+        other.network, other.guests, other._labels = self.network.with_prompts(settings.prompts), {}, {}
+        output = output_of(other.network.module, self.network.hints.output)
+        other.settings = self.settings.changed(prompts=settings.prompts, labels=settings.labels, output=output)
+        return other
+
     def preprocess_as(self, name: str | Recipe) -> None:
         """Settles the preprocessing of a model that says nothing of it."""
         self.intake = Intake(self.network, name, self.settings.window)
@@ -61,8 +74,9 @@ class Workbench:
 
     def afresh(self, settings: Settings) -> Workbench:
         """Other settings on the same copy of the model, with nothing left of what earlier runs met."""
-        other = copy.copy(self)
-        self.network.start_afresh(settings.batch_size)
+        other = copy.copy(self.with_prompts(settings))
+        other.network.start_afresh(settings.batch_size)
+        settings = settings.changed(output=other.settings.output)
         if settings.preprocess is not self.settings.preprocess or settings.window != self.settings.window:
             other.intake = Intake(self.network, settings.preprocess, settings.window)
         other.catalogue, other.guests = Catalogue(settings.methods, self.network.module_name), {}

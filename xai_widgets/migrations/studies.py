@@ -81,7 +81,7 @@ def _from_version_2(manifest: _Manifest) -> _Manifest:
     }
     plain_pixels = {(1,): "0..1", (255,): "0..255"}  # the marks of a model that normalises its input itself
     models = {
-        name: {"output": "auto", "window": None}
+        name: {"output": "auto", "window": None, "prompts": None}
         | model
         | {"preprocess": plain_pixels.get(tuple(model["preprocess"] or ()), model["preprocess"])}
         for name, model in manifest["models"].items()

@@ -15,6 +15,7 @@ from xai_widgets.errors import is_out_of_memory
 from xai_widgets.models.devices import NARROW_TYPES, SKIPPED_NOTE, STILL_NARROW_NOTE, WithoutAutocast
 from xai_widgets.models.graph.hooks import MUTED_NOTE, WithoutTensorHooks
 from xai_widgets.models.graph.ops import OutOfPlace, Watch, hides_activation
+from xai_widgets.models.head import zero_shot
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.outputs import find_head
 from xai_widgets.random_state import PrivateDraws
@@ -42,7 +43,10 @@ class FirstPass:
             if not self.hides_activation:
                 break
         skips_autocast = mode is not None and mode.was_needed
-        head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
+        if zero_shot.is_prompted(model):
+            (head, self.notes), self.logits = zero_shot.head_of(model, hints.output), output
+        else:
+            head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
         self.head = replace(
             head,
             out_of_place=out_of_place,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import math
 import os
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ from xai_widgets.models.devices import (
 )
 from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.graph.hooks import MUTED_NOTE
+from xai_widgets.models.head import zero_shot
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.outputs import select_part
 from xai_widgets.models.loading.libraries.common import first_layer, input_channels
@@ -39,6 +42,7 @@ from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
 from xai_widgets.modes import default_device, needs_default_device
 from xai_widgets.random_state import PrivateDraws
+from xai_widgets.settings import Prompts
 
 _ANATOMIES_KEPT = 4
 _COMPARED_AT_ONCE = 2**24  # weights
@@ -52,7 +56,7 @@ class Network:
     def __init__(
         self, model: Any, device: str | None, batch_size: int | None, output: str = "auto", *, threaded: bool = False
     ) -> None:
-        model, processor = out_of_pipeline(_as_model(model))
+        model, processor = out_of_pipeline(given := _as_model(model))
         model = unwrapped(model)
         self.name = _name_of(model)
         self.batch_size = batch_size
@@ -62,6 +66,9 @@ class Network:
         self.dtype = torch.float64 if dtypes == {torch.float64} and self.device.type != "mps" else torch.float32
         self._device_was_named = device is not None
         copier, self.module = self._copy_of(model)
+        self.whole = self.module  # `with_prompts` leaves a text tower out of `module`
+        tokenizer = vars(given).get("tokenizer") if zero_shot.needs_prompts(self.whole) else None
+        self._prompted = functools.lru_cache(2)(functools.partial(_prompted, self.whole, self.device, tokenizer))
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
         inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
@@ -103,9 +110,7 @@ class Network:
             self.device = torch.device("cpu")
             self.notes.append(left_for_the_cpu(device, describe(error)))
             return self._copy_of(model)
-        if needs_default_device(device) and not isinstance(module, torch.jit.ScriptModule):
-            vars(module)["forward"] = functools.partial(_with_default_device, module.forward)
-        return copier, module
+        return copier, _shielded(module, device)
 
     def with_module(self, module: nn.Module, device: torch.device) -> Network:
         """A network like this one for a module that was made from ours."""
@@ -123,6 +128,20 @@ class Network:
 
     def _converted(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+
+    def with_prompts(self, prompts: Prompts | None) -> Network:
+        """The network whose classes are the prompts, on the same weights; or itself, for a model that takes none."""
+        if zero_shot.needs_prompts(self.whole) != (prompts is not None):
+            raise InputError(zero_shot.NO_PROMPTS if prompts is None else zero_shot.NO_TEXT_TOWER)
+        if prompts is None:
+            return self
+        other = copy.copy(self)
+        other.module = self._prompted(prompts)
+        texts = tuple(prompt for prompt in prompts if isinstance(prompt, str))
+        other.metadata = replace(self.metadata, labels=lambda _: (texts or None, ""))
+        other._anatomies, other._classifiers = OrderedDict(), {}
+        vars(other).pop("_on_cpu", None)
+        return other
 
     def examine(self, x: Tensor, passes: float = math.inf, classes: int | None = None) -> tuple[Classifier, Tensor]:
         """How to run the model on x, which is (C, *size), and its logits there. `passes` is the work to come.
@@ -279,6 +298,17 @@ class Network:
     @functools.cached_property
     def _module_names(self) -> dict[str, None]:
         return dict.fromkeys(name for name, _ in self.module.named_modules() if name)
+
+
+def _prompted(whole: nn.Module, device: torch.device, tokenizer: Any, prompts: Prompts) -> nn.Module:
+    with exact_autograd(device):
+        return _shielded(zero_shot.prompted(whole, prompts, tokenizer), device)
+
+
+def _shielded(module: nn.Module, device: torch.device) -> nn.Module:
+    if needs_default_device(device) and not isinstance(module, torch.jit.ScriptModule):
+        vars(module)["forward"] = functools.partial(_with_default_device, module.forward)
+    return module
 
 
 def _with_default_device(forward: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -246,6 +246,8 @@ class RemovalTest(Scorer):
         # Evidence may lower a value as well as raise it. A softmax ignores any offset that all logits share.
         sign = -1 if job.settings.output == "value" and score < flats[0] else 1
         origin = float(logits.quantile(0.5)) if job.prepared.classifier.head.probabilities == SOFTMAX else 0.0
+        if job.settings.prompts:  # CLIP gives any picture about 20, whatever the other prompts
+            sign, origin = 1, float(np.fmin.reduce(flats))
         drop, by_colour = sign * (score - flats[0]), np.nan_to_num(sign * (flats[0] - flats)).max()
         # A large bias makes any drop a small share, so the fill's score must also be owed to its colour.
         return bool(drop <= _SEEN * abs(score - origin) and drop <= by_colour + _ROUNDING * abs(score))

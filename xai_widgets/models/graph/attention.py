@@ -37,12 +37,13 @@ def _unfused(
 class Attentions(TorchFunctionMode):
     """Collects each attention's weights in a batch of `images`, as the very tensors that multiply the values.
 
-    Each is (images, heads, queries, keys), perhaps with the first two axes merged.
+    Each is (images, heads, queries, keys), perhaps with the first two axes merged. If the images are `tracked` by
+    autograd, attention that is not is left out: it is not theirs, as in CLIP's tower for text.
     """
 
-    def __init__(self, images: int) -> None:
+    def __init__(self, images: int, *, tracked: bool = True) -> None:
         super().__init__()
-        self._images = images
+        self._images, self._tracked = images, tracked
         self.found: list[Tensor] = []
         self.has_windows = False
 
@@ -72,10 +73,10 @@ class Attentions(TorchFunctionMode):
         return math.prod(weights.shape[:-3]) if weights.ndim > 3 else min(len(weights), self._images)
 
     def _keep(self, weights: Tensor, sequences: int) -> None:
-        if torch.is_grad_enabled() and not weights.requires_grad:  # not of the image, as in CLIP's tower for text
+        if self._tracked and not weights.requires_grad:
             return
         self.has_windows |= sequences > self._images
-        is_whole = torch.is_grad_enabled() or sequences != self._images  # without gradients, the mean saves memory
+        is_whole = self._tracked or sequences != self._images  # without gradients, the mean saves memory
         self.found.append(weights if is_whole else self.mean_of_heads(weights))
 
     def mean_of_heads(self, weights: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import nn
 
-from xai_widgets.models.loading.libraries.common import HEADS, attribute_of
+from xai_widgets.models.loading.libraries.common import HEADS, attribute_of, is_siglip
 from xai_widgets.models.loading.metadata import library_part
 
 _LOSSES = {
@@ -55,6 +55,9 @@ def _trained_for(parts: list[nn.Module], library: nn.Module | None) -> tuple[str
     problem = getattr(getattr(library, "config", None), "problem_type", None)
     if problem in _PROBLEM_TYPES:
         return _PROBLEM_TYPES[problem], f"its problem_type is {problem}"
+    # With no weights beside SigLIP's, a wrapper has no head of its own.
+    if (siglip := next(filter(is_siglip, parts), None)) and {*parts[0].parameters()} == {*siglip.parameters()}:
+        return "multi_label", "it is a SigLIP model"
     losses = [part for part in parts if isinstance(part, nn.modules.loss._Loss)]
     found = {word: type(loss).__name__ for loss in losses for word, kinds in _LOSSES.items() if isinstance(loss, kinds)}
     if len(found) != 1:

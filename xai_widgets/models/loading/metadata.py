@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from xai_widgets.images.recipe import Recipe
-from xai_widgets.models.loading.libraries import hugging_face, timm_models, torchvision_models
+from xai_widgets.models.loading.libraries import hugging_face, open_clip_models, timm_models, torchvision_models
 from xai_widgets.models.loading.libraries.common import SPEC as SPEC
 from xai_widgets.models.loading.libraries.common import Metadata, Names, attribute_of, names_in
 
@@ -36,12 +36,13 @@ def read_metadata(model: nn.Module, processor: Any = None) -> Metadata:
 
 
 def library_part(model: nn.Module) -> nn.Module | None:
-    """The first timm, Hugging Face or torchvision model in it, which may be the model itself."""
+    """The first timm, Hugging Face, torchvision or open_clip model in it, which may be the model itself."""
     return next((part for part in model.modules() if _declared(part)), None)
 
 
 def _declared(model: nn.Module) -> Metadata | None:
-    return timm_models.declared(model) or hugging_face.declared(model) or torchvision_models.declared(model)
+    libraries = timm_models, hugging_face, torchvision_models, open_clip_models
+    return next(filter(None, (library.declared(model) for library in libraries)), None)
 
 
 def outer_parts(model: nn.Module) -> list[nn.Module]:

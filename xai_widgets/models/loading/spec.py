@@ -72,7 +72,11 @@ def _build(source: str, name: str, state: dict[str, torch.Tensor] | None) -> Any
                 return create(name, pretrained=False, num_classes=widths[0])
         return model
     if source == "hf":
-        auto = require("transformers", "transformers", purpose).AutoModelForImageClassification
+        library = require("transformers", "transformers", purpose)
+        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        is_classifier = any("ForImageClassification" in one for one in config.architectures or ())
+        is_zero_shot = type(config) in library.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING and not is_classifier
+        auto = getattr(library, f"AutoModelFor{'ZeroShot' if is_zero_shot else ''}ImageClassification")
         model, report = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
         if pretrained and (missing := sorted(set(report["missing_keys"]) & dict(model.named_parameters()).keys())):
             raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -17,9 +18,9 @@ from xai_widgets.study.inputs.items import Item, tensor_hash
 
 def model_marks(bench: Workbench) -> dict[str, Any]:
     """Take these before the model has run, since some models cache tensors."""
-    parts = list(bench.network.module.modules())
+    parts = list(bench.network.whole.modules())
     loose = [value for part in parts for value in vars(part).values() if isinstance(value, torch.Tensor)]
-    weights = [value for value in bench.network.module.state_dict().values() if isinstance(value, torch.Tensor)]
+    weights = [value for value in bench.network.whole.state_dict().values() if isinstance(value, torch.Tensor)]
     kinds = " ".join(type(part).__name__ for part in parts)
     return {
         "weights": tensor_hash(*weights, *loose),
@@ -28,6 +29,7 @@ def model_marks(bench: Workbench) -> dict[str, Any]:
         "window": bench.settings.window and list(bench.settings.window),
         "layer": bench.settings.layer,
         "output": bench.settings.output,
+        "prompts": json.loads(json.dumps(bench.settings.prompts)),
     }
 
 

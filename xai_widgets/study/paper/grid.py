@@ -75,7 +75,8 @@ def _class_name(chosen: Chosen, model: str, label: str) -> str:
     """ImageNet's labels go on with synonyms after a comma. The user's own stay whole, as do two that start alike."""
     rows, first = chosen.of_model(model), label.split(",")[0]
     others = {one for name in ("target", "predicted", "truth") for one in rows[f"{name}_label"].dropna()} - {label}
-    is_needed = chosen.view.manifest["models"][model]["labels"] or any(one.split(",")[0] == first for one in others)
+    stored = chosen.view.manifest["models"][model]
+    is_needed = stored["labels"] or stored["prompts"] or any(one.split(",")[0] == first for one in others)
     return label if is_needed else first
 
 

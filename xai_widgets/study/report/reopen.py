@@ -108,7 +108,7 @@ def _keywords(name: str, manifest: Manifest, given: Settings, methods: list[str]
     stored = manifest["models"][name]
     keywords = {key: given[key] for key, setting in DECLARED.items() if setting.scope in ("model", "machine")}
     keywords |= {**manifest["settings"], "labels": stored["labels"], "layer": stored["layer"]}
-    keywords |= scales_of(manifest, name) | {"window": given.window or stored["window"]}
+    keywords |= scales_of(manifest, name) | {key: given[key] or stored[key] for key in ("window", "prompts")}
     if given.preprocess is None and isinstance(stored["preprocess"], str):
         keywords["preprocess"] = stored["preprocess"]
     keywords["output"] = stored["output"]

@@ -71,6 +71,7 @@ def completed(settings: Settings, named: Collection[str], stored: Manifest | Non
         methods=list((method_names(stored) | methods).values()),
         metrics=metrics,
         labels=settings.labels or stored["models"].get(model, {}).get("labels"),
+        prompts=settings.prompts or stored["models"].get(model, {}).get("prompts"),
         window=settings.window or stored["models"].get(model, {}).get("window"),
         **kept_scales(settings, stored, model),
         **inherited,

@@ -63,6 +63,7 @@ class StoredModel:
     output: str
     truth: bool | None = None  # whether true classes were ever given, or follow the targets; None as for `targets`
     window: tuple[float, float] | None = None
+    prompts: tuple[str | tuple[int, ...], ...] | None = None
     scales: Mapping[str, float] | None = None  # its σ and r, where its units make them differ from the study's
 
 

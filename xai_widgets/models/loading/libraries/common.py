@@ -56,6 +56,17 @@ def first_layer(model: nn.Module) -> tuple[nn.Module | None, int | None, int | N
     return None, None, None
 
 
+def has_two_towers(model: nn.Module) -> bool:
+    """Whether it is built as Hugging Face's or open_clip's CLIP is."""
+    pairs = (("get_image_features", "get_text_features"), ("encode_image", "encode_text"))
+    return "logit_scale" in model._parameters and any(all(hasattr(type(model), one) for one in pair) for pair in pairs)
+
+
+def is_siglip(model: nn.Module) -> bool:
+    """Whether its two towers were trained with a sigmoid for each pair. A softmax would have no use for the bias."""
+    return has_two_towers(model) and getattr(model, "logit_bias", None) is not None
+
+
 def names_in(value: Any, count: int) -> tuple[str, ...] | None:
     """The names in a list or mapping, if it has one for each class."""
     if (

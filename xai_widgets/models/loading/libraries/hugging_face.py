@@ -1,14 +1,18 @@
-"""Hugging Face models: their image processor, and `id2label`."""
+"""Hugging Face models: their image processor, their tokenizer, and `id2label`."""
 
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from xai_widgets.images.recipe import IMAGENET_MEAN, IMAGENET_STD, Recipe, per_channel
+from xai_widgets.errors import require
+from xai_widgets.images.recipe import SCALINGS, Recipe, per_channel
 from xai_widgets.models.loading.libraries.common import Metadata, Names, names_in
+
+_CLIP_MEAN, _CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 def declared(model: nn.Module) -> Metadata | None:
@@ -34,10 +38,37 @@ def _preprocess(config: Any) -> tuple[Any, str]:
                 return AutoImageProcessor.from_pretrained(source, local_files_only=local, trust_remote_code=False), ""
     vision = getattr(config, "vision_config", config)
     size, channels = getattr(vision, "image_size", 224), getattr(vision, "num_channels", 3)
-    mean, std = ((0.5,), (0.5,)) if config.model_type == "vit" else (IMAGENET_MEAN, IMAGENET_STD)
+    usual = {"vit": SCALINGS["centred"], "siglip": SCALINGS["centred"], "clip": (_CLIP_MEAN, _CLIP_STD)}
+    mean, std = usual.get(config.model_type, SCALINGS["imagenet"])
     height, width = (size, size) if isinstance(size, int) else size
     recipe = Recipe(per_channel(mean, channels), per_channel(std, channels), (height, width))
+    if config.model_type in ("clip", "siglip"):
+        recipe = replace(recipe, interpolation="bicubic", squash=config.model_type == "siglip")
     return recipe, f"No image processor was found for the model, so preprocessing was assumed: {recipe}."
+
+
+def tokens(config: Any, texts: list[str], tokenizer: Any, *, pads_fully: bool) -> tuple[dict[str, Tensor], list[str]]:
+    """The text tower's input, and the texts that had to be cut. SigLIP reads the last place, so it `pads_fully`."""
+    tokenizer, most = tokenizer or _tokenizer(config), config.text_config.max_position_embeddings
+    padding = "max_length" if pads_fully else "longest"
+    inputs = tokenizer(texts, padding=padding, max_length=most, truncation=True, return_tensors="pt")
+    whole = tokenizer(texts, verbose=False)["input_ids"]
+    return dict(inputs), [text for text, row in zip(texts, whole, strict=True) if len(row) > most]
+
+
+def _tokenizer(config: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    if not (source := config._name_or_path):
+        raise ValueError("the model was not loaded from a folder or the hub")
+    if config.model_type == "siglip":
+        require("sentencepiece", "sentencepiece", "SigLIP's tokenizer")
+    for local in (True, False):
+        with contextlib.suppress(OSError, ValueError):
+            tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=local, trust_remote_code=False)
+            if len(tokenizer) > len(tokenizer.all_special_ids):  # without its files, transformers makes an empty one
+                return tokenizer
+    raise ValueError(f"none was found in {source}")
 
 
 def _labels(config: Any, count: int) -> Names:
