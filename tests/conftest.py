@@ -32,6 +32,14 @@ def device(request):
     return request.config.getoption("--device")
 
 
+@pytest.fixture(scope="session")
+def lazy():
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()
+    return "lazy"
+
+
 @pytest.fixture
 def default_flags():
     """Puts torch's precision flags back after the test."""

@@ -98,14 +98,6 @@ def test_numpy_and_torch_scalars_and_label_mappings_are_taken():
     assert (result.target, result.settings.n_samples, result.settings.labels) == (1, 2, tuple("wxyz"))
 
 
-@pytest.fixture(scope="module")
-def lazy():
-    import torch._lazy.ts_backend
-
-    torch._lazy.ts_backend.init()
-    return "lazy"
-
-
 @pytest.mark.parametrize("settings", [{}, {"perturbation": "square", "baseline": "blur"}])
 @pytest.mark.parametrize("which", ["lazy", "device"])
 def test_another_device_gives_the_cpus_numbers(request, which, settings):

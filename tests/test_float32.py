@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
@@ -12,11 +13,12 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from tests.support import Wired, assert_same, gap, gradient, has_note, image, own_gradient, run, seeded
+from tests.support import Wired, assert_same, cnn, gap, gradient, has_note, image, own_gradient, run, seeded
 from xai_widgets import Method
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.graph import float32
 from xai_widgets.models.graph.float32 import input_gradient, product_in_parts
+from xai_widgets.models.graph.ops import Watch
 
 pytestmark = pytest.mark.usefixtures("default_flags")
 
@@ -55,8 +57,11 @@ def test_layers_keep_float32s_accuracy_when_the_flags_allow_rounding(case, devic
     assert max(map(gap, got, wanted)) < 1e-5  # TF32 gives 3e-4, and bfloat16 3e-3
 
 
-@pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_small_050", "convnext_atto", "test_vit"])
-def test_cudas_reroutes_give_the_plain_results(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "products"),
+    [("resnet18", "ieee"), ("mobilenetv3_small_050", "tf32"), ("convnext_atto", "ieee"), ("test_vit", "tf32")],
+)
+def test_cudas_reroutes_give_the_plain_results(name, products, monkeypatch):
     import timm
 
     def result():
@@ -65,12 +70,47 @@ def test_cudas_reroutes_give_the_plain_results(name, monkeypatch):
     model = seeded(lambda: timm.create_model(name, **{"img_size": 32} if "vit" in name else {}))
     wanted = result()
     monkeypatch.setattr(float32, "_is_cuda", lambda _: True)
-    backends.cuda.matmul.fp32_precision = "tf32"
+    backends.cuda.matmul.fp32_precision = products
     reroutes = {name: Mock(wraps=getattr(float32, name)) for name in ("input_gradient", "product_in_parts")}
     for reroute in reroutes.items():
         monkeypatch.setattr(float32, *reroute)
     assert_same(result(), wanted)
-    assert all(reroute.called for reroute in reroutes.values())
+    assert [reroute.called for reroute in reroutes.values()] == [True, products == "tf32"]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("traced", [False, True])
+def test_on_cuda_only_this_threads_convolutions_go_through_python(traced, monkeypatch):
+    def passes():
+        """Whether each convolution of a pass and its backward pass may use TF32, and the operators that were caught."""
+        convolve.reset_mock(), rerouted.reset_mock()
+        assert gap(gradient(model, x, 0), wanted) < 1e-6
+        return [call.kwargs["tf32"] for call in convolve.mock_calls], rerouted.call_count
+
+    model, x = cnn().requires_grad_(False), image()[None]
+    model, wanted = torch.jit.trace(model, x) if traced else model, gradient(model, x, 0)
+    convolve, rerouted = Mock(wraps=float32.convolve), Mock(wraps=float32._rerouted)
+    for name, value in {"_is_cuda": lambda _: True, "convolve": convolve, "_rerouted": rerouted}.items():
+        monkeypatch.setattr(float32, name, value)
+    with exact_autograd(x.device), ThreadPoolExecutor(1) as another_thread:
+        assert passes() == ([False] * 4, 4)
+        assert another_thread.submit(passes).result() == ([], 0)
+        with float32.allowing_tf32():
+            assert passes()[0] == [True] * 4
+        with exact_autograd(x.device), Watch(lambda *_: None):
+            assert passes() == ([False] * 4, 4)
+    assert passes() == ([], 0)
+
+
+def test_cudnns_recurrent_layer_is_saved_for_a_backward_pass_that_it_allows(monkeypatch):
+    monkeypatch.setattr(float32, "_is_cuda", lambda _: True)
+    x, state = torch.empty(5, 2, 4, device="meta", requires_grad=True), torch.empty(1, 2, 3, device="meta")
+    weights = [torch.empty(shape, device="meta") for shape in ((9, 4), (9, 3))]
+    with exact_autograd(x.device):
+        y = torch._cudnn_rnn(x, weights, 2, None, state, None, 3, 3, 0, 1, False, 0.5, False, False, [], None)[0]
+    node = y.grad_fn.next_functions[0][0]
+    assert (node._saved_train, node._saved_dropout, node._saved_input.dtype) == (True, 0, torch.float64)
+    assert y.dtype == torch.float32
 
 
 @given(

@@ -16,6 +16,7 @@ from xai_widgets.recommendation.recommend import recommend
 from xai_widgets.recommendation.recommendation import Recommendation
 from xai_widgets.result import Result, figure_grid
 from xai_widgets.study.compare import compare
+from xai_widgets.study.report.selection import Selection as _Selection
 from xai_widgets.study.study import Study
 from xai_widgets.widgets.explorer import MetricExplorer
 from xai_widgets.widgets.study import StudyExplorer
@@ -46,6 +47,6 @@ __all__ = [
 
 _shield(
     *(globals()[name] for name in __all__),
-    *_Analysis.__subclasses__(),
+    *(*_Analysis.__subclasses__(), _Selection),  # which public functions return
     *(examples.resnet18, examples.photo, examples.digit, examples.digits_net),
 )

@@ -133,7 +133,7 @@ def _recurrent(tf32: bool, func: Any, *args: Any) -> Any:
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default), _product),
     _aten.convolution.default: _convolution,
-    _aten._convolution.default: _convolution,  # what `convolution` calls, and what torch.jit.trace records
+    _aten._convolution.default: _convolution,  # what torch.jit.trace records
     _aten.convolution_backward.default: _convolution_backward,
     _aten._native_multi_head_attention.default: _fused_attention,
     _aten._transformer_encoder_layer_fwd.default: _fused_attention,
@@ -159,8 +159,8 @@ def _register_key() -> tuple[torch.library.Library, ...]:
     """The key comes before autograd, so a recurrent layer's backward pass follows its rerouted forward pass."""
     everything, aten = torch.library.Library("_", "IMPL", _KEY_NAME), torch.library.Library("aten", "IMPL", _KEY_NAME)
     everything.fallback(torch.library.fallthrough_kernel)
-    for func in (_aten._convolution.default, _aten.convolution_backward.default, _aten._cudnn_rnn.default):
-        aten.impl(func, functools.partial(_caught, func))
+    for func in (_aten.convolution, _aten._convolution, _aten.convolution_backward, _aten._cudnn_rnn):
+        aten.impl(func.default, functools.partial(_caught, func.default))
     return everything, aten
 
 

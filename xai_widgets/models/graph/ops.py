@@ -30,7 +30,7 @@ class Watch(OperatorMode):
         first = output[0] if isinstance(output, tuple) and output else output
         name = func.overloadpacket.__name__
         if isinstance(first, torch.Tensor) and not func.is_view and name != "_unsafe_view":
-            self._see(name, first)
+            self._see("convolution" if name == "_convolution" else name, first)  # one name, however it was routed
         return output
 
 
