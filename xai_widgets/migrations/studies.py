@@ -45,7 +45,8 @@ def upgraded_manifest(manifest: _Manifest) -> _Manifest:
     if lost := [name for name in _NEEDED_SETTINGS if name not in stored]:
         raise KeyError(lost[0])
     added = [name for name, setting in DECLARED.items() if setting.scope == "run" and name not in stored]
-    return manifest | {"settings": stored | {name: Settings().plain()[name] for name in added}}
+    models = {name: {"prompts": None} | model for name, model in manifest["models"].items()}
+    return manifest | {"settings": stored | {name: Settings().plain()[name] for name in added}, "models": models}
 
 
 def _from_version_1(manifest: _Manifest) -> _Manifest:
@@ -81,7 +82,7 @@ def _from_version_2(manifest: _Manifest) -> _Manifest:
     }
     plain_pixels = {(1,): "0..1", (255,): "0..255"}  # the marks of a model that normalises its input itself
     models = {
-        name: {"output": "auto", "window": None, "prompts": None}
+        name: {"output": "auto", "window": None}
         | model
         | {"preprocess": plain_pixels.get(tuple(model["preprocess"] or ()), model["preprocess"])}
         for name, model in manifest["models"].items()
