@@ -40,7 +40,7 @@ _TEXT = (
 class Removal(Analysis):
     """The frame has a row for each `method` or control and `share`: the logit with the top `kept` or `removed`."""
 
-    _middles: Mapping[str, Tensor]  # (H, W), by method: the share from which a pixel is among the top
+    _middles: Mapping[str, Tensor]  # by method: the share from which a pixel is among the top
     _controls: Mapping[str, str]  # their titles, by their names in the frame
     _fill: Tensor  # as a picture
 
@@ -52,7 +52,7 @@ class Removal(Analysis):
             share: The part of the area that they cover, from 0 to 1.
 
         Returns:
-            Booleans of shape (H, W).
+            Booleans on the input's grid, such as (H, W).
 
         Example:
             inspect_removal(model, "cat.jpg").top("grad_cam", 0.2)
@@ -83,7 +83,7 @@ def _curve_steps(job: Job, draw: RemovalDraw, importance: Array, scores: Series)
 
     def work(pieces: list[Piece]) -> None:
         for _, steps, _ in pieces:
-            top = draw.middles(importance) <= SHARES[list(steps), None, None]
+            top = draw.middles(importance) <= SHARES[list(steps)].reshape(-1, *(1,) * importance.ndim)
             kept = draw.to_pixels(np.concatenate([top, ~top]), job.prepared.x.device)
             scores.extend(steps.start, scores_with_kept([(job, kept)]).reshape(2, -1).T)
 

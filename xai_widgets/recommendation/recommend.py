@@ -19,6 +19,7 @@ from xai_widgets.checks import real_number
 from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import Sample
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe, is_out_of_memory
 from xai_widgets.export import markup
 from xai_widgets.methods.names import BUILT_IN as METHODS
@@ -91,15 +92,15 @@ def recommend(
         raise InputError(f"recommend runs only the removal test, and takes no {unused[0]}. Use compare for that.")
     sources = named_models(model) if isinstance(model, Mapping) else {"": model}
     by_model = settings_by_model(list(sources), settings | {"metrics": REMOVAL.name})
+    entries = [StudyModel.load(name, sources[name], own, device=own.device) for name, own in by_model.items()]
     options = TableOptions(encoding, file_column)
-    found = find_images([images] if _is_one_image(images) else images, options)
+    found = find_images([images] if _is_one_image(images, entries[0].bench) else images, options)
     shared = next(iter(by_model.values()))
     items = shuffled(found.items, shared.seed)[:_MOST_VISITS]
     classes = Targets(targets, found, items, column=target_column, reading=options)
     classes.refuse_beside(shared.target)
     files = [os.fspath(path) for path in (*(item.path for item in found.items), classes.file) if path]
     files += [os.fspath(images)] if isinstance(images, str | os.PathLike) else []
-    entries = [StudyModel.load(name, sources[name], own, device=own.device) for name, own in by_model.items()]
     for entry in entries:  # so that the last model's fault does not cost the others' races
         entry.try_out(items, TRIAL_IMAGES)
         if entry.classes and classes.given:
@@ -121,11 +122,14 @@ def recommend(
     return choices if isinstance(model, Mapping) else choices[""]
 
 
-def _is_one_image(images: Any) -> bool:
+def _is_one_image(images: Any, bench: Workbench) -> bool:
     if isinstance(images, str | os.PathLike):
         return Path(images).suffix.lower() not in TABLE_SUFFIXES and os.path.isfile(os.path.expanduser(images))
     if isinstance(images, np.ndarray | torch.Tensor):
-        return 2 <= images.ndim <= 3
+        try:
+            return images.ndim <= len(bench.intake.shape_of(images.shape))
+        except InputError:  # the model takes no such input, so it is a batch
+            return False
     return isinstance(images, Image.Image | bytes) or hasattr(images, "read")
 
 

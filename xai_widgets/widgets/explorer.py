@@ -20,7 +20,7 @@ from xai_widgets.export.display import Display
 from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.scene import fitted
 from xai_widgets.export.view import Blobs
-from xai_widgets.images.arrays import input_from_tensor
+from xai_widgets.images.arrays import finite_copy
 from xai_widgets.images.mask import lay_over
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import name_of, read_image
@@ -281,18 +281,18 @@ class MetricExplorer(_WithSettings):
 def _check_at_once(bench: Workbench, image: Picture | torch.Tensor) -> None:
     """Raises in the cell, and not on the worker, for a misfit or a question that no one is there to answer."""
     mask, label = bench.settings.mask, bench.settings.mask_label
-    if isinstance(image, torch.Tensor):  # not through the intake, which may run the model
-        x, made_from = input_from_tensor(image, bench.network.channels)[0], None
-    elif image.doubt or mask is not None or cells.runs_unattended():
+    if isinstance(image, torch.Tensor) and mask is None and image.ndim in (2, 3):
+        finite_copy(image)  # not through the intake, which may run the model
+    elif isinstance(image, torch.Tensor) or image.doubt or mask is not None or cells.runs_unattended():
         try:
             source = bench.intake.prepare(image, "")
         except UnknownPreprocessing:
             if cells.runs_unattended():
                 raise
             source = scaled_as(bench, "0..1").intake.prepare(image, "")
-        x, made_from = source.x, source.made_from
-    if mask is not None and not mask.optional:
-        lay_over(mask, x, made_from, label if label is None or isinstance(label, tuple) else (label,))
+        if mask is not None and not mask.optional:
+            labels = label if label is None or isinstance(label, tuple) else (label,)
+            lay_over(mask, source.x, source.made_from, labels)
 
 
 def _gives_the_same_input(session: Session) -> bool:
