@@ -82,24 +82,24 @@ def test_cudas_reroutes_give_the_plain_results(name, products, monkeypatch):
 @pytest.mark.parametrize("traced", [False, True])
 def test_on_cuda_only_this_threads_convolutions_go_through_python(traced, monkeypatch):
     def passes():
-        """Whether each convolution of a pass and its backward pass may use TF32, and the operators that were caught."""
-        convolve.reset_mock(), rerouted.reset_mock()
+        """Whether each convolution of a pass and of its backward pass may use TF32."""
+        convolve.reset_mock()
         assert gap(gradient(model, x, 0), wanted) < 1e-6
-        return [call.kwargs["tf32"] for call in convolve.mock_calls], rerouted.call_count
+        return [call.kwargs["tf32"] for call in convolve.mock_calls]
 
     model, x = cnn().requires_grad_(False), image()[None]
     model, wanted = torch.jit.trace(model, x) if traced else model, gradient(model, x, 0)
-    convolve, rerouted = Mock(wraps=float32.convolve), Mock(wraps=float32._rerouted)
-    for name, value in {"_is_cuda": lambda _: True, "convolve": convolve, "_rerouted": rerouted}.items():
-        monkeypatch.setattr(float32, name, value)
+    monkeypatch.setattr(float32, "_is_cuda", lambda _: True)
+    monkeypatch.setattr(float32, "convolve", convolve := Mock(wraps=float32.convolve))
     with exact_autograd(x.device), ThreadPoolExecutor(1) as another_thread:
-        assert passes() == ([False] * 4, 4)
-        assert another_thread.submit(passes).result() == ([], 0)
+        assert passes() == [False] * 4
+        assert torch._C._len_torch_dispatch_stack() == torch._C._len_torch_function_stack() == 0
+        assert another_thread.submit(passes).result() == []
         with float32.allowing_tf32():
-            assert passes()[0] == [True] * 4
+            assert passes() == [True] * 4
         with exact_autograd(x.device), Watch(lambda *_: None):
-            assert passes() == ([False] * 4, 4)
-    assert passes() == ([], 0)
+            assert passes() == [False] * 4
+    assert passes() == []
 
 
 def test_cudnns_recurrent_layer_is_saved_for_a_backward_pass_that_it_allows(monkeypatch):

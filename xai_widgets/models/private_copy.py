@@ -49,8 +49,8 @@ def _unfuse(module: nn.Module) -> None:
     Without gradients they switch to operators that compute something else: on CUDA the tanh form of GELU, and
     everywhere zeros for padded tokens. These two attributes serve only that switch.
     """
+    is_scripted = isinstance(module, torch.jit.ScriptModule)
     for name in ("activation_relu_or_gelu", "use_nested_tensor"):
-        is_scripted = isinstance(module, torch.jit.ScriptModule)
         if hasattr(module, name) if is_scripted else name in vars(module):
             setattr(module, name, type(getattr(module, name))(0))
 
@@ -146,6 +146,8 @@ class Copier:
     def _copy(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
             return value
+        if type(value) in (dict, OrderedDict, set) and not value:  # each module has a dozen, for hooks
+            return self._memo.setdefault(id(value), (value, type(value)()))[1]
         value = unwrapped(value)
         if id(value) not in self._memo:
             self._memo[id(value)] = (value, value)  # ends cycles through containers

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from xai_widgets.models.graph.ops import graph_nodes
@@ -99,7 +99,10 @@ def _view(tensor: Tensor) -> Hashable:
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, Tensor)]
+    """Those among an operator's arguments or results, which are nested at most once."""
+    outer = values if isinstance(values, tuple | list) else (values,)
+    inner = (one for value in outer for one in (value if isinstance(value, tuple | list) else (value,)))
+    return [value for value in inner if isinstance(value, Tensor)]
 
 
 class _Recorder(OperatorMode):
@@ -123,7 +126,7 @@ class _Recorder(OperatorMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
-        read = [(tensor, flow) for tensor in _tensors((args, kwargs)) if (flow := self.flow_of(tensor))]
+        read = [(tensor, flow) for tensor in _tensors((*args, *kwargs.values())) if (flow := self.flow_of(tensor))]
         reads_only_shapes = name.endswith("_like") or name.startswith("new_")
         if not read or func.is_view or torch.Tag.inplace_view in func.tags or reads_only_shapes:
             return func(*args, **kwargs)
@@ -159,7 +162,7 @@ class _Recorder(OperatorMode):
         """The operator and its arguments for a `Formula`, if it works on each element alone."""
         if name == "index_put" and _fills_a_mask(*args):  # x[x < 0] = 0
             func, args = torch.ops.aten.where.self, (args[1][0], args[2], args[0])
-        elif not (torch.Tag.pointwise in func.tags or name in _POINTWISE) or _tensors(kwargs):
+        elif not (torch.Tag.pointwise in func.tags or name in _POINTWISE) or _tensors([*kwargs.values()]):
             return None
         return func, tuple(self._operand(one) if isinstance(one, Tensor) else one for one in args)
 

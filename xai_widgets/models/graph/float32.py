@@ -90,18 +90,24 @@ def convolve(*args: Any, tf32: bool) -> Tensor:
     return torch._convolution(*args[:9], benchmark, deterministic, _backends.cudnn.enabled, tf32)  # type: ignore[call-overload]
 
 
-def unread_margins(shape: torch.Size, weight: Tensor, *geometry: Sequence[int]) -> tuple[int, ...]:
+def unread_margins(shape: torch.Size, weight: torch.Size, *geometry: Sequence[int]) -> tuple[int, ...]:
     """What a convolution's last stride leaves over on each axis. `geometry` is its stride, padding and dilation."""
-    axes = zip(shape[2:], weight.shape[2:], *geometry, strict=True)
+    axes = zip(shape[2:], weight[2:], *geometry, strict=True)
     return tuple((size + 2 * pad - gap * (kernel - 1) - 1) % step for size, kernel, step, pad, gap in axes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _transposed(shape: torch.Size, weight: torch.Size, *geometry: tuple[int, ...]) -> tuple[Any, ...]:
+    """The arguments of a transposed convolution, from its stride to its output padding."""
+    geometry = tuple(sizes * ((len(shape) - 2) // len(sizes)) for sizes in geometry)
+    return *geometry, True, unread_margins(shape, weight, *geometry)
 
 
 def input_gradient(gradient: Tensor, x: Tensor, weight: Tensor, *geometry: Any, tf32: bool) -> Tensor:
     """A convolution's backward pass, which reads the flags, as a transposed convolution, which need not."""
     stride, padding, dilation, _, _, groups = geometry
-    stride, padding, dilation = (list(sizes) * ((x.ndim - 2) // len(sizes)) for sizes in (stride, padding, dilation))
-    unread = unread_margins(x.shape, weight, stride, padding, dilation)
-    return convolve(gradient, weight, None, stride, padding, dilation, True, unread, groups, tf32=tf32)
+    transposed = _transposed(x.shape, weight.shape, tuple(stride), tuple(padding), tuple(dilation))
+    return convolve(gradient, weight, None, *transposed, groups, tf32=tf32)
 
 
 def _convolution(tf32: bool, func: Any, *args: Any) -> Any:
@@ -142,16 +148,9 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _rerouted(tf32: bool, func: Any, *args: Any, **kwargs: Any) -> Any:
-    handler = _HANDLERS.get(func)
-    if handler is _recurrent or (handler is not None and args[0].dtype == torch.float32):
-        return handler(tf32, func, *args, **kwargs)
-    return func(*args, **kwargs)
-
-
-def _caught(func: Any, *args: Any) -> Any:
+def _caught(handler: Callable[..., Any], func: Any, *args: Any) -> Any:
     with _C._ExcludeDispatchKeyGuard(_KEY):
-        return _rerouted(False, func, *args)
+        return handler(False, func, *args) if args[0].dtype == torch.float32 or handler is _recurrent else func(*args)
 
 
 @functools.cache  # which also keeps the libraries, and so their registrations
@@ -160,7 +159,7 @@ def _register_key() -> tuple[torch.library.Library, ...]:
     everything, aten = torch.library.Library("_", "IMPL", _KEY_NAME), torch.library.Library("aten", "IMPL", _KEY_NAME)
     everything.fallback(torch.library.fallthrough_kernel)
     for func in (_aten.convolution, _aten._convolution, _aten.convolution_backward, _aten._cudnn_rnn):
-        aten.impl(func.default, functools.partial(_caught, func.default))
+        aten.impl(func.default, functools.partial(_caught, _HANDLERS[func.default], func.default))
     return everything, aten
 
 
@@ -176,7 +175,10 @@ class _FullFloat32(OperatorMode):
     tf32 = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return _rerouted(self.tf32, func, *args, **(kwargs or {}))
+        handler = _HANDLERS.get(func)
+        if handler is _recurrent or (handler is not None and args[0].dtype == torch.float32):
+            return handler(self.tf32, func, *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
 
 
 _mode: ContextVar[_FullFloat32 | None] = ContextVar("mode", default=None)

@@ -20,6 +20,7 @@ from xai_widgets.models.loading.checkpoints import load_into, read_checkpoint
 from xai_widgets.models.loading.libraries.torchvision_models import ARCHITECTURE
 from xai_widgets.models.loading.metadata import LOAD_NOTES, OWN_WEIGHTS, SPEC
 from xai_widgets.models.private_copy import Copier
+from xai_widgets.modes import default_device
 from xai_widgets.random_state import borrowed_random_state
 
 LIBRARIES = ("timm", "hf", "torchvision")
@@ -41,7 +42,8 @@ def load_spec(spec: str) -> Any:
     source, name, weights = split_spec(spec)
     state, notes = read_checkpoint(usable_path(weights)) if weights else (None, [])
     try:
-        with borrowed_random_state(), torch.inference_mode(False):
+        # A model's file may set torch's default device, which would reach our code too.
+        with borrowed_random_state(), torch.inference_mode(False), default_device(None):
             model = _build(source, name, state)
             if state is not None:
                 setattr(model, LOAD_NOTES, (*notes, *load_into(model, state, weights)))

@@ -57,7 +57,7 @@ class PackedConvolution:
         return _onednn._convolution_pointwise(x, weight, self._bias, *geometry, "none", [], "")
 
     def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        unread = unread_margins(shape, self._weight, self._stride, self._padding, self._dilation)
+        unread = unread_margins(shape, self._weight.shape, self._stride, self._padding, self._dilation)
         geometry = (self._padding, unread, self._stride, self._dilation, 1)
         weight = self._packed(_onednn._reorder_convolution_transpose_weight, gradient.dtype, *geometry, gradient.shape)
         return _onednn._convolution_transpose_pointwise(gradient, weight, None, *geometry, "none", [], "")
