@@ -9,11 +9,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from unittest import mock
 
 import torch
 
 from benchmarks.jobs import OUR_SIDES, Case, captum_job, clock, our_job, prepare, tuned_for_captum
 from xai_widgets import Evaluator, MetricExplorer
+from xai_widgets.models.graph import float32
+
+_HOST_TARGETS = {"ours": 1.3, "further image": 0.75}  # of Captum's time
 
 
 @contextmanager
@@ -35,8 +39,8 @@ def _medians(sides: dict[str, Callable[[], object]], device: str, repeats: int) 
     return {side: statistics.median(seconds[1:]) for side, seconds in times.items()}
 
 
-def report(case: Case, device: str, repeats: int) -> None:
-    """Prints each side's median time, against the faster Captum."""
+def report(case: Case, device: str, repeats: int) -> dict[str, float]:
+    """Prints each side's median time, and returns its ratio to the faster Captum's."""
     warnings.simplefilter("ignore")
     model, x, layer = prepare(case, device)
     sides: dict[str, Callable[[], object]] = {"Captum": partial(captum_job, model, x, layer, case, tuned=False)}
@@ -58,13 +62,21 @@ def report(case: Case, device: str, repeats: int) -> None:
     for side, time in seconds.items():
         print(f"  {side:<14}{1e3 * time:7.1f} ms: {time / captum:.2f}× Captum's time, {captum / time:.2f}× its speed")
     print(f"  sensitivity's path gradients: {precision}", flush=True)
+    return {side: time / captum for side, time in seconds.items()}
 
 
 def report_host(case: Case, repeats: int) -> None:
-    """On one thread of the CPU."""
+    """On one thread of the CPU, which is sent down CUDA's code path, as that has host work of its own."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        report(case, "cpu", repeats)
+        with mock.patch.object(float32, "_is_cuda", lambda _: True):
+            print("  CUDA's code path, with torch's default flags")
+            ratios = report(case, "cpu", repeats)
+            for side, target in _HOST_TARGETS.items():
+                print(f"  {side}: {ratios[side]:.2f}× Captum's time; the target is at most {target}×")
+            print("  The same where the user allows TF32 products, which sends every operator through Python")
+            with mock.patch.object(float32, "_cuda_rounds_products", lambda: True):
+                report(case, "cpu", max(1, repeats // 4))
     finally:
         torch.set_num_threads(threads)
