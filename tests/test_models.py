@@ -172,9 +172,9 @@ def test_probabilities_with_no_logits_behind_them_get_a_note():
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (Wired(lambda net, x: net.features(x)), "OneScore"),
-        (Wired(lambda net, x: {"out": net.features(x)}), "OneScore"),
-        (Wired(lambda net, x: [{"boxes": net(x), "scores": net(x)[0]}]), "OneScore"),
+        (Wired(lambda net, x: net.features(x)), "map of features"),
+        (Wired(lambda net, x: {"out": net.features(x)}), "map of features"),
+        (Wired(lambda net, x: [{"boxes": net(x), "scores": net(x)[0]}]), "boxes, scores and labels by those names"),
         (Wired(lambda net, x: net(x).argmax(1)), "argmax"),
         (Wired(lambda net, x: net(x) * float("nan")), "NaN or infinite"),
         (Wired(lambda net, x: net(x) / 0), "NaN or infinite"),

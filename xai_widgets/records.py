@@ -16,6 +16,7 @@ from xai_widgets.settings import Settings
 V = TypeVar("V")
 Interval = tuple[float, float]
 Fact = str | float | None
+TaskName = Literal["classifier", "segmenter", "detector"]
 
 
 class Member(Generic[V]):
@@ -148,11 +149,14 @@ def in_words(items: Iterable[str], conjunction: str = "and") -> str:
 
 @dataclass(frozen=True)
 class Prediction:
-    """A class, and the model's probability for it. With output="value": an output, and its value."""
+    """A class or a detection, and the model's probability for it. With output="value": an output, and its value."""
 
-    index: int
+    index: int  # what `target` takes: the class's index, or the detection's place by score
     label: str
-    probability: float
+    probability: float  # for a segmenter, that of the mean logits over the region
+    class_index: int
+    area: float | None = None  # the share of the input to which a segmenter gives the class
+    box: tuple[float, float, float, float] | None = None  # left, top, right and bottom, in the input's pixels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,13 +164,13 @@ class Record:
     """All that a run found. Users see it through `Result`."""
 
     input: torch.Tensor
-    target: int
+    target: int  # the `index` of the prediction that is explained
     settings: Settings
     attributions: Mapping[str, torch.Tensor]
     scores: Mapping[str, Score]
     verdicts: Mapping[str, Verdict]  # by metric, in the order in which they are shown
     notes: tuple[Note, ...]
-    predictions: tuple[Prediction, ...]  # the top classes, then the target if it is not among them
+    predictions: tuple[Prediction, ...]  # what the model found, then the target if it is not among that
     finished: bool
     methods: Mapping[str, MethodInfo]
     metrics: tuple[MetricInfo, ...]
@@ -178,6 +182,8 @@ class Record:
     model_name: str
     image_name: str
     mask: torch.Tensor | None = None  # booleans, on the input's grid
+    task: TaskName = "classifier"
+    region: torch.Tensor | None = None  # booleans: the region or the box that is explained
     spacing: tuple[float, ...] | None = None  # between the input's samples along each axis, if a file gave it
     versions: Mapping[str, str] = field(default_factory=dict)  # empty for a run made by this process
     inputs: tuple[str, ...] = ()  # the files that it was made from, which are never stored

@@ -47,7 +47,8 @@ class Result:
     record: Record  # for the package's own use, and no part of the API
 
     input = Member[torch.Tensor]("The model's input, (C, H, W).")
-    target = Member[int]("The index of the class that is explained.")
+    target = Member[int]("The index of the class that is explained; for a detector, the detection's place.")
+    region = Member[torch.Tensor | None]("The region or box that is explained, as booleans; None for a classifier.")
     settings = Member[Settings]("The run's keywords: `evaluate(model, img, **result.settings)` repeats it.")
     attributions = Member[Mapping[str, torch.Tensor]]("Each method's map, (C or 1, H, W).")
     scores = Member[Mapping[str, Score]]("Each method's numbers.")
@@ -56,7 +57,7 @@ class Result:
     advice = Member[str | None]("Which map to use for what, and the next step. None while there is no verdict.")
     disagreement = Member[str | None]("`advice`, if the verdicts point to different methods; else None.")
     notes = Member[tuple[Note, ...]]("What to know before trusting the numbers.")
-    predictions = Member[tuple[Prediction, ...]]("The top classes, then the target if it is not among them.")
+    predictions = Member[tuple[Prediction, ...]]("The top classes, found classes or detections, with the target.")
     finished = Member[bool]("Whether all the draws are in.")
 
     @property

@@ -67,6 +67,10 @@ class DefaultScale(float):
     """A σ or r that the user did not give, and which therefore follows the input's units."""
 
 
+class ClassIndex(int):
+    """A `target` that is a class even for a detector, to which a plain number is a detection."""
+
+
 def _declared(default: Any, help: str, check: Check, **more: Any) -> Any:
     return field(default=default, metadata={"setting": Setting(help, check, **more)})
 
@@ -99,7 +103,14 @@ def _methods(name: str, value: Any) -> tuple[Any, ...]:
 
 
 def _target(name: str, value: Any) -> int | str:
-    return value if isinstance(value, str) else whole_number(name, value, 0, MAX_SEED)
+    return value if isinstance(value, str | ClassIndex) else whole_number(name, value, 0, MAX_SEED)
+
+
+def _region(name: str, value: Any) -> Mask:
+    try:
+        return read_mask(value)
+    except InputError as error:
+        raise InputError(f"{name} cannot be used. {error}") from error
 
 
 def _index_or_name(text: str) -> int | str:
@@ -204,7 +215,18 @@ class Settings(Mapping[str, Any]):
         None, "What to compute: names, or your own", partial(_listed, example="removal"), scope="choice", live=True
     )
     target: int | str | None = _declared(
-        None, "The class to explain, by index or name; else the top one", _target, from_text=_index_or_name, live=True
+        None,
+        "The class to explain, by index or name; else the top one. For a detector, a number is a detection",
+        _target,
+        from_text=_index_or_name,
+        live=True,
+    )
+    region: Mask | None = _declared(
+        None,
+        "The pixels of a segmenter to explain, given as a mask is; else those where it finds the class",
+        _region,
+        scope="image",
+        from_text=mask_from_text,
     )
     noise_std: float = _scale(
         0.03, "Noise std", "Exact σ", "σ of infidelity's Gaussian noise, in the units of the model's input"

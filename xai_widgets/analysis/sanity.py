@@ -64,7 +64,8 @@ def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tu
     weights = [(name, weight) for name, weight in module.named_parameters() if weight.ndim > 1]
     for _, weight in weights:
         weight.requires_grad_()
-    logits = prepared.classifier.head.logits(module, prepared.x[None].clone())
+    # Not the fixed scores: a detector's head is what gives the classes, though its boxes may be computed later.
+    logits = prepared.whole_classifier.head.logits(module, prepared.x[None].clone())
     used = {
         id(parent.variable): node._sequence_nr()
         for node in graph_nodes(logits)
@@ -80,8 +81,8 @@ def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tu
 
 
 def _swappable(job: Job) -> str | None:
-    """The word for what the last stage swaps. None if there is one output, and so no other to explain."""
-    if job.prepared.classifier.classes == 1:
+    """The word for what the last stage swaps. None if there is no other to explain."""
+    if job.prepared.findings.other_class(job.subject) is None:
         return None
     return "output" if job.settings.output == "value" else "class"
 
@@ -91,10 +92,7 @@ def sanity_stages(job: Job, sign: int = 1) -> Iterator[tuple[Stage, Job | None]]
 
     `sign` multiplies the random weights.
     """
-    prepared, settings = (
-        job.prepared,
-        job.settings.changed(target=job.target, layer=job.layer.name if job.layer else None),
-    )
+    prepared, settings = job.prepared, job.settings.changed(layer=job.layer.name if job.layer else None)
     with exact_autograd(prepared.classifier.device):
         module = Copier(torch.clone).model(prepared.classifier.module)
         weights = _weights_from_the_top(module, prepared)
@@ -111,14 +109,11 @@ def sanity_stages(job: Job, sign: int = 1) -> Iterator[tuple[Stage, Job | None]]
         try:
             scrambled = prepared.bench.with_module(module, prepared.classifier.device).prepare(prepared.sample)
             scrambled.classifier.checkpoint = prepared.classifier.checkpoint
-            yield stage, Job(scrambled, settings)
+            yield stage, Job(scrambled, settings, job.subject)  # a random model would find another, or none
         except InputError:  # the random model overflows
             yield stage, None
     if noun := _swappable(job):
-        other = prepared.other_class(job.target)
-        if other == job.target:  # all outputs are equal
-            other = (other + 1) % prepared.classifier.classes
-        yield Stage(f"{noun} swapped", f"{noun} swapped", swaps=True), Job(prepared, settings.changed(target=other))
+        yield Stage(f"{noun} swapped", f"{noun} swapped", swaps=True), job.for_other_class()
 
 
 def _summary(job: Job, frame: pd.DataFrame, by_name: Mapping[str, Stage]) -> tuple[tuple[str, ...], str]:

@@ -16,6 +16,7 @@ from xai_widgets.engine.prepared import PreparedImage
 from xai_widgets.errors import InputError
 from xai_widgets.methods.base import Algorithm
 from xai_widgets.models.feature_maps.layers import Layer
+from xai_widgets.models.head.task import Subject
 from xai_widgets.numerics import Array, as_float64
 from xai_widgets.settings import Settings
 
@@ -76,9 +77,12 @@ class MethodState:
 class Job:
     """Settings applied to an image. Making one computes nothing; jobs on one image share what they have in common."""
 
-    def __init__(self, prepared: PreparedImage, settings: Settings) -> None:
-        self.prepared, self.settings = prepared, settings.for_input(prepared.source.unit, prepared.x.ndim - 1)
-        self.target = prepared.target_index(settings.target)
+    def __init__(self, prepared: PreparedImage, settings: Settings, subject: Subject | None = None) -> None:
+        """A `subject` takes the place of the settings' `target` and `region`."""
+        self.subject = subject or prepared.subject(settings)
+        self.prepared = prepared = prepared.fixed_on(self.subject)
+        self.settings = settings.for_input(prepared.source.unit, prepared.x.ndim - 1)
+        self.target = self.subject.prediction.class_index  # the column of the classifier's logits
         self.baseline = prepared.background("baseline", settings.baseline)
         self.fill = prepared.background("fill", settings.fill)
         self.laid_mask = laid = settings.mask and prepared.laid(settings.mask, settings.mask_label, self.target)
@@ -118,14 +122,20 @@ class Job:
             return None
 
     def entry(self, key: Hashable, make: Callable[[], T]) -> T:
-        """The cache's entry for this class and key. The job holds on to it, so that a full cache undoes no work."""
+        """The cache's entry for this subject and key. The job holds on to it, so that a full cache undoes no work."""
         if key not in self._held:
-            self._held[key] = self.prepared.cache.entry((self.target, key), make)
+            self._held[key] = self.prepared.cache.entry((self.subject.key, key), make)
         return self._held[key]
 
     def varied(self, **changes: Any) -> Job:
         """Other settings on the same image."""
-        return Job(self.prepared, self.settings.changed(**changes))
+        is_same = changes.keys().isdisjoint(("target", "region", "mask_label"))
+        return Job(self.prepared, self.settings.changed(**changes), self.subject if is_same else None)
+
+    def for_other_class(self) -> Job | None:
+        """The same methods for another class, to see whether their maps depend on it. None if there is no other."""
+        other = self.prepared.findings.other_class(self.subject)
+        return other and Job(self.prepared, self.settings.changed(target=other.prediction.index, mask=None), other)
 
     @property
     def live(self) -> list[MethodState]:

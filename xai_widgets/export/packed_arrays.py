@@ -32,6 +32,7 @@ def pack_arrays(record: Record) -> dict[str, Any]:
         "fill": _packed(record.fill),
         "picture": _packed(record.picture),
         "mask": None if record.mask is None else _packed(record.mask),
+        "region": None if record.region is None else _packed(record.region),
         "attributions": {name: _packed(attribution) for name, attribution in record.attributions.items()},
     }
 
@@ -51,13 +52,13 @@ def _unpacked(packed: dict[str, Any]) -> torch.Tensor:
 def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
     """The tensor fields of a Record."""
     _, *size = shape = list(from_plain(tuple[int, ...], arrays["input"]["shape"]))
-    mask = arrays["mask"]
+    mask, region = arrays["mask"], arrays["region"]
     expected = [
         (arrays["input"], _FLOATS, [shape]),
         (arrays["baseline"], _FLOATS, [shape]),
         (arrays["fill"], _FLOATS, [shape]),
         (arrays["picture"], ("uint8",), [[*size, 3]]),
-        *([(mask, ("bool",), [size])] if mask else []),
+        *((one, ("bool",), [size]) for one in (mask, region) if one),
         *((packed, _FLOATS, [shape, [1, *size]]) for packed in arrays["attributions"].values()),
     ]
     if (
@@ -76,4 +77,5 @@ def unpack_arrays(arrays: dict[str, Any]) -> dict[str, Any]:
         "fill": _unpacked(arrays["fill"]),
         "picture": _unpacked(arrays["picture"]),
         "mask": _unpacked(mask) if mask else None,
+        "region": _unpacked(region) if region else None,
     }

@@ -19,7 +19,7 @@ from xai_widgets.errors import Caution, Note
 from xai_widgets.export.packed_arrays import pack_arrays, unpack_arrays
 from xai_widgets.from_plain import from_plain
 from xai_widgets.images.mask import Mask
-from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, Verdict
+from xai_widgets.records import Cell, Fact, Frozen, Prediction, Record, Score, TaskName, Verdict
 from xai_widgets.settings import BACKGROUNDS, Settings
 
 FORMAT, VERSION = "xai-widgets-result", 3
@@ -52,7 +52,9 @@ def to_json(record: Record) -> bytes:
         "own_preprocess": callable(record.settings.preprocess),
         "finished": record.finished,
         "settings": settings,
+        "task": record.task,
         "target": record.target,
+        "own_region": record.settings.region is not None,
         "predictions": [asdict(prediction) for prediction in record.predictions],
         "methods": [asdict(method) for method in record.methods.values()],
         "metrics": [asdict(metric) for metric in record.metrics],
@@ -89,8 +91,11 @@ def record_from(document: dict[str, Any], built_in_columns: tuple[str, ...]) -> 
             settings[name] = arrays[name]
     if arrays["mask"] is not None:
         settings["mask"] = Mask(arrays["mask"].numpy(), laid_on=arrays["input"])
+    if part("own_region", bool):
+        settings["region"] = Mask(arrays["region"].numpy(), laid_on=arrays["input"])
     record = Record(
         **arrays,
+        task=part("task", TaskName),
         target=part("target", int),
         settings=Settings(axes=arrays["input"].ndim - 1).changed(**settings | {"device": document["device"]}),
         spacing=from_plain(tuple[float, ...] | None, document.get("spacing")),
@@ -120,6 +125,7 @@ def _check_that_parts_fit(record: Record) -> None:
         "methods": record.methods.keys() == record.scores.keys() >= {*record.attributions, *named},
         "verdicts": record.verdicts.keys() == record.control_scores.keys() == rankings.keys(),
         "axes": record.spacing is None or (len(record.spacing) == record.input.ndim - 1 and min(record.spacing) > 0),
+        "region": (record.region is None) == (record.task == "classifier"),
         "classes": record.target in (prediction.index for prediction in record.predictions),
     }
     if not all(fits.values()):
@@ -135,6 +141,7 @@ def to_npz(record: Record) -> bytes:
         "_finished": record.finished,
         "_format_version": 1,
     }
+    extras |= {} if record.region is None else {"_region": record.region.numpy()}
     buffer = io.BytesIO()
     # Not numpy.savez, which takes the names as keywords and so cannot store a method called "file".
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -37,7 +37,7 @@ class AverageDrop(AlteredScorer):
         return (x * torch.from_numpy((importance - importance.min()) / np.ptp(importance)).to(x))[None]
 
     def value(self, job: Job, probabilities: Array) -> float:
-        clean = next(one.probability for one in job.prepared.predictions(job.target) if one.index == job.target)
+        clean = float(job.prepared.classifier.probabilities(job.subject.logits.double())[job.target])
         if not clean:
             raise Unavailable("the class's probability is 0 already")
         return max(0.0, 1 - float(probabilities[0]) / clean)

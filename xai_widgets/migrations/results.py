@@ -62,7 +62,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Version 2's removal test filled with the baseline, and its notes were only text."""
+    """Version 2's removal test filled with the baseline, its notes were only text, and its models classifiers."""
     settings = old["settings"] | {"fill": old["settings"]["baseline"]}
     methods, metrics = ({one["name"]: one["title"] for one in old[kind]} for kind in ("methods", "metrics"))
     verdicts = dict(old["verdicts"])
@@ -78,5 +78,8 @@ def _from_version_2(old: dict[str, Any]) -> dict[str, Any]:
         ],
         "settings": settings,
         "metrics": [with_current_ranking(metric, settings) for metric in old["metrics"]],
-        "arrays": old["arrays"] | {"fill": old["arrays"]["baseline"]},
+        "arrays": old["arrays"] | {"fill": old["arrays"]["baseline"], "region": None},
+        "task": "classifier",
+        "own_region": False,
+        "predictions": [one | {"class_index": one["index"]} for one in old["predictions"]],
     }

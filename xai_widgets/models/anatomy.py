@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from xai_widgets.errors import Unavailable, describe
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.models.feature_maps.blocks import Blocks, find_blocks
+from xai_widgets.models.feature_maps.encoder import EncoderSearch
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.feature_maps.search import LayerSearch
 from xai_widgets.models.first_pass import FirstPass
@@ -81,7 +82,8 @@ class Anatomy:
 
     def _search(self, batch: int) -> LayerSearch:
         """Surveys the model, and keeps the default layer and the names of the others."""
-        search = LayerSearch(self.plain.module, self.plain.logits, self.x, batch)
+        where, task = (self.plain.module, self.plain.logits, self.x, batch), self.plain.head.task
+        search = EncoderSearch(*where, task) if task else LayerSearch(*where)
         default = self._layers.setdefault(None, search.default)
         self.why_no_layer = search.why_none
         self._layers |= {default.name: default} if default else {}
@@ -98,6 +100,8 @@ class Anatomy:
 
     def continuity(self, x: Tensor) -> Continuity:
         """Runs the model on x, unless its operators alone have settled it for every image."""
+        if (task := self.plain.head.task) and task.jumps_at:
+            return Continuity(task.jumps_at, is_certain=True)
         if self._is_gentle:
             return GENTLE
         with exact_autograd(self.x.device):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +19,8 @@ from xai_widgets.models.feature_maps.blocks import Blocks
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Layer
 from xai_widgets.models.graph.continuity import Continuity
 from xai_widgets.models.graph.rectifiers import RELU, guided
-from xai_widgets.models.head.meaning import AS_THEY_ARE, SIGMOID, VALUE
+from xai_widgets.models.head.meaning import VALUE, probabilities_of
+from xai_widgets.models.head.task import Task
 from xai_widgets.models.routes import Route, gradient_of, scores_of
 from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
@@ -62,9 +66,7 @@ class Classifier:
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """The classes' probabilities. Unless the model `gives_probabilities`, these are its values as they stand."""
-        if self.head.probabilities in (AS_THEY_ARE, VALUE):
-            return logits
-        return logits.sigmoid() if self.head.probabilities == SIGMOID else logits.softmax(-1)
+        return probabilities_of(logits, self.head.probabilities)
 
     @property
     def gives_probabilities(self) -> bool:
@@ -173,6 +175,24 @@ class Classifier:
         return InputError(f"The layer {name!r} gives no spatial feature map that reaches the output. {options}")
 
 
+class FixedClassifier(Classifier):
+    """A segmenter or a detector as a classifier of one region or box. Images with another cannot share its batches.
+
+    All but its scores belong to the classifier that it is made from, so that they shrink and are cancelled together.
+    """
+
+    def __init__(self, whole: Classifier, task: Task) -> None:
+        plain, route = copy.copy(whole.plain), copy.copy(whole.route)
+        plain.head = route.head = replace(whole.head, task=task)
+        vars(self).update(_whole=whole, head=plain.head, plain=plain, route=route)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_whole"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._whole, name, value)
+
+
 class Trace:
     """One forward pass of the untouched model, from which several methods take their backward passes."""
 
@@ -207,6 +227,8 @@ class Trace:
     @functools.cached_property
     def _slopes(self) -> dict[Layer, list[Tensor]]:
         """The gradients at all the layers, from one backward pass."""
-        edges = [edge for branches in self._tapped.values() for _, edge in branches]
-        slopes = iter(torch.autograd.grad(self._total, edges, retain_graph=True))
+        values, edges = zip(*(branch for branches in self._tapped.values() for branch in branches), strict=True)
+        found = torch.autograd.grad(self._total, edges, retain_graph=True, allow_unused=True)
+        # A detector that finds no box may leave a level unread.
+        slopes = (torch.zeros_like(value) if one is None else one for value, one in zip(values, found, strict=True))
         return {layer: [next(slopes) for _ in layer.branches] for layer in self._tapped}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,8 +18,10 @@ from xai_widgets.models.graph.hooks import MUTED_NOTE, WithoutTensorHooks
 from xai_widgets.models.graph.ops import OutOfPlace, Watch, hides_activation
 from xai_widgets.models.head import zero_shot
 from xai_widgets.models.head.hints import Hints
-from xai_widgets.models.head.outputs import find_head
+from xai_widgets.models.head.outputs import Steps, find_head
 from xai_widgets.random_state import PrivateDraws
+
+_LATEST = 16  # operators that may come between a segmenter's logits and its output
 
 
 class FirstPass:
@@ -26,7 +29,10 @@ class FirstPass:
 
     def __init__(self, model: nn.Module, x: Tensor, hints: Hints, classes: int | None) -> None:
         self.x = x.detach().requires_grad_()
+        self._overwrites = False  # whether the model writes into a tensor that its backward pass needs
         self._run(model, hints, classes)
+        if self._overwrites:  # again, with copies of those
+            self._run(model, hints, classes)
         if self._is_narrow:
             try:
                 self._run(model, hints, classes, WithoutAutocast(x.device))
@@ -39,20 +45,23 @@ class FirstPass:
 
     def _run(self, model: nn.Module, hints: Hints, classes: int | None, mode: WithoutAutocast | None = None) -> None:
         for out_of_place in (False, True):
-            output, operators, vectors = self._watch(model, out_of_place, mode)
+            output, operators, vectors, latest = self._watch(model, out_of_place, mode)
             if not self.hides_activation:
                 break
         skips_autocast = mode is not None and mode.was_needed
         if zero_shot.is_prompted(model):
             (head, self.notes), self.logits = zero_shot.head_of(model, hints.output), output
         else:
-            head, self.logits, self.notes = find_head(model, output, vectors, hints, classes)
+            head, self.logits, self.clean, self.notes = find_head(
+                model, self.x, output, vectors, latest, hints, classes
+            )
         self.head = replace(
             head,
             out_of_place=out_of_place,
             mutes_hooks=self._muted.was_needed,
             skips_autocast=skips_autocast,
             draws=self._draws.was_drawn_from,
+            copies_saved=self._overwrites,
         )
         if self._is_narrow or skips_autocast:
             self.notes.append(STILL_NARROW_NOTE if self._is_narrow else SKIPPED_NOTE)
@@ -62,11 +71,12 @@ class FirstPass:
 
     def _watch(
         self, model: nn.Module, out_of_place: bool, mode: WithoutAutocast | None
-    ) -> tuple[Any, list[str], list[tuple[str, Tensor]]]:
-        """The output, the operators' names, and those of their results that could be class scores."""
+    ) -> tuple[Any, list[str], Steps, Steps]:
+        """The output, the operators' names, and those of their results that could be class scores or their maps."""
         operators: list[str] = []
         vectors: list[tuple[str, Tensor]] = []
-        saved: dict[int, Tensor] = {}
+        latest: deque[tuple[str, Tensor]] = deque(maxlen=_LATEST)
+        saved: dict[int, tuple[Tensor, int]] = {}  # each with its version
         self.hides_activation = self.hides_relu = False  # from autograd
         self._is_narrow = False
         self._muted, self._draws = WithoutTensorHooks(), PrivateDraws()
@@ -79,12 +89,14 @@ class FirstPass:
                 self.hides_relu |= name != "sigmoid_"  # as in a GRU's gates, which the guided rule leaves alone
             if tensor.is_floating_point() and tensor.numel() == max(tensor.shape, default=1):
                 vectors.append((name, tensor))
+            if tensor.is_floating_point():
+                latest.append((name, tensor))
 
         def pack(tensor: Tensor) -> Tensor:
             if tensor.is_floating_point() and not tensor.requires_grad:  # a weight
                 return tensor
-            saved[id(tensor)] = tensor
-            return tensor.detach()
+            saved.setdefault(id(tensor), (tensor, tensor._version))
+            return tensor.detach().clone() if self._overwrites else tensor.detach()
 
         inputs = self.x.clone()  # some models normalise their input in place
         hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor)
@@ -92,10 +104,11 @@ class FirstPass:
             apart = OutOfPlace() if out_of_place else nullcontext()
             with hooks, self._muted, mode or nullcontext(), apart, self._draws, Watch(see):
                 output = model(inputs)
-            self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor in saved.values())
+            self.saved_bytes = sum(tensor.numel() * tensor.element_size() for tensor, _ in saved.values())
+            self._overwrites |= any(one.requires_grad and one._version != version for one, version in saved.values())
         finally:
             saved.clear()  # a cycle through autograd's graph, which Python could never collect
-        return output, operators, vectors
+        return output, operators, vectors, list(latest)
 
     @functools.cached_property
     def gradient(self) -> Tensor | None:

@@ -32,7 +32,7 @@ from xai_widgets.models.first_pass import FirstPass
 from xai_widgets.models.graph.hooks import MUTED_NOTE
 from xai_widgets.models.head import zero_shot
 from xai_widgets.models.head.hints import Hints
-from xai_widgets.models.head.outputs import select_part
+from xai_widgets.models.head.outputs import task_of
 from xai_widgets.models.loading.libraries.common import first_layer, input_channels
 from xai_widgets.models.loading.libraries.hugging_face import out_of_pipeline
 from xai_widgets.models.loading.metadata import LOAD_NOTES, SPEC, read_metadata
@@ -144,7 +144,7 @@ class Network:
         return other
 
     def examine(self, x: Tensor, passes: float = math.inf, classes: int | None = None) -> tuple[Classifier, Tensor]:
-        """How to run the model on x, which is (C, *size), and its logits there. `passes` is the work to come.
+        """How to run the model on x, which is (C, *size), and its output there. `passes` is the work to come.
 
         Whatever depends on an image's values is checked on every image, so earlier ones make no difference. Images
         that come out the same get the same classifier, and can share batches. `classes` is how many the user named.
@@ -233,7 +233,7 @@ class Network:
             route = anatomy.rewrites.fastest_route(first, min(batch, 2) if batches_work else 1)
         if (key := (anatomy, route, batches_work)) not in self._classifiers:
             self._classifiers[key] = Classifier(anatomy, route, batch, self.batch_size, batches_work=batches_work)
-        return self._classifiers[key], first.logits[0].detach()
+        return self._classifiers[key], first.clean
 
     def _anatomy(self, first: FirstPass) -> Anatomy:
         if first.course not in self._anatomies:
@@ -267,7 +267,8 @@ class Network:
             with exact_autograd(self.device), torch.no_grad(), PrivateDraws():
                 x = torch.zeros(1, *shape, dtype=self.dtype).to(self.device)
                 with self._only_batches(x):
-                    select_part(self.module, self.module(x))
+                    if task_of(self.module, self.module(x), shape[1:]) == "grid":
+                        return False
         except Exception:  # any failure means no; the real run reports the cause
             return False
         return True

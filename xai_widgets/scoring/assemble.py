@@ -31,7 +31,8 @@ def record_of(job: Job) -> Record:
         job.settings,
         methods=tuple(as_setting(method.algorithm) for method in job.methods),
         metrics=tuple(scorer.as_setting for scorer in scorers),
-        target=job.target,
+        target=job.subject.prediction.index,
+        region=job.settings.region and prepared.laid_region(job.settings),
         mask=job.laid_mask,
         layer=job.layer.name if job.layer else job.settings.layer,
         device=str(prepared.classifier.device),
@@ -44,13 +45,13 @@ def record_of(job: Job) -> Record:
     done, total = progress_of(job)
     return Record(
         input=prepared.source.x.clone(),
-        target=job.target,
+        target=job.subject.prediction.index,
         settings=settings,
         attributions=Frozen({method.name: method.map.on_cpu.clone() for method in job.mapped}),
         scores=Frozen({method.name: _score(method, cells[method.name], scorers) for method in job.methods}),
         verdicts=Frozen({name: _verdict(job, *ranked[name]) for name in rankings_of(metrics)}),
         notes=notes,
-        predictions=prepared.predictions(job.target),
+        predictions=prepared.predictions(job.subject),
         finished=done == total,
         methods=Frozen({method.name: method.algorithm.info(settings) for method in job.methods}),
         metrics=metrics,
@@ -62,6 +63,8 @@ def record_of(job: Job) -> Record:
         model_name=prepared.bench.network.name,
         image_name=prepared.source.name,
         mask=job.mask,
+        task=prepared.task,
+        region=None if job.subject.region is None else job.subject.region.clone(),
         spacing=prepared.source.spacing,
         inputs=tuple(_input_files(job)),
     )
@@ -69,7 +72,7 @@ def record_of(job: Job) -> Record:
 
 def _input_files(job: Job) -> Iterator[str]:
     yield from filter(None, [job.prepared.source.file])
-    if mask := job.settings.mask:
+    for mask in filter(None, (job.settings.mask, job.settings.region)):
         yield from (mask.original or mask).files
     for method in job.methods:
         if isinstance(method.algorithm, Saved):
@@ -99,6 +102,9 @@ def _verdict(job: Job, scorer: Scorer, outcome: Outcome) -> Verdict:
 def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
     prepared = job.prepared
     yield from (*prepared.bench.network.notes, *prepared.notes, *job.baseline.notes, *prepared.classifier.notes)
+    yield from job.subject.notes
+    if job.settings.region and job.subject.region is not None and not job.subject.region.all():
+        yield from (f"For region: {note}" for note in prepared.laid_region(job.settings).notes)
     masked = next((scorer.name for scorer in scorers if "mask" in scorer.depends_on), None)
     yield from (note_about(note, metric=masked) for note in (job.laid_mask.notes if job.laid_mask else ()))
     cams = [method.name for method in job.methods if method.layer is job.layer and method.algorithm.uses_layer]
@@ -112,7 +118,9 @@ def _notes(job: Job, scorers: list[Scorer]) -> Iterator[str]:
 def _layer_notes(job: Job) -> Iterator[str]:
     if job.layer is not None and job.layer_was_found:
         grid = job.layer.grid_in_words
-        yield f"Grad-CAM uses {job.layer.name} ({grid}), the last feature map that reaches the output."
+        is_last = job.prepared.task == "classifier"
+        place = "the last feature map that reaches the output" if is_last else "where the model's encoder ends"
+        yield f"Grad-CAM uses {job.layer.name} ({grid}), {place}."
     yield from job.layer.notes if job.layer else ()
 
 

@@ -37,8 +37,8 @@ def scalings_view(bench: Workbench, upload: Upload) -> list[dict[str, Any]]:
             failures.append(error)
             outcome = "the model fails"
         else:
-            top = prepared.predictions(prepared.target_index(None))[0]
-            outcome = f"{top.label} {top.probability:{'.0%' if prepared.classifier.gives_probabilities else '.3g'}}"
+            form = ".0%" if prepared.classifier.gives_probabilities else ".3g"
+            outcome = next((f"{top.label} {top.probability:{form}}" for top in prepared.found), "nothing is found")
         options.append({"name": name, "title": _TITLES[name], "outcome": outcome})
     if len(failures) == len(options):
         raise failures[0]

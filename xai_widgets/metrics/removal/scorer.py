@@ -241,7 +241,7 @@ class RemovalTest(Scorer):
         """Whether the fill alone scores about as high as the picture."""
         if len(self._flat_scores(job)) < _FLATS:
             return False
-        logits, flats = job.prepared.logits.double(), self._flat_scores(job).head(_FLATS)
+        logits, flats = job.subject.logits.double(), self._flat_scores(job).head(_FLATS)
         score = float(logits[job.target])
         # Evidence may lower a value as well as raise it. A softmax ignores any offset that all logits share.
         sign = -1 if job.settings.output == "value" and score < flats[0] else 1
@@ -266,8 +266,8 @@ class RemovalTest(Scorer):
 
     def _compare_classes(self, job: Job, method: MethodState) -> Iterator[None]:
         similarity = np.nan
-        if method.algorithm.is_computed and (other_class := job.prepared.other_class(job.target)) != job.target:
-            other, place = job.varied(target=other_class, mask=None), job.methods.index(method)
+        if method.algorithm.is_computed and (other := job.for_other_class()):
+            place = job.methods.index(method)
             yield from clean_maps([other], [place], method.passes)
             if other.methods[place].map.ready:
                 draw = RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
@@ -306,7 +306,7 @@ class RemovalTest(Scorer):
         if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
             return removal_verdict.failed(failure)
         if self.is_blind(job):
-            return removal_verdict.cannot_see(float(job.prepared.logits[job.target]), self._flat_scores(job).head(1)[0])
+            return removal_verdict.cannot_see(float(job.subject.logits[job.target]), self._flat_scores(job).head(1)[0])
         own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
         return removal_verdict.decide(
             own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job)

@@ -16,10 +16,20 @@ from xai_widgets.models.graph.ops import graph_nodes, operation
 
 Extent = tuple[int, ...]  # each axis's start, then each one's end; outside the picture where the model pads it
 Crop = tuple[int, int, int, int]  # the axis, its first cell that is kept, how many are, and how many it had
-_CUTS = ("Slice", "Split", "Index", "Narrow", "AsStrided", "Cat", "ConstantPad", "Reflection", "Replication")
+_CUTS: tuple[str, ...] = (
+    "Slice",
+    "Split",
+    "Index",
+    "Narrow",
+    "AsStrided",
+    "Cat",
+    "ConstantPad",
+    "Reflection",
+    "Replication",
+)
+_CUTS += ("torch::autograd::CopySlices",)  # padding by a copy into a larger tensor
 _POINTS = 12
 _FAINT = 0.2  # of the strongest link; standardising ties each pixel weakly to all others
-_LEAST_PADDING = 0.05  # of a side; less only feeds later unpadded kernels
 _LEAST_LATER_CROP = 0.2  # of a side; less may only trim what a padded kernel added
 
 
@@ -41,13 +51,13 @@ def margins_of(box: Extent, size: Sequence[int]) -> list[int]:
     return [one for (start, end), length in zip(ends_of(box), size, strict=True) for one in (start, length - end)]
 
 
-def covered_box(picture: Tensor, first: CandidateTensor) -> Extent | None:
-    """The part of the picture that a feature map covers; None if that is just the picture."""
+def covered_box(picture: Tensor, first: CandidateTensor, least_padding: float) -> Extent | None:
+    """The part of the picture that a feature map covers; None if that is just the picture, or is hardly padded."""
     nodes = list(graph_nodes(first.edge.node))
     if not first.guess or not any(operation(node).startswith(_CUTS) for node in nodes):
         return None
     convolutions = [node for node in nodes if operation(node) == "Convolution"]
-    box = _frame_of(convolutions[0], picture) if len(convolutions) == 1 else None
+    box = _frame_of(convolutions[0], picture, least_padding) if len(convolutions) == 1 else None
     box, size = box or _pixels_read(picture, first), picture.shape[2:]
     # An unpadded stride leaves out less than one cell.
     sides = zip((end - start for start, end in ends_of(box)), size, first.guess.grid, strict=True)
@@ -64,7 +74,7 @@ def _pixels_read(picture: Tensor, first: CandidateTensor) -> Extent:
     return _extent((int(along.min()), int(along.max()) + 1) for along in places)
 
 
-def _frame_of(convolution: Any, picture: Tensor) -> Extent | None:
+def _frame_of(convolution: Any, picture: Tensor, least_padding: float) -> Extent | None:
     """Where the convolution's input lies on the picture, from the pixels that points on its diagonal come from.
 
     A line through them holds however the model flips or turns the picture. None if they lie on no line.
@@ -85,7 +95,7 @@ def _frame_of(convolution: Any, picture: Tensor) -> Extent | None:
     used_up = np.maximum(sides - strides * np.array(convolution._input_metadata[0].shape[2:]), 0) + strides
     ends = []
     for (low, high), size in zip(spans, picture.shape[2:], strict=True):
-        slack = max(float((used_up / sides).max()), _LEAST_PADDING) * (high - low)
+        slack = max(float((used_up / sides).max()), least_padding) * (high - low)
         ends.append((low, high) if max(-low, high - size) > slack else (max(low, 0), min(high, size)))
     return _extent(ends)
 

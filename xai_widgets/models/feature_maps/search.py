@@ -53,6 +53,12 @@ class _Reading:
 class LayerSearch:
     """One surveyed pass and one probe of at most `batch` images a call. It holds their tensors, so do not keep it."""
 
+    least_padding = 0.05  # of a side; less only feeds later unpadded kernels
+    several = (
+        "Grad-CAM adds up the maps of {} separate branches, such as an ensemble's members or an image's flips, each by "
+        "its share of the logit."
+    )
+
     def __init__(self, model: nn.Module, logits_of: Callable[[Tensor], Tensor], x: Tensor, batch: int) -> None:
         self._survey = survey = Survey(model, logits_of, x)
         self._lineage = Lineage(survey.picture, survey.logits)
@@ -89,7 +95,7 @@ class LayerSearch:
     @functools.cached_property
     def default(self) -> Layer | None:
         """The last feature map that reaches the output, or that of each separate branch."""
-        if not (last := self._last_maps()):
+        if not (last := self._last_maps(self._outside)):
             return None
         notes = []
         if misplaced := self._misplaced():
@@ -160,10 +166,7 @@ class LayerSearch:
             if any(map(resamples, self._lineage.ancestors(tested.edge.node))):
                 notes.append(Caution(_PARTLY_WARPED))
         if len(branches) > 1:
-            notes.append(
-                f"Grad-CAM adds up the maps of {len(branches)} separate branches, such as an ensemble's members or "
-                "an image's flips, each by its share of the logit."
-            )
+            notes.append(self.several.format(len(branches)))
         if any(branch.layout.turn or branch.layout.flips for branch in branches):
             notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
         margins = [margin for one in branches if one.box for margin in margins_of(one.box, self._survey.image)]
@@ -173,9 +176,9 @@ class LayerSearch:
             notes.append("The model crops its input or a feature map, so Grad-CAM's map covers only that part.")
         return Layer(name, branches, tuple(dict.fromkeys(notes)))
 
-    def _last_maps(self) -> list[CandidateTensor]:
+    def _last_maps(self, among: list[CandidateTensor]) -> list[CandidateTensor]:
         """Latest first. One that turns out to be no feature map makes way for those before it."""
-        usable = (one for one in self._outside if not _is_part_of_pooling(one))
+        usable = (one for one in among if not _is_part_of_pooling(one))
         # One tensor has many names; the outermost module's is the one that people know.
         maps = {one.key: one for one in sorted(usable, key=_rank)[::-1]}
         while last := self._lineage.last_maps(maps) if maps else []:
@@ -221,7 +224,7 @@ class LayerSearch:
         first = next((one for one in self._history(last) if self._lineage.has_weights(one)), last)
         if first not in self._boxes:
             is_placed = self._lineage.is_of_the_picture(first)
-            self._boxes[first] = covered_box(self._survey.picture, first) if is_placed else None
+            self._boxes[first] = covered_box(self._survey.picture, first, self.least_padding) if is_placed else None
         box, crops = self._boxes[first], self._later_crops(first, last)
         return after_centred_crops(box or whole(self._survey.image), crops) if crops else box
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from xai_widgets.models.loading.libraries.common import HEADS, attribute_of, is_siglip
-from xai_widgets.models.loading.metadata import library_part
+from xai_widgets.models.loading.metadata import _NAME_ATTRIBUTES, library_part, outer_parts
 
 _LOSSES = {
     "multi_label": (nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss),
@@ -38,6 +39,17 @@ class Hints:
         self.declared_classes = attribute_of(model, "num_classes")
         self.declared_features = attribute_of(model, "head_hidden_size")
         self.head_is_fresh = functools.cache(self._head_is_fresh)
+        self.configured_classes: int | None = getattr(getattr(library, "config", None), "num_labels", None)
+        self.detector_classes = next(filter(None, map(_detector_classes, parts)), None)
+        names = (attribute_of(part, name) for part in outer_parts(model) for name in _NAME_ATTRIBUTES)
+        self.named_classes = next((len(one) for one in names if isinstance(one, list | tuple | dict)), None)
+        self.grids: dict[tuple[int, ...], tuple[int, ...] | None] = {}  # a segmenter's, by the sizes that were tried
+
+    def told(self, output: str) -> Hints:
+        """The same evidence, as if that were the setting."""
+        other = copy.copy(self)
+        other.output = output
+        return other
 
     def _head_is_fresh(self, width: int) -> bool:
         """Whether the last linear layer of this width is as an initialiser left it. Any training undoes both signs."""
@@ -64,6 +76,15 @@ def _trained_for(parts: list[nn.Module], library: nn.Module | None) -> tuple[str
         return None, ""
     word, loss = found.popitem()
     return word, f"it holds a {loss}"
+
+
+def _detector_classes(part: nn.Module) -> int | None:
+    """How many classes it has, if it is the head of one of torchvision's detectors."""
+    if not type(part).__module__.startswith("torchvision.models.detection"):
+        return None
+    head = getattr(part, "classification_head", None)
+    counts = ((getattr(part, "cls_score", None), "out_features"), (head, "num_classes"), (head, "num_columns"))
+    return next(filter(None, (getattr(owner, name, None) for owner, name in counts)), None)
 
 
 def _removed_head(model: nn.Module) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from xai_widgets.errors import Caution, InputError
@@ -19,7 +20,22 @@ _POOLING = _RESHAPES | {"Mean", "AdaptiveAvgPool2D", "AvgPool2D", "AdaptiveMaxPo
 _ARITHMETIC = _POOLING | {"Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Sum", "Prod", "Stack", "Cat", "Index", "Unbind"}
 _ARITHMETIC |= {"Pow", "Sqrt", "Log", "Exp", "Maximum", "Minimum", "Clamp", "Flip", "Median"}
 _ARITHMETIC |= {"Where", "MaskedFill", "IndexPut"}  # as in rescaling around an operating point
+_ARITHMETIC |= {f"Upsample{kind}" for kind in ("Linear1D", "Bilinear2D", "Trilinear3D", "Nearest2D", "Nearest3D")}
 _AS_VALUE = "pass output='value' to explain one of them as it stands"
+
+
+def probabilities_of(logits: Tensor, reading: str) -> Tensor:
+    """The classes' probabilities, along the last axis. Plain values stay as they are."""
+    if reading in (AS_THEY_ARE, VALUE):
+        return logits
+    return logits.sigmoid() if reading == SIGMOID else logits.softmax(-1)
+
+
+def with_other_class(scores: Tensor, reading: str) -> Tensor:
+    """(N, classes, ...). One logit or probability stands for two classes."""
+    if scores.shape[1] > 1 or reading == VALUE:
+        return scores
+    return torch.cat([1 - scores if reading == AS_THEY_ARE else -scores, scores], 1)
 
 
 def is_distribution(scores: Tensor) -> bool:
@@ -113,7 +129,7 @@ def _from_evidence(output: Tensor, scores: Tensor, hints: Hints) -> tuple[str, l
         doubt = "come from a sigmoid or softmax, but lie outside 0..1"
     elif hints.trained_for == "value":
         doubt = f"may be a regression's, as {hints.trained_for_because}"
-    elif hints.declared_classes != len(scores) and len(scores) > 1 and _is_activation(output):
+    elif hints.declared_classes != len(scores) and len(scores) > 1 and is_activation(output):
         doubt = "come from an activation or a norm, not from a linear layer, so they may be features"
     if doubt:
         fix = f"If they are logits, pass output='logits'; if not, {_AS_VALUE}."
@@ -146,6 +162,7 @@ def _follows_a_squash(output: Tensor) -> bool:
     return bool(found) and all(operation(node) in _SQUASHES for node in found)
 
 
-def _is_activation(output: Tensor) -> bool:
+def is_activation(output: Tensor) -> bool:
+    """Whether the output comes from an activation or a norm, as features do."""
     found = sources(output, _POOLING)
     return bool(found) and all(rectifier_kind(node) or operation(node) in ("NativeLayerNorm", "Tanh") for node in found)

@@ -3,47 +3,48 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from xai_widgets.errors import Caution, InputError
+from xai_widgets.errors import Caution, InputError, is_out_of_memory
 from xai_widgets.models.devices import without_own_autocast
 from xai_widgets.models.graph.hooks import WithoutTensorHooks
 from xai_widgets.models.graph.ops import OutOfPlace, Watch
+from xai_widgets.models.head.detection import is_detection, read_detector
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.meaning import (
     AS_THEY_ARE,
     SOFTMAX,
-    VALUE,
     in_unit_range,
+    is_activation,
     is_distribution,
     is_log_distribution,
     is_unit_embedding,
     meaning_of,
+    with_other_class,
 )
+from xai_widgets.models.head.segmentation import Segmentation, Size, extent_note, measured_extent, whole_extent
+from xai_widgets.models.head.task import Task
 from xai_widgets.random_state import PrivateDraws
 
 _FEATURE_KEYS = ("pooler_output", "image_embeds", "last_hidden_state")  # as Hugging Face declares them
 _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "prediction", "probs")
-_WRAP = (
-    "Only classifiers can be explained. For a detector or segmenter, wrap one score as a classifier:\n"
-    "    class OneScore(torch.nn.Module):\n"
-    "        def __init__(self, net):\n"
-    "            super().__init__()\n"
-    "            self.net = net\n"
-    "        def forward(self, x):  # one logit an image: here, class 15's mean over a segmenter's map\n"
-    "            return self.net(x)['out'][:, 15].mean((1, 2))[:, None]"
+_EXPECTED = (
+    "A classifier must return (1, classes) logits, a segmenter (1, classes, H, W) logits, and a detector boxes, scores "
+    "and labels by those names. Pass a function that returns one of these, such as lambda x: model(x)[0]."
 )
+NOT_FINITE = "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
+_COARSEST_STRIDE = 8  # of a segmenter that does not call its output logits
 
-
-class NotAClassifier(InputError):
-    """The model's output holds no class scores."""
+Steps = Sequence[tuple[str, Tensor]]  # operators' names and results
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Head:
     mutes_hooks: bool = False
     skips_autocast: bool = False
     draws: bool = False  # from torch's generator, as layer drop does even in eval mode
+    copies_saved: bool = False  # the tensors that autograd saves, because the model overwrites one
+    task: Task | None = None  # None for a classifier
 
     def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
         count = len(inputs)
@@ -71,17 +74,30 @@ class Head:
             without_own_autocast(inputs.device) if self.skips_autocast else nullcontext(),
             OutOfPlace() if self.out_of_place else nullcontext(),
             PrivateDraws() if self.draws else nullcontext(),
+            saving_copies() if self.copies_saved else nullcontext(),
             Watch(see) if self.source else nullcontext(),
         ):
             output = model(inputs)
-        return self.as_classes(seen[self.source[2]] if self.source else _parts(output)[self.key], count)
+        part = seen[self.source[2]] if self.source else output if self.key is None else _parts(output)[self.key]
+        if self.task:
+            return self.task.scores(part, inputs)
+        return with_other_class(part.reshape(count, -1), self.probabilities)
 
-    def as_classes(self, scores: Tensor, count: int) -> Tensor:
-        """(count, classes). One logit or probability stands for two classes."""
-        rows = scores.reshape(count, -1)
-        if rows.shape[1] > 1 or self.probabilities == VALUE:
-            return rows
-        return torch.cat([1 - rows if self.probabilities == AS_THEY_ARE else -rows, rows], 1)
+
+def saving_copies() -> torch.autograd.graph.saved_tensors_hooks:
+    """Keeps the backward pass right where a model writes into a result that it needs, as YOLO does to its sigmoid."""
+    return torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: tensor.detach().clone() if tensor.requires_grad else tensor, lambda tensor: tensor
+    )
+
+
+class Reading(NamedTuple):
+    """What `find_head` makes of the output for one image."""
+
+    head: Head
+    logits: Tensor  # (1, classes)
+    clean: Tensor  # what the findings are made from: a classifier's logits, or as its task has it
+    notes: list[str]
 
 
 def _parts(output: Any) -> dict[Any, Any]:
@@ -96,20 +112,54 @@ def _parts(output: Any) -> dict[Any, Any]:
     return dict(enumerate(output)) if isinstance(output, tuple | list) else {}
 
 
-def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tuple[str | int | None, list[str]]:
+def _tensors(output: Any) -> tuple[dict[Any, Tensor], list[Any]]:
+    """The output's tensors, and the keys of those that may hold scores: the one named like `logits`, or else all."""
+    parts = {key: part for key, part in _parts(output).items() if isinstance(part, Tensor)}
+    named = [key for key in _LOGIT_KEYS if key in parts][:1]
+    return parts, [] if "pooler_output" in parts else named or list(parts)
+
+
+def _unreadable(output: Any, why: str = "") -> InputError:
+    shapes = ", ".join(str(tuple(part.shape)) for part in _tensors(output)[0].values())
+    got = f"shape {shapes}" if shapes else f"a {type(output).__name__} that holds no tensor of class scores"
+    return InputError(f"For one image the model returns {got}{why}. {_EXPECTED}")
+
+
+def _segmenter_part(output: Any, size: Size) -> tuple[Any, Size] | None:
+    """The key and the grid of the finest map of classes. None if there is none, or if the model is a classifier."""
+    parts, keys = _tensors(output)
+    grids = {}
+    for key in keys:
+        shape = tuple(parts[key].shape)
+        has_channels = len(shape) == len(size) + 2 and (min(shape[2:]) > 1 or shape[2:] == size)
+        if shape[:1] == (1,) and (has_channels or (shape[1:] == size and len(size) > 1 and min(size) > 1)):
+            grids[key] = shape[-len(size) :]
+        elif _is_one_row(parts[key]):
+            return None
+    grids = {key: grid for key, grid in grids.items() if math.prod(grid) > 1 and key not in _FEATURE_KEYS}
+    return max(grids.items(), key=lambda item: math.prod(item[1]), default=None)
+
+
+def task_of(model: nn.Module, output: Any, size: Size) -> str:
+    """From the output's form alone: "classifier", "detector", "segmenter", or "grid" for one that may be features."""
+    if is_detection(output):
+        return "detector"
+    if (found := _segmenter_part(output, size)) is None:
+        _classifier_part(model, output)
+        return "classifier"
+    strides = range(1, _COARSEST_STRIDE + 1)
+    fills = any(all(abs(n - cells * s) < s for n, cells in zip(size, found[1], strict=True)) for s in strides)
+    return "segmenter" if fills else "grid"
+
+
+def _classifier_part(model: nn.Module, output: Any, classes: int | None = None) -> tuple[str | int | None, list[str]]:
     """Which part of the output for one image holds the class scores, and notes.
 
     It is the one named like `logits`; else the one as wide as `classes` or the last linear layer; else the first.
     """
-    parts = {key: part for key, part in _parts(output).items() if isinstance(part, Tensor)}
-    named = next((key for key in _LOGIT_KEYS if key in parts), None)
-    fitting = [key for key in ([named] if named else parts) if _is_one_row(parts[key])]
-    if not fitting or "pooler_output" in parts:
-        shapes = ", ".join(str(tuple(part.shape)) for part in parts.values())
-        got = f"shape {shapes}" if shapes else f"a {type(output).__name__} that holds no tensor of class scores"
-        raise NotAClassifier(
-            f"For one image the model returns {got}, where logits of shape (1, classes) were expected. {_WRAP}"
-        )
+    parts, keys = _tensors(output)
+    if not (fitting := [key for key in keys if _is_one_row(parts[key])]):
+        raise _unreadable(output)
     fitting = [key for key in fitting if parts[key].numel() == classes] or fitting
     if len(fitting) > 1 and any(is_unit_embedding(parts[key]) for key in fitting):
         # CLIP returns its temperature beside the embedding, and that does not depend on the picture.
@@ -120,11 +170,8 @@ def select_part(model: nn.Module, output: Any, classes: int | None = None) -> tu
         widths = [module.out_features for module in model.modules() if isinstance(module, nn.Linear)]
         key = next((key for key in fitting if [parts[key].numel()] == widths[-1:]), key)
         heads = [key for key in fitting if parts[key].numel() in widths]
-    if not parts[key].is_floating_point():
-        raise NotAClassifier(
-            f"The model returns {parts[key].dtype}, not scores. Remove its argmax, and return the logits."
-        )
-    if named is not None or len(parts) == 1:
+    _require_scores(parts[key])
+    if key in _LOGIT_KEYS or len(parts) == 1:
         return key, []
     note = f"The model returns several tensors; item {key!r} was taken as its class scores."
     if len(heads) > 1:
@@ -137,44 +184,104 @@ def _is_one_row(part: Tensor) -> bool:
     return part.numel() > 0 and part.squeeze().ndim <= 1 and (part.ndim < 2 or part.shape[0] == 1)
 
 
-def find_head(
-    model: nn.Module, output: Any, steps: list[tuple[str, Tensor]], hints: Hints, classes: int | None
-) -> tuple[Head, Tensor, list[str]]:
-    """The head, the logits and notes, from the model's output for one image and the operators' that led to it.
+def _require_scores(part: Tensor) -> None:
+    if not part.is_floating_point():
+        raise InputError(f"The model returns {part.dtype}, not scores. Remove its argmax, and return the logits.")
 
-    `classes` is how many the user named.
+
+def find_head(
+    model: nn.Module, x: Tensor, output: Any, vectors: Steps, latest: Steps, hints: Hints, classes: int | None
+) -> Reading:
+    """Reads the model's output for x, a batch of one. `classes` is how many the user named.
+
+    The logits behind it may be among the operators' results: the `vectors`, or for a segmenter the `latest`.
     """
-    key, notes = select_part(model, output, classes or hints.declared_classes)
+    if is_detection(output):
+        task, logits, table = read_detector(output, x, hints, classes)
+        return Reading(Head(probabilities=AS_THEY_ARE, task=task), logits, table, [])
+    if found := _segmenter_part(output, tuple(x.shape[2:])):
+        return _read_segmenter(model, x, output, *found, latest, hints)
+    key, notes = _classifier_part(model, output, classes or hints.declared_classes)
     if key in _FEATURE_KEYS and hints.output == "auto":
         raise InputError(
             f"The model returns {key}, which holds features, not class scores. Pass it with a trained head, or pass "
             "output='value' to explain one feature as it stands."
         )
-    logits = returned = _parts(output)[key]
-    scores = _values(logits)
+    head, scores, more = _logits_behind(key, _parts(output)[key], vectors, hints, cells=1, cell=0)
+    logits = with_other_class(scores.reshape(1, -1), head.probabilities)
+    return Reading(head, logits, logits[0].detach(), notes + more)
+
+
+def _read_segmenter(
+    model: nn.Module, x: Tensor, output: Any, key: Any, grid: Size, latest: Steps, hints: Hints
+) -> Reading:
+    parts, size, cells = _tensors(output)[0], tuple(x.shape[2:]), math.prod(grid)
+    _require_scores(returned := parts[key])
+    is_declared = key == "logits" and hints.is_library
+    if not is_declared and hints.output == "auto":
+        is_coarse = max(n // count for n, count in zip(size, grid, strict=True)) > _COARSEST_STRIDE
+        if is_coarse or is_activation(returned) or hints.removed_head:
+            raise InputError(
+                f"For one image the model returns shape {tuple(returned.shape)}, which looks like a map of features: "
+                f"it {'is coarse' if is_coarse else 'comes from an activation or a norm'}. Pass the model with its "
+                "head, at the size that it takes. If this is a segmenter's output, pass output='logits'."
+            )
+    grid_at = functools.partial(_grid_at, model, x, key, hints.grids)
+    if (extent := whole_extent(size) if grid == size or is_declared else measured_extent(size, grid, grid_at)) is None:
+        raise _unreadable(output, f", which cannot be laid on its input of shape {tuple(x.shape)}")
+    values = returned.detach().reshape(-1, cells)
+    if not bool(values.isfinite().all()):
+        raise InputError(NOT_FINITE)
+    if hints.output == "auto" and not returned.requires_grad and in_unit_range(values):
+        hints = hints.told("probabilities")  # with no graph to go by, so many values within 0..1 are no accident
+    least_saturated = int((values.amax(0) - 0.5).abs().argmin())
+    head, logits, notes = _logits_behind(key, returned, latest, hints, cells, least_saturated)
+    task = Segmentation(size, grid, extent, head.probabilities)
+    if key not in _LOGIT_KEYS and len(parts) > 1:
+        notes.insert(0, f"The model returns several tensors; item {key!r} was taken as its map of classes.")
+    notes += filter(None, [extent_note(task)])
+    clean = logits.detach().reshape(-1, cells)
+    return Reading(dataclasses.replace(head, task=task), task.scores(logits, x), clean, notes)
+
+
+def _grid_at(model: nn.Module, x: Tensor, key: Any, known: dict[Size, Size | None], size: Size) -> Size | None:
+    """The segmenter's grid on an input of another size, or None if it takes none."""
+    if size not in known:
+        try:
+            with torch.no_grad(), PrivateDraws():
+                known[size] = tuple(_parts(model(x.new_zeros(1, x.shape[1], *size)))[key].shape[-len(size) :])
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            known[size] = None
+    return known[size]
+
+
+def _logits_behind(
+    key: Any, returned: Tensor, steps: Steps, hints: Hints, cells: int, cell: int
+) -> tuple[Head, Tensor, list[str]]:
+    """The head, the tensor that holds the logits, and notes. It goes by the classes' values at one of the cells."""
+
+    def values(tensor: Tensor) -> Tensor:
+        return tensor.detach().reshape(-1, cells)[:, cell].cpu().double()
+
+    logits, scores = returned, values(returned)
     if not bool(scores.isfinite().all()) and not is_log_distribution(scores):
-        raise InputError(
-            "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
-        )
-    steps = [(name, tensor) for name, tensor in steps if tensor.numel() in (len(scores), 1)]
+        raise InputError(NOT_FINITE)
+    steps = [(name, tensor) for name, tensor in steps if tensor.numel() in (returned.numel(), cells)]
     source, squash, place = None, None, len(steps)
     looks_behind = hints.output not in ("logits", "value")
-    while looks_behind and (found := _step_before(scores, [tensor for _, tensor in steps[:place]])):
+    while looks_behind and (found := _step_before(scores, [tensor for _, tensor in steps[:place]], values)):
         place, squash = found
         name, logits = steps[place]
-        scores = _values(logits)
-        later = sum(other == name and tensor.numel() == len(scores) for other, tensor in steps[place:])
-        source = (name, len(scores), -later)
-    reading, more = meaning_of(returned, scores, squash, hints)
-    head = Head(key, source, probabilities=reading)
-    return head, head.as_classes(logits, 1), notes + more
+        scores = values(logits)
+        later = sum(other == name and tensor.numel() == logits.numel() for other, tensor in steps[place:])
+        source = (name, logits.numel(), -later)
+    reading, notes = meaning_of(returned, scores, squash, hints)
+    return Head(key, source, probabilities=reading), logits, notes
 
 
-def _values(tensor: Tensor) -> Tensor:
-    return tensor.detach().flatten().cpu().double()
-
-
-def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | None:
+def _step_before(scores: Tensor, earlier: list[Tensor], values: Callable[[Tensor], Tensor]) -> tuple[int, str] | None:
     """The latest intermediate that a squashing function turns into `scores`. By value, so hand-written ones count."""
 
     def matches(candidate: Tensor, wanted: Tensor = scores) -> bool:
@@ -187,7 +294,7 @@ def _step_before(scores: Tensor, earlier: list[Tensor]) -> tuple[int, str] | Non
     if not (bounded or normalised or shifted or negative):
         return None
     for place in reversed(range(len(earlier))):
-        z = _values(earlier[place])
+        z = values(earlier[place])
         if len(z) == 1 and len(scores) == 2 and distribution and matches(torch.cat([-z, z]).sigmoid()):
             return place, "sigmoid"
         if len(z) != len(scores) or torch.equal(z, scores):

@@ -42,6 +42,8 @@ class Rewrites:
             return False
 
         for rewrites in _LADDER:
+            if plain.head.task and plain.head.task.jumps_at:  # where its score is 0, no graph may lead to the stem
+                rewrites = tuple(name for name in rewrites if name != "stem")
             with suppress(Exception):  # such as .view() on a channels-last tensor
                 if rewrites not in self._built:
                     self._built[rewrites] = RewrittenRoute(plain, x, rewrites)

@@ -103,13 +103,12 @@ class Checks:
             if row is None or isinstance(image.decoded, str):
                 continue
             try:
-                prepared = entry.bench.prepare(Sample(image.decoded, image.name), passes=0)
-                now = prepared.predictions(prepared.target_index(row["predicted"]))
+                found = entry.bench.prepare(Sample(image.decoded, image.name), passes=0).found
             except InputError:
                 return False
             before = row["confidence"]
-            probability = next(one.probability for one in now if one.index == row["predicted"])
-            if abs(probability - before) > 1e-3 * min(abs(before), abs(1 - before)) + 1e-6:
+            gaps = (abs(one.probability - before) for one in found if one.class_index == row["predicted"])
+            if min(gaps, default=math.inf) > 1e-3 * min(abs(before), abs(1 - before)) + 1e-6:
                 return False
         return True
 

@@ -19,6 +19,7 @@ from xai_widgets.metrics.custom import Metric
 from xai_widgets.models.devices import exact_autograd
 from xai_widgets.scoring.assemble import record_of
 from xai_widgets.scoring.schedule import advance, drain, maps_only
+from xai_widgets.settings import ClassIndex
 from xai_widgets.study.store.manifest import Probe, Sketch
 
 _SKETCH_LENGTH = 16
@@ -58,12 +59,14 @@ def take_probe(bench: Workbench, like: Probe | Tensor) -> Probe | None:
     x = like.low + ((like.high - like.low) or 1) * _pattern(like.shape, seed=0)
     try:
         prepared = bench.prepare(Sample(x, "probe"), passes=0)
-        target = prepared.target_index(None if like.target < 0 else like.target)
         with exact_autograd(prepared.classifier.device):
             leaf = prepared.x[None].clone().requires_grad_(prepared.classifier.differentiable)
             logits = prepared.classifier.plain.logits(leaf)
+            target = int(logits.argmax()) if like.target < 0 else like.target
             gradient = torch.autograd.grad(logits[0, target], leaf)[0] if leaf.requires_grad else None
     except Exception:  # it may take only real images; stored rows are then computed again instead
+        return None
+    if prepared.task == "detector" and not logits.any():  # finding nothing tells no two detectors apart
         return None
     own = (
         one for one in (*bench.settings.methods, *(bench.settings.metrics or ())) if isinstance(one, Method | Metric)
@@ -81,7 +84,8 @@ def take_probe(bench: Workbench, like: Probe | Tensor) -> Probe | None:
 
 
 def _own_sketch(prepared: PreparedImage, target: int, own: Method | Metric) -> Sketch | None:
-    settings = prepared.bench.settings.changed(target=target)
+    everywhere = torch.ones(prepared.x.shape[1:], dtype=torch.bool) if prepared.task == "segmenter" else None
+    settings = prepared.bench.settings.changed(target=ClassIndex(target), region=everywhere)
 
     def of_method() -> Sketch | None:
         job = Job(prepared, settings.changed(methods=[own]))
