@@ -51,6 +51,7 @@ class FirstPass:
         skips_autocast = mode is not None and mode.was_needed
         if zero_shot.is_prompted(model):
             (head, self.notes), self.logits = zero_shot.head_of(model, hints.output), output
+            self.clean = output[0].detach()
         else:
             head, self.logits, self.clean, self.notes = find_head(
                 model, self.x, output, vectors, latest, hints, classes
