@@ -65,18 +65,22 @@ def report(case: Case, device: str, repeats: int) -> dict[str, float]:
     return {side: time / captum for side, time in seconds.items()}
 
 
+def _yes(*_: object) -> bool:
+    return True  # a Mock would add its own time to each convolution
+
+
 def report_host(case: Case, repeats: int) -> None:
     """On one thread of the CPU, which is sent down CUDA's code path, as that has host work of its own."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with mock.patch.object(float32, "_is_cuda", lambda _: True):
+        with mock.patch.object(float32, "_is_cuda", _yes):
             print("  CUDA's code path, with torch's default flags")
             ratios = report(case, "cpu", repeats)
             for side, target in _HOST_TARGETS.items():
                 print(f"  {side}: {ratios[side]:.2f}× Captum's time; the target is at most {target}×")
             print("  The same where the user allows TF32 products, which sends every operator through Python")
-            with mock.patch.object(float32, "_cuda_rounds_products", lambda: True):
+            with mock.patch.object(float32, "_cuda_rounds_products", _yes):
                 report(case, "cpu", max(1, repeats // 4))
     finally:
         torch.set_num_threads(threads)
