@@ -27,19 +27,20 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::Deprec
 
 FEW = {"n_samples": 2, "ig_steps": 2, "removal_samples": 2}
 SMALL = {**FEW, "methods": ["gradient"], "metrics": ["infidelity", "sensitivity"]}
+FUSED = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
 LEFT = "runs on the CPU, which may be slower, because it fails on lazy"
 
 
 class RoundingFusedLayers(OperatorMode):
     """As on CUDA, where they use the tanh form of GELU, and TF32 if the flags allow it."""
 
-    def __init__(self, name):
+    def __init__(self, names):
         super().__init__()
-        self.name = name
+        self.names = names
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         output = func(*args, **kwargs or {})
-        if func.overloadpacket.__name__ != self.name or args[0].dtype != torch.float32:
+        if func.overloadpacket.__name__ not in self.names or args[0].dtype != torch.float32:
             return output
         return (output[0] * 1.01, output[1]) if isinstance(output, tuple) else output * 1.01
 
@@ -65,8 +66,8 @@ def test_attention_computes_the_same_without_gradients(fault, wrap, monkeypatch,
     wanted = run(with_gradients, **settings)
     if fault == "tf32":
         monkeypatch.setattr(float32, "_is_cuda", lambda _: True)
-        torch.backends.cuda.matmul.fp32_precision = "tf32"
-    with RoundingFusedLayers("_native_multi_head_attention" if fault == "tf32" else "_transformer_encoder_layer_fwd"):
+        torch.set_float32_matmul_precision("high")
+    with RoundingFusedLayers(FUSED if fault == "tf32" else FUSED[:1]):
         assert_same(run(wrap(model), **settings), wanted)
     assert model.layers.use_nested_tensor
     assert model.layers.layers[0].activation_relu_or_gelu == 2

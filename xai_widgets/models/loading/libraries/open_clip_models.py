@@ -13,7 +13,7 @@ _CLIP_VOCABULARY = 49408
 
 
 def declared(model: nn.Module) -> Metadata | None:
-    config = vars(model._modules.get("visual") or model).get("preprocess_cfg")
+    config = vars(dict(model.named_children()).get("visual", model)).get("preprocess_cfg")
     if not isinstance(config, dict):
         return None
 
