@@ -6,6 +6,7 @@ from torch import nn
 
 from tests.support import cnn, gap, image, run, seeded
 from xai_widgets import Result, evaluate, examples
+from xai_widgets.engine import maps
 from xai_widgets.engine.job import Job
 from xai_widgets.metrics.sensitivity import precision
 from xai_widgets.models.graph.float32 import recast
@@ -37,7 +38,7 @@ TEN_BITS, THREE_BITS = rounding("ten", narrowed(torch.float16)), rounding("three
 
 @pytest.fixture
 def offer(monkeypatch):
-    monkeypatch.setattr(precision, "_FEWEST_PATH_BYTES", 0)
+    monkeypatch.setattr(maps, "_FEWEST_PATH_BYTES", 0)
     return lambda *arithmetics: monkeypatch.setattr(precision, "faster_arithmetics", lambda _: arithmetics)
 
 

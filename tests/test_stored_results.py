@@ -46,7 +46,7 @@ def test_version_2_opens_whole_with_its_baseline_as_the_fill(tmp_path):
     new = json.loads(stored.save(tmp_path / "a.json").read_bytes())
     assert new["format_version"] == 3
     assert {name: one["cells"] for name, one in new["scores"].items()} == {
-        name: one["cells"] for name, one in old["scores"].items()
+        name: {key: cell | {"dropped": 0} for key, cell in one["cells"].items()} for name, one in old["scores"].items()
     }
     assert all(verdict.items() <= new["verdicts"][name].items() for name, verdict in old["verdicts"].items())
     assert stored.verdict is stored.verdicts["removal"]

@@ -21,6 +21,11 @@ def to_numpy(tensor: Tensor) -> Array:
     return as_float64(tensor).cpu().numpy()
 
 
+def distances(batch: Tensor, original: Tensor) -> Array:
+    """The L2 distance of each row of a batch from one tensor."""
+    return to_numpy((as_float64(batch) - as_float64(original)).flatten(1).norm(dim=1))
+
+
 def dots(batch: Tensor, saliency: Tensor) -> Tensor:
     """The dot product of each row of a batch with a map, in float64. One channel stands for all of the other's."""
     if batch.shape[1] != saliency.shape[0]:

@@ -54,17 +54,22 @@ class Cell:
     wanted: int = 0  # the draws that it will have when finished
     detail: str = ""  # a few words to print beside it, where it has no interval
     failure: str | None = None
+    dropped: int = 0  # the draws that a screen ruled out before they were finished
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "failure", self.failure and without_folders(self.failure))
 
+    @property
+    def finished(self) -> int:
+        return self.draws - self.dropped
 
-_CELL_PARTS = {"_interval": "interval", "_draws": "draws", "": "value"}
+
+_CELL_PARTS = {"_interval": "interval", "_draws": "draws", "_finished": "finished", "": "value"}
 
 
 @dataclass(frozen=True)
 class Score:
-    """One map's numbers. Each column is an attribute, also as `<column>_interval` and `<column>_draws`."""
+    """One map's numbers. Each column is an attribute, also as `<column>_interval`, `_draws` and `_finished`."""
 
     cells: Mapping[str, Cell] = field(default_factory=Frozen, hash=False)
     unavailable: str | None = None

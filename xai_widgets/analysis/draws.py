@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -98,7 +99,7 @@ def draws_steps(job: Job) -> Iterator[Draws | None]:
     yield Draws(result, text, frame, Frozen(worst))
     for method in job.mapped if SENSITIVITY in scorers else ():
         if len(distances := SENSITIVITY.per_draw(job, method)):
-            worst[method.name] = _worst_map(job, method, int(distances.argmax()))
+            worst[method.name] = _worst_map(job, method, int(np.nanargmax(distances)))
             yield Draws(result, text, frame, Frozen(worst))
 
 

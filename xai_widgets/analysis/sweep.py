@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from xai_widgets.analysis.base import Analysis, analyse
@@ -92,7 +93,8 @@ def sweep_steps(job: Job) -> Iterator[Sweep | None]:
         yield from (None for _ in advance([point]))
         for method in point.mapped:
             if len(distances := SENSITIVITY.per_draw(point, method)) and method.map.norm > 0:
-                low, high = distances.min() / method.map.norm, distances.max() / method.map.norm
+                # The least is known only if every draw was finished.
+                low, high = distances.min() / method.map.norm, np.nanmax(distances) / method.map.norm
                 rows.append(("sensitivity", "radius", value, method.algorithm.name, high, low, high, None))
         yield so_far()
     yield from (None for _ in advance([job]))

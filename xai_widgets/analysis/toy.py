@@ -14,9 +14,9 @@ from xai_widgets.engine.job import Job
 from xai_widgets.errors import InputError
 from xai_widgets.metrics.draws import infidelity_draws
 from xai_widgets.metrics.infidelity.estimates import Terms
-from xai_widgets.metrics.sensitivity.scorer import distances, max_sensitivity
+from xai_widgets.metrics.sensitivity.scorer import max_sensitivity
 from xai_widgets.models.devices import exact_autograd
-from xai_widgets.numerics import as_float64, dots, to_numpy
+from xai_widgets.numerics import as_float64, distances, dots, to_numpy
 from xai_widgets.random_state import borrowed_random_state
 from xai_widgets.scoring.schedule import drain, maps_only, prepare_image
 

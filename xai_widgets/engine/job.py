@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class MapEntry:
     def __init__(self) -> None:
         self.attribution = self.scored = torch.empty(0)  # on the device; `scored` is float64
         self.on_cpu = torch.empty(0)
+        self.partial: Sequence[Tensor] = ()  # of a path in parts: the attribution so far, after each but the last
         self.norm = self.scored_squared_norm = 0.0
         self.ready = False
         self.failure: str | None = None
@@ -44,9 +45,13 @@ class MapEntry:
         self.scored_squared_norm = float(self.scored.square().sum()) * channels / len(scored)
         self.ready = True
 
+    def up_to(self, part: int) -> Tensor:
+        """The attribution, summed over a path's parts up to this one."""
+        return (*self.partial, self.attribution)[part]
+
     @property
     def nbytes(self) -> int:
-        return 4 * self.on_cpu.nbytes
+        return (4 + len(self.partial)) * self.on_cpu.nbytes
 
 
 @dataclass(frozen=True, eq=False)

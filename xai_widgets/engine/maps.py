@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from xai_widgets.engine.batching import Piece, in_batches, method_batch, per_row
@@ -16,6 +19,25 @@ from xai_widgets.methods.base import Batch, Maps
 from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 
 NOT_FINITE = "its map has NaN or infinite values"
+# Below these there is little time to gain, and too few units for a part of the work to speak for the rest.
+_FEWEST_STEPS, _FEWEST_PATH_BYTES = 4, 2**27
+_FEWEST_STEPS_FOR_PARTS = 20
+_PARTS = ((2,), (7,), (4, 9), (0, 1, 3, 5, 6, 8))  # of every ten steps. Each part fills the gaps of those before.
+
+
+def has_large_path(job: Job, method: MethodState) -> bool:
+    """Whether sensitivity may save work on the method's path."""
+    steps = method.settings.ig_steps
+    is_large = steps >= _FEWEST_STEPS and steps * job.prepared.classifier.bytes_per_image >= _FEWEST_PATH_BYTES
+    return method.algorithm.follows_paths and is_large
+
+
+def path_parts(job: Job, method: MethodState) -> list[tuple[int, ...]]:
+    """The steps of the method's path, in the parts that are computed one after another."""
+    steps = range(method.settings.ig_steps)
+    if len(steps) < _FEWEST_STEPS_FOR_PARTS or not has_large_path(job, method):
+        return [tuple(steps)]
+    return [tuple(step for step in steps if step % 10 in part) for part in _PARTS]
 
 
 def groups(job: Job) -> list[tuple[list[int], int]]:
@@ -29,10 +51,16 @@ def groups(job: Job) -> list[tuple[list[int], int]]:
 
 
 def run_methods(
-    places: Sequence[int], pieces: list[Piece], inputs: Tensor, *, scoring: bool, arithmetic: Arithmetic = FULL
+    places: Sequence[int],
+    pieces: list[Piece],
+    inputs: Tensor,
+    *,
+    scoring: bool,
+    arithmetic: Arithmetic = FULL,
+    steps: tuple[int, ...] = (),
 ) -> Iterator[tuple[Piece, MethodState, Maps | str]]:
     """Each of these methods' maps of each piece's inputs, or why it has none."""
-    batch = replace(method_batch(places, pieces, inputs, scoring=scoring), arithmetic=arithmetic)
+    batch = replace(method_batch(places, pieces, inputs, scoring=scoring), arithmetic=arithmetic, steps=steps)
     for place in places:
         yield from _run(place, pieces, batch)
 
@@ -62,11 +90,20 @@ def clean_maps(jobs: Sequence[Job], places: list[int], cost: int) -> Iterator[No
     def work(pieces: list[Piece]) -> None:
         todo = sorted({place for piece in pieces for place in waiting(piece.job)})
         inputs = per_row(pieces, lambda job: job.prepared.x)
-        for _, method, maps in run_methods(todo, pieces, inputs, scoring=True):
-            if isinstance(maps, str):
-                method.map.failure = maps
+        found: dict[MethodState, list[Maps]] = defaultdict(list)
+        # Part by part, so that sensitivity can compare the same parts. A method with a path is alone in its group.
+        for steps in path_parts(pieces[0].job, pieces[0].job.methods[places[0]]):
+            for _, method, maps in run_methods(todo, pieces, inputs, scoring=True, steps=steps):
+                if isinstance(maps, str):
+                    method.map.failure = maps
+                else:
+                    found[method].append(maps)
+        for method, parts in found.items():
+            if method.map.failure:
                 continue
-            method.map.fill(maps.attribution[0], maps.scored[0], inputs.shape[1])
+            *method.map.partial, attribution = itertools.accumulate(part.attribution[0] for part in parts)
+            scored = functools.reduce(torch.add, (part.scored[0] for part in parts))
+            method.map.fill(attribution, scored, inputs.shape[1])
             if not np.isfinite(method.map.norm + method.map.scored_squared_norm):
                 method.map.ready, method.map.failure = False, NOT_FINITE
 

@@ -38,6 +38,7 @@ class Batch:
     image_names: np.ndarray  # (N,)
     model_name: str | None  # in a study
     arithmetic: Arithmetic = FULL  # of path gradients
+    steps: tuple[int, ...] = ()  # of a path: if any are named, the maps are the sums over only those
     other_layers: tuple[Layer, ...] = ()  # of the methods that share its trace
 
     @functools.cached_property
@@ -91,7 +92,7 @@ class Algorithm(ABC):
     depends_on: tuple[str, ...] = ()  # the settings in its maps' cache key
     overrides: Mapping[str, Any] = Frozen()  # the values that it takes for those, in place of the run's
     repeatable = True  # whether the same input gives the same map
-    follows_paths = False  # whether its work is path gradients in `Batch.arithmetic`
+    follows_paths = False  # whether its map is a sum over `Batch.steps` of a path, in `Batch.arithmetic`
     is_own = False  # whether it is, or is made from, a method of the user's
     is_computed = True  # False for saved maps, which exist for the clean image alone
     is_costly = False  # whether the user is warned before it is run on many inputs

@@ -14,10 +14,12 @@ from xai_widgets.methods.base import Algorithm, Batch, Maps
 from xai_widgets.settings import Settings
 
 
-@functools.lru_cache(maxsize=16)
-def quadrature(steps: int, device: torch.device, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
-    """Points and weights on 0..1."""
-    points, weights = roots_legendre(steps)
+@functools.lru_cache(maxsize=32)
+def quadrature(
+    steps: int, device: torch.device, dtype: torch.dtype, only: tuple[int, ...] = ()
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Points and weights on 0..1: all, or those at the places in `only`."""
+    points, weights = (values[list(only or range(steps))] for values in roots_legendre(steps))
     return torch.tensor((points + 1) / 2, dtype=dtype).to(device), torch.tensor(weights / 2, dtype=dtype).to(device)
 
 
@@ -30,7 +32,7 @@ class IntegratedGradients(Algorithm):
     depends_on = ("ig_steps", "baseline")
 
     def maps(self, batch: Batch) -> Maps:
-        path = quadrature(batch.settings.ig_steps, batch.inputs.device, batch.inputs.dtype)
+        path = quadrature(batch.settings.ig_steps, batch.inputs.device, batch.inputs.dtype, batch.steps)
         mean = batch.classifier.path_gradients(batch.baselines, batch.inputs, batch.targets, *path, batch.arithmetic)
         return Maps(attribution=(batch.inputs - batch.baselines) * mean, scored=mean)
 

@@ -26,7 +26,7 @@ from xai_widgets.settings import DECLARED, Settings
 
 _ARGUMENTS = ("model", "input", "target", "attribution", "baseline", "mask")
 # Frames, files and summaries derive these columns from a metric's own.
-_SUFFIXES = ("", "_low", "_high", "_interval", "_draws", "_error", "_images", "_detail")
+_SUFFIXES = ("", "_low", "_high", "_interval", "_draws", "_finished", "_error", "_images", "_detail")
 _COMPARISONS = ("best", "controls", "beats_controls", "mean_rank", "win_rate")
 _ROW_COLUMNS = (
     *("model", "image", "images", "method", "opponent", "label", "target_label", "truth", "truth_label", "correct"),

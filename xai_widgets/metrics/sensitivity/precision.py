@@ -1,6 +1,6 @@
 """Chooses the arithmetic of sensitivity's draws, by trying it on the first of them.
 
-The clean maps and all other metrics stay in float32, so they depend on neither the radius nor this choice.
+The clean maps stay in float32, so they depend on neither the radius nor this choice.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from xai_widgets.engine.job import Job, MethodState
+from xai_widgets.engine.job import MethodState
 from xai_widgets.errors import is_out_of_memory
 from xai_widgets.methods.base import Batch
 from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic, faster_arithmetics
@@ -21,23 +21,13 @@ from xai_widgets.numerics import as_float64
 _DISTANCE_TOLERANCE = 0.007
 # Unrelated to the map's move, an error of this share of it lengthens it by that tolerance. So a lucky draw cannot pass.
 _ERROR_TOLERANCE = (2 * _DISTANCE_TOLERANCE) ** 0.5
-# Below these there is little time to gain, and too few units for one draw's rounding to speak for another's.
-_FEWEST_STEPS, _FEWEST_PATH_BYTES = 4, 2**27
 _STEPS_FOR_EACH_TRIED = 10  # where only the backward pass rounds
 
 
-def candidates(job: Job, method: MethodState) -> tuple[Arithmetic, ...]:
-    """The arithmetics that are worth a trial for this method's draws."""
-    steps, prepared = method.settings.ig_steps, job.prepared
-    is_large = steps >= _FEWEST_STEPS and steps * prepared.classifier.bytes_per_image >= _FEWEST_PATH_BYTES
-    is_allowed = job.settings.precision == "auto" and method.algorithm.follows_paths
-    return faster_arithmetics(prepared.x) if is_allowed and is_large else ()
-
-
-def fastest_that_agrees(job: Job, method: MethodState, draw: Batch, moved: Tensor) -> Arithmetic:
-    """`draw` holds one perturbed input, and `moved` is its map in float32."""
-    move = as_float64(moved[0]) - as_float64(method.map.attribution)
-    for arithmetic in candidates(job, method):
+def fastest_that_agrees(method: MethodState, draw: Batch, moved: Tensor, clean: Tensor) -> Arithmetic:
+    """`draw` holds one perturbed input. `moved` is its map in float32, and `clean` that of x over the same steps."""
+    move = as_float64(moved) - as_float64(clean)
+    for arithmetic in faster_arithmetics(draw.inputs):
         try:
             error = _error(method, draw, moved, arithmetic)
         except Exception as failure:  # such as an operator that lacks the narrower type
@@ -51,8 +41,9 @@ def fastest_that_agrees(job: Job, method: MethodState, draw: Batch, moved: Tenso
 
 
 def _error(method: MethodState, draw: Batch, moved: Tensor, arithmetic: Arithmetic) -> Tensor:
-    if not arithmetic.rounds_forward:  # a shorter path averages less of the rounding away, so it errs on the safe side
+    # A shorter path averages less of the rounding away, so it errs on the safe side.
+    if not arithmetic.rounds_forward and len(draw.steps) == draw.settings.ig_steps:
         steps = math.ceil(draw.settings.ig_steps / _STEPS_FOR_EACH_TRIED)
-        draw = replace(draw, settings=draw.settings.changed(ig_steps=steps))
-        moved = method.algorithm.maps(draw).attribution
-    return as_float64(method.algorithm.maps(replace(draw, arithmetic=arithmetic)).attribution - moved)[0]
+        draw = replace(draw, settings=draw.settings.changed(ig_steps=steps), steps=())
+        moved = method.algorithm.maps(draw).attribution[0]
+    return as_float64(method.algorithm.maps(replace(draw, arithmetic=arithmetic)).attribution[0] - moved)

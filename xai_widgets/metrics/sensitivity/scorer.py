@@ -6,24 +6,25 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from xai_widgets.columns import Column
-from xai_widgets.engine.batching import Piece, in_batches, method_batch
+from xai_widgets.engine.batching import Piece, in_batches
 from xai_widgets.engine.cache import Series
 from xai_widgets.engine.job import Job, MethodState
-from xai_widgets.engine.maps import NOT_FINITE, groups, run_methods
+from xai_widgets.engine.maps import NOT_FINITE, groups, has_large_path, run_methods
 from xai_widgets.errors import note_about
 from xai_widgets.methods.base import Algorithm, Maps
 from xai_widgets.metrics.base import Cells, Cost, Outcome, Scorer, scale_notes
 from xai_widgets.metrics.draws import sensitivity_draws
 from xai_widgets.metrics.infidelity.scorer import YEH
-from xai_widgets.metrics.sensitivity.precision import candidates, fastest_that_agrees
-from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
-from xai_widgets.numerics import Array, as_float64, to_numpy
+from xai_widgets.metrics.sensitivity.paths import PathDraws, Tally
+from xai_widgets.models.speedups.arithmetic import FULL
+from xai_widgets.numerics import Array, distances
 from xai_widgets.records import Cell, Fact, Frozen, counted
 from xai_widgets.settings import Settings
 
@@ -34,21 +35,10 @@ _HELP = (
 _warned: weakref.WeakSet[Algorithm] = weakref.WeakSet()
 
 
-def distances(moved: Tensor, original: Tensor) -> Array:
-    """‖Φ(y) − Φ(x)‖₂ for each map of a batch."""
-    return to_numpy((as_float64(moved) - as_float64(original)).flatten(1).norm(dim=1))
-
-
 def max_sensitivity(per_draw: Array, norm: float) -> tuple[float | None, float]:
     """Relative, which a blank map does not have, and absolute. `norm` is ‖Φ(x)‖₂."""
-    worst = float(per_draw.max())
+    worst = float(np.nanmax(per_draw))
     return (worst / norm if norm > 0 else None), worst
-
-
-class _Distances(Series):
-    """‖Φ(y) − Φ(x)‖ for each draw."""
-
-    arithmetic: Arithmetic | None = None  # of the draws after the first, once it has been chosen
 
 
 class Sensitivity(Scorer):
@@ -69,26 +59,40 @@ class Sensitivity(Scorer):
     )
     cost = Cost.NEW_MAPS
     depends_on = ("seed", "radius", "precision")
-    facts = Frozen({"precision": str})
+    facts = Frozen({"precision": str, "finished_draws": float})
     counted_by = ("sensitivity_samples", "n_samples")
     failure_marks_method = True
 
     def is_default(self, settings: Settings) -> bool:
         return True
 
-    def _series(self, job: Job, method: MethodState) -> _Distances:
-        return self.memory(job, _Distances, method.key)
+    def _series(self, job: Job, method: MethodState) -> Series:
+        """‖Φ(y) − Φ(x)‖ for each draw."""
+        return self.memory(job, Series, method.key)
+
+    def _path_draws(self, job: Job, method: MethodState) -> PathDraws | None:
+        """What takes the place of the series, where work may be saved."""
+        if job.settings.precision == "full" or job.settings.radius == 0 or not has_large_path(job, method):
+            return None
+        return self.memory(job, lambda: PathDraws(job, method), "path", method.key)
 
     def _wanted(self, job: Job, method: MethodState) -> int:
         return job.settings.sensitivity_draws if method.algorithm.repeatable else 0
 
-    def _failure(self, job: Job, method: MethodState) -> str | None:
+    def _tally(self, job: Job, method: MethodState) -> Tally:
+        wanted = self._wanted(job, method)
+        if path := self._path_draws(job, method):
+            return path.tally(method, wanted)
         series = self._series(job, method)
-        return series.failure if len(series) < self._wanted(job, method) else None
+        if series.failure and len(series) < wanted:
+            return Tally(np.empty(0), failure=series.failure)
+        found = series.head(wanted)
+        return Tally(found, done=method.passes * len(found), total=method.passes * wanted)
 
     def per_draw(self, job: Job, method: MethodState) -> Array:
-        """‖Φ(y) − Φ(x)‖ for each draw so far; none if the method failed on one."""
-        return self._series(job, method).head(0 if self._failure(job, method) else self._wanted(job, method))
+        """‖Φ(y) − Φ(x)‖ for each draw, and NaN for one that is not finished. Empty if none is, or the method failed."""
+        tally = self._tally(job, method)
+        return tally.distances if tally.finished else np.empty(0)
 
     def steps(self, jobs: Sequence[Job]) -> Iterator[None]:
         for job in jobs:
@@ -96,33 +100,14 @@ class Sensitivity(Scorer):
                 for method in job.mapped:
                     self._series(job, method).extend(0, np.zeros(job.settings.sensitivity_draws))
         for places, cost in groups(jobs[0]):
-            yield from self._trials(jobs, places[0])  # a method that has a choice is alone in its group
-            chosen = {job: self._series(job, job.methods[places[0]]).arithmetic or FULL for job in jobs}
-            for arithmetic in dict.fromkeys(chosen.values()):
-                yield from self._group_steps([j for j in jobs if chosen[j] is arithmetic], places, cost, arithmetic)
+            paths = {job: self._path_draws(job, job.methods[places[0]]) for job in jobs}  # alone in its group
+            yield from self._group_steps([job for job in jobs if paths[job] is None], places, cost)
+            for job, path in paths.items():
+                if path and (method := job.methods[places[0]]).map.ready:
+                    _warn_of_cost(method)
+                    yield from path.steps(job, method, self._wanted(job, method))
 
-    def _trials(self, jobs: Sequence[Job], place: int) -> Iterator[None]:
-        """Computes the first draw in float32, and finds from it the arithmetic of the others."""
-
-        def missing(job: Job) -> range:
-            method = job.methods[place]
-            series = self._series(job, method)
-            is_open = method.map.ready and series.arithmetic is None and not series.failure
-            return range(is_open and max(1, len(series)) < self._wanted(job, method) and bool(candidates(job, method)))
-
-        def work(pieces: list[Piece]) -> None:
-            for piece in (piece._replace(rows=slice(1)) for piece in pieces):
-                moved = _moved([piece])
-                for _, method, maps in run_methods([place], [piece], moved, scoring=False):
-                    self._record(piece, method, maps)
-                    if isinstance(maps, Maps):
-                        draw = method_batch([place], [piece], moved, scoring=False)
-                        arithmetic = fastest_that_agrees(piece.job, method, draw, maps.attribution)
-                        self._series(piece.job, method).arithmetic = arithmetic
-
-        return in_batches(jobs, missing, work, jobs[0].methods[place].passes)
-
-    def _group_steps(self, jobs: Sequence[Job], places: list[int], cost: int, arithmetic: Arithmetic) -> Iterator[None]:
+    def _group_steps(self, jobs: Sequence[Job], places: list[int], cost: int) -> Iterator[None]:
         def counts(job: Job) -> dict[int, int]:
             """The draws of each method that needs more, by its place."""
             methods = {place: job.methods[place] for place in places if job.methods[place].map.ready}
@@ -143,13 +128,11 @@ class Sensitivity(Scorer):
             everyone = sorted({place for own in due.values() for place in own})
             for place in everyone:
                 _warn_of_cost(jobs[0].methods[place])
-            for piece, method, maps in run_methods(
-                everyone, pieces, _moved(pieces), scoring=False, arithmetic=arithmetic
-            ):
+            for piece, method, maps in run_methods(everyone, pieces, _moved(pieces), scoring=False):
                 if piece.job.methods.index(method) in due[piece.job]:
                     self._record(piece, method, maps)
 
-        return in_batches(jobs, missing, work, cost)
+        return in_batches(jobs, missing, work, cost) if jobs else iter(())
 
     def _record(self, piece: Piece, method: MethodState, maps: Maps | str) -> None:
         series = self._series(piece.job, method)
@@ -164,32 +147,35 @@ class Sensitivity(Scorer):
             if finite == len(found):
                 return
             reason = NOT_FINITE
-        series.failure = f"on a perturbed input, {reason}"
+        series.failure = reason
 
     def progress(self, job: Job) -> tuple[int, int]:
-        costs = {m: m.passes for m in job.live if not self._failure(job, m)}
-        done = sum(cost * len(self.per_draw(job, method)) for method, cost in costs.items())
-        return done, sum(cost * self._wanted(job, method) for method, cost in costs.items())
+        tallies = [self._tally(job, method) for method in job.live]
+        return sum(tally.done for tally in tallies), sum(tally.total for tally in tallies)
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
         measured = job.mapped if job.settings.sensitivity_draws else []
         notes: list[str] = [note_about(note, method.name) for method in measured for note in _notes(method)]
         notes += scale_notes(job, "radius") if job.settings.sensitivity_draws else []
-        used = (
-            self._series(job, method).arithmetic or FULL for method in job.live if len(self.per_draw(job, method)) > 1
-        )
-        facts = {"precision": " and ".join(sorted({one.name for one in used} - {FULL.name})) or FULL.name}
-        return Outcome({method.name: self._cells(job, method) for method in job.live}, notes=notes, facts=facts)
+        tallies = {method: self._tally(job, method) for method in job.live}
+        faster = {tally.arithmetic.name for tally in tallies.values()} - {FULL.name}
+        facts = {
+            "precision": " and ".join(sorted(faster)) or FULL.name,
+            "finished_draws": min((float(tally.finished) for tally in tallies.values() if tally.dropped), default=None),
+        }
+        cells = {method.name: self._cells(job, method, tally) for method, tally in tallies.items()}
+        return Outcome(cells, notes=notes, facts=facts)
 
-    def _cells(self, job: Job, method: MethodState) -> dict[str, Cell]:
-        if failure := self._failure(job, method):
-            return self.empty_cells(failure=failure)
-        per_draw, wanted = self.per_draw(job, method), self._wanted(job, method)
-        if len(per_draw) == 0:
-            return self.empty_cells(wanted=wanted)
+    def _cells(self, job: Job, method: MethodState, tally: Tally) -> dict[str, Cell]:
+        if tally.failure:
+            return self.empty_cells(failure=f"on a perturbed input, {tally.failure}")
+        draws = tally.finished + tally.dropped
+        counts: dict[str, Any] = {"draws": draws, "wanted": self._wanted(job, method), "dropped": tally.dropped}
+        if not tally.finished:
+            return self.empty_cells(**counts)
         return {
-            column.key: Cell(value, None, len(per_draw), wanted, "" if value is None else f"max of {len(per_draw):,}")
-            for column, value in zip(self.columns, max_sensitivity(per_draw, method.map.norm), strict=True)
+            column.key: Cell(value, detail="" if value is None else f"max of {draws:,}", **counts)
+            for column, value in zip(self.columns, max_sensitivity(tally.distances, method.map.norm), strict=True)
         }
 
     def summarise(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
@@ -199,12 +185,14 @@ class Sensitivity(Scorer):
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
         if not settings.sensitivity_draws:
             return ""
-        rounding = ""
+        savings = ""
+        if facts.get("finished_draws"):
+            savings = " A draw's path was finished only if a part of its steps showed that it might be the worst."
         if (precision := facts.get("precision") or FULL.name) != FULL.name:
-            rounding = f" Its path gradients used {precision}, which agreed with float32 within 1% on the first draw."
+            savings += f" Its path gradients used {precision}, which agreed with float32 within 1% on the first draw."
         return (
             "Max-sensitivity (Yeh et al., 2019) is the largest relative L2 change of the map over "
-            f"{counted(settings.sensitivity_draws, 'draw')} of uniform noise with radius {settings.radius:g}.{rounding}"
+            f"{counted(settings.sensitivity_draws, 'draw')} of uniform noise with radius {settings.radius:g}.{savings}"
         )
 
 
