@@ -145,7 +145,7 @@ def test_files_are_read_and_guesses_are_noted(tmp_path):
         (np.where(DISC, np.nan, 0), "NaN"),
         (DISC * 2 - 1, "negative"),
         (EXACT["0/255"][:80], "truncated"),
-        (as_npy(np.array([{}])), "damaged"),
+        (as_npy(np.array([{}])), "objects"),
         ("missing.png", "Cannot open"),
         ({"segmentation": []}, "type dict"),
     ],

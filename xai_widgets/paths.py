@@ -31,6 +31,11 @@ def file_name(cell: str) -> str:
     return path.name if path.root and (path.suffix or os.path.exists(cell)) else cell
 
 
+def without_suffix(name: str) -> str:
+    """The name or path without its suffix, of which .nii.gz is one."""
+    return name[:-7] if name.lower().endswith(".nii.gz") else os.path.splitext(name)[0]
+
+
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each name without its folders. Those that would then be alike are numbered."""
     found = {name: name for name in names}

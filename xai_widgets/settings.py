@@ -17,7 +17,7 @@ from xai_widgets.checks import check_filled_in, choice, real_number, short, whol
 from xai_widgets.errors import InputError, suggest
 from xai_widgets.images.mask import Mask, checked_label, label_from_text, mask_from_text, read_mask
 from xai_widgets.images.picture import check_value_count
-from xai_widgets.images.recipe import SCALINGS
+from xai_widgets.images.scans.preprocess import SCALING_NAMES
 
 MAX_SAMPLES = 100_000
 MAX_STEPS = 10_000
@@ -124,12 +124,12 @@ def _square_size(name: str, value: Any) -> float:
 
 
 def _preprocess(name: str, value: Any) -> Any:
-    if isinstance(value, str) and (word := value.lower().replace("centered", "centred")) in SCALINGS:
+    if isinstance(value, str) and (word := value.lower().replace("centered", "centred")) in SCALING_NAMES:
         return word
     if not callable(value):
         raise InputError(
             f"{name} is {short(value)}. Give a function or transform from a picture to a tensor, or one of "
-            f"{', '.join(map(repr, SCALINGS))}."
+            f"{', '.join(map(repr, SCALING_NAMES))}."
         )
     return value
 

@@ -17,7 +17,7 @@ import torch
 from xai_widgets.errors import InputError, describe
 from xai_widgets.export.display import MODES, DisplayKeywords
 from xai_widgets.images.picture import check_value_count
-from xai_widgets.images.recipe import SCALINGS
+from xai_widgets.images.scans.preprocess import SCALING_NAMES
 from xai_widgets.methods.own.method import Method
 from xai_widgets.metrics.custom import Metric
 from xai_widgets.models.loading.spec import import_object
@@ -29,7 +29,7 @@ _SPELLINGS = {
     "methods": "as file.py:name of a Method",
     "metrics": "as file.py:name of a Metric",
     **dict.fromkeys(BACKGROUNDS, "or a .npy or .pt file"),
-    "preprocess": f"{', '.join(SCALINGS)}, or module:name or file.py:name of a transform",
+    "preprocess": f"{', '.join(SCALING_NAMES)}, or module:name or file.py:name of a transform",
     "window": "as --window=LOW,HIGH",
     "labels": "a file with one on each line, a JSON file, or names joined by commas",
     "prompts": "several quoted texts, or one value as for --labels",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -14,14 +15,21 @@ from torch import Tensor
 
 from xai_widgets.axes import PICTURE, VOLUME
 from xai_widgets.engine.reading import input_shape, order_note
+from xai_widgets.engine.scan_intake import FILES_WINDOW, NOT_INVERTED, UNKNOWN_SCALING, ScanInput, ScanIntake
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import finite_copy, input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
 from xai_widgets.images.depth import windowed
 from xai_widgets.images.geometry import Step
+from xai_widgets.images.mask import Source
+from xai_widgets.images.own_values import OwnValues
 from xai_widgets.images.picture import OVER_WHITE_NOTE, Picture
-from xai_widgets.images.recipe import Recipe
-from xai_widgets.images.transform import Transform
+from xai_widgets.images.read import AnyImage
+from xai_widgets.images.recipe import SCALINGS, Recipe
+from xai_widgets.images.scans.monai_transforms import is_monai
+from xai_widgets.images.scans.preprocess import OWN_SCALINGS
+from xai_widgets.images.scans.scan import Scan
+from xai_widgets.images.transform import RandomTransform, Transform
 from xai_widgets.models.loading.carried import carried_transform
 from xai_widgets.models.loading.metadata import library_part
 from xai_widgets.models.network import Network
@@ -56,7 +64,7 @@ class Input:
     colours: Colours | None
     notes: tuple[str, ...]
     name: str
-    made_from: tuple[Picture, Step] | None = None  # what a mask must follow; None if the user gave x itself
+    made_from: Source | None = None  # what a mask must follow; None if the user gave x itself
     unit: float = 1  # of the default σ and r: 255 if the input's values are steps of an 8-bit picture
     file: str | None = None
     is_unit_open: bool = False  # its values may or may not be such steps
@@ -64,10 +72,11 @@ class Input:
 
 
 class UnknownPreprocessing(InputError):
-    """Only the user can say how this model's pictures are scaled."""
+    """Only the user can say how this model's inputs are scaled. `answers` are the names of `preprocess` that fit."""
 
-    def __init__(self, message: str = _UNKNOWN) -> None:
+    def __init__(self, message: str = _UNKNOWN, answers: tuple[str, ...] = tuple(SCALINGS)) -> None:
         super().__init__(message)
+        self.answers = answers
 
 
 def _named_colours(name: str, channels: int) -> Colours:
@@ -88,11 +97,27 @@ class Intake:
     def __init__(self, network: Network, preprocess: Any, window: tuple[float, float] | None = None) -> None:
         self._network, self._window = network, window
         self._name = preprocess if isinstance(preprocess, str) else None
-        self._given: Recipe | Transform | None = preprocess if isinstance(preprocess, Recipe) else None
-        if callable(preprocess) and self._given is None:
-            self._given = Transform(preprocess, network.channels)
+        self._preprocess, self.scans = preprocess, ScanIntake(network, preprocess, window)
+        if network.axes in (None, PICTURE) and not is_monai(preprocess):
+            self.takes_pictures()  # now, as a worker thread could not tell whether it is random
         self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
         self._internal_pixel_scale = functools.lru_cache(maxsize=64)(network.internal_pixel_scale)
+
+    @functools.cached_property
+    def _given(self) -> Recipe | Transform | None:
+        """The user's preprocessing of pictures. Raises InputError if it fails on them, as one of scans may."""
+        if isinstance(self._preprocess, Recipe):
+            return self._preprocess
+        return Transform(self._preprocess, self._network.channels) if callable(self._preprocess) else None
+
+    def takes_pictures(self) -> bool:
+        try:
+            self._given  # noqa: B018
+        except RandomTransform:
+            raise
+        except InputError:
+            return False
+        return True
 
     @functools.cached_property
     def _known(self) -> tuple[Callable[[Picture], Tensor] | None, str]:
@@ -148,22 +173,54 @@ class Intake:
             return Colours.of_recipe(step)
         return step.colours if isinstance(step, Transform) else None
 
-    def prepare(self, image: Picture | Tensor, name: str) -> Input:
-        file = image.file if isinstance(image, Picture) else None
+    def prepare(self, image: AnyImage, name: str) -> Input:
+        file = None if isinstance(image, Tensor) else image.file
+        made_from: Source | None = None
+        spacing = None
         with torch.inference_mode(False):
+            scan = None if isinstance(image, Tensor) else self.scans.scan_of(image)
             if isinstance(image, Tensor):
-                (x, colours, notes, unit), made_from = self._tensor(image), None
+                x, colours, notes, unit = self._tensor(image)
+            elif scan is not None and (found := self._scan(scan)) is not None:
+                x, colours, unit = self._in_own_units(found.x)
+                notes, made_from, spacing = found.notes, found.made_from, found.spacing
             else:
-                image = windowed(image, self._window)
-                x, colours, notes, step = self._picture(image)
-                made_from, unit = (image, step), _unit(colours, x)
+                picture = image if isinstance(image, Picture) else image.picture()
+                picture = replace(windowed(picture, self._window), affine=image.affine)
+                x, colours, notes, step = self._picture(picture)
+                made_from, unit = (picture, step), _unit(colours, x)
+                if scan is not None and isinstance(step, OwnValues):
+                    notes.append(NOT_INVERTED if scan.inverted else "")
+                elif scan is not None and scan.voi and not self._window:
+                    notes.append(FILES_WINDOW)
             x = x.to(self._network.dtype)
             if not bool(x.isfinite().all()):
                 raise InputError("The input overflows float32. Scale it to the range that the model was trained on.")
             if colours is None and x.ndim - 1 == PICTURE:
                 notes.append("The input's true colours are not known, so it is shown stretched over its own range.")
             kept = tuple(filter(None, notes))
-            return Input(x, to_screen(x, colours), colours, kept, name, made_from, unit or 1, file, unit is None)
+            return Input(
+                x, to_screen(x, colours), colours, kept, name, made_from, unit or 1, file, unit is None, spacing
+            )
+
+    def _scan(self, scan: Scan) -> ScanInput | None:
+        """None if the scan goes the way of an ordinary picture."""
+        is_function = callable(self._preprocess) and not isinstance(self._preprocess, Recipe)
+        is_picture = self.scans.is_picture(scan)
+        if is_picture and len(scan.shape) != PICTURE:
+            return None
+        if is_picture and not is_function:
+            return self.scans.prepare(scan) if self._name in OWN_SCALINGS else None
+        if is_picture and not is_monai(self._preprocess) and self.takes_pictures():
+            if scan.format == "array" and isinstance(self._given, Transform) and self._given.is_plain:
+                with contextlib.suppress(InputError):  # it may need a PIL image
+                    return self.scans.prepare(scan)
+            return None
+        if not (is_function or self._name):
+            self.scans.check_fit(scan)
+            has_window = self._window or scan.voi or scan.values.dtype == np.uint8
+            raise UnknownPreprocessing(UNKNOWN_SCALING, (*OWN_SCALINGS, *(("0..1", "centred") if has_window else ())))
+        return self.scans.prepare(scan)
 
     def _picture(self, picture: Picture) -> tuple[Tensor, Colours | None, list[str], Step]:
         step, note = self._fitted
@@ -223,20 +280,24 @@ class Intake:
         return self._picture_tensor(tensor) if is_picture else self._signal_or_volume(tensor.reshape(shape))
 
     def _signal_or_volume(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float]:
-        notes = [order_note(tuple(tensor.shape), self._network), _AS_IT_STANDS if self._given or self._name else ""]
-        x, name = finite_copy(tensor), self._name
+        notes = [order_note(tuple(tensor.shape), self._network), "" if self._preprocess is None else _AS_IT_STANDS]
+        x, colours, unit = self._in_own_units(finite_copy(tensor))
+        return x, colours, notes, unit
+
+    def _in_own_units(self, x: Tensor) -> tuple[Tensor, Colours | None, float]:
+        name = self._name if self._name in SCALINGS else None
         low, high = (float(value) for value in x.aminmax())
         if not name and x.ndim - 1 == VOLUME and len(x) in (1, 3) and low >= 0:
             name = "0..1" if _LEAST_USUAL_RANGE < high <= 1 else "0..255" if _LEAST_PEAK_OF_255 < high <= 255 else None
         if name and (colours := _named_colours(name, len(x))).fits(x.float()):
-            return x, colours, notes, _unit(colours, x) or 1
-        return x, None, notes, _unit_by_spread(x)
+            return x, colours, _unit(colours, x) or 1
+        return x, None, _unit_by_spread(x)
 
     def _picture_tensor(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float | None]:
         x, found = input_from_tensor(tensor, self._network.channels)
         notes = list(found)
         low, high = (float(value) for value in x.aminmax())
-        known = _named_colours(self._name, len(x)) if self._name else self._colours
+        known = _named_colours(self._name, len(x)) if self._name in SCALINGS else self._colours
         known = known if known is not None and len(known.black) == len(x) else None
         may_be_255 = known is None and 1 < high <= 255 + _OVERSHOOT
         takes_255 = may_be_255 and self._internal_pixel_scale(tuple(x.shape)) == 255

@@ -17,8 +17,7 @@ from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.classes import ClassNames
 from xai_widgets.errors import InputError, Note
 from xai_widgets.images.mask import Mask, lay_over
-from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import name_of, read_image
+from xai_widgets.images.read import AnyImage, name_of, read_image
 from xai_widgets.models.classifier import Classifier, FixedClassifier
 from xai_widgets.models.devices import ON_CPU, exact_autograd
 from xai_widgets.models.head.classification import Classes
@@ -37,7 +36,7 @@ _SUBJECTS_KEPT = 16
 class Sample:
     """An image with its name. Its own class and mask, if it has them, take the place of the settings'."""
 
-    image: Picture | Tensor
+    image: AnyImage
     name: str
     target: int | None = None
     mask: Mask | None = None

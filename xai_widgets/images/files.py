@@ -22,21 +22,14 @@ from xai_widgets.images.picture import SEVERAL_FRAMES_NOTE, Picture, check_pictu
 
 _BITS, _PHOTOMETRIC, _SAMPLES, _MAX_SAMPLE, _SAMPLE_FORMAT = 258, 262, 277, 281, 339  # TIFF tags
 _PNG_HEAD = 4096  # bytes, within which its sBIT chunk is looked for
-_DICOM = "a DICOM file. Read it with pydicom.dcmread(path).pixel_array, apply your window, and pass the array"
 _HEIC = "a HEIC file. Export it as JPEG or PNG, or install pillow-heif and call pillow_heif.register_heif_opener()"
-_VOLUME = "a {} volume. Read it with nibabel or SimpleITK, and pass one 2-D slice scaled to 0..1"
+_VOLUME = "a {} volume. Convert it to NIfTI, as SimpleITK.WriteImage(SimpleITK.ReadImage(path), 'scan.nii.gz') does"
 _SIGNATURES = (
-    (128, b"DICM", _DICOM),
     *((4, b"ftyp" + brand, _HEIC) for brand in (b"heic", b"heix", b"hevc", b"mif1", b"msf1")),
-    (344, b"n+1", _VOLUME.format("NIfTI")),
-    (4, b"n+2", _VOLUME.format("NIfTI")),
     (0, b"NRRD", _VOLUME.format("NRRD")),
-    (0, b"\x93NUMPY", "a NumPy file. Pass numpy.load(path) instead"),
 )
 REFUSED_SUFFIXES = {
-    **dict.fromkeys((".dcm", ".dicom"), _DICOM),
     **dict.fromkeys((".heic", ".heif"), _HEIC),
-    **dict.fromkeys((".nii", ".nii.gz"), _VOLUME.format("NIfTI")),
     **dict.fromkeys((".mha", ".mhd"), _VOLUME.format("MetaImage")),
     ".nrrd": _VOLUME.format("NRRD"),
 }
@@ -71,18 +64,13 @@ def rewound(file: IO[bytes], name: str) -> IO[bytes]:
 def image_in(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     """The file's image, to be decoded within the block, where any damage becomes an InputError."""
     file = rewound(file, name)
-    head = file.read(352)
+    head = file.read(16)
     with strict_decoding(name):
         try:
             image = Image.open(file)
         except UnidentifiedImageError:
             raise InputError(f"{name} is {_what_it_is(head, name)}.") from None
         yield image
-
-
-def picture_from_path(path: Path) -> Picture:
-    with opened(path) as file:
-        return picture_from_file(file, path.name)
 
 
 def picture_from_file(file: IO[bytes], name: str, frame: int = 0) -> Picture:
@@ -123,7 +111,8 @@ def _what_it_is(head: bytes, name: str) -> str:
     kinds += [text for suffix, text in REFUSED_SUFFIXES.items() if name.lower().endswith(suffix)]
     if kinds:
         return kinds[0]
-    return ("not a picture that can be read" if head else "empty") + ". Give a PNG, JPEG, WebP, TIFF, GIF or BMP file"
+    forms = "Give a PNG, JPEG, WebP, TIFF, GIF, BMP, DICOM, NIfTI or .npy file"
+    return f"{'not a picture that can be read' if head else 'empty'}. {forms}"
 
 
 @contextmanager

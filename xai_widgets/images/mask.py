@@ -32,13 +32,21 @@ from xai_widgets.images.mask_values import (
     read_picture,
 )
 from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import file_of, name_of
+from xai_widgets.images.read import file_of, is_of_library, name_of
+from xai_widgets.images.scans import nifti
+from xai_widgets.images.scans.files import read_scan
+from xai_widgets.images.scans.geometry import ScanToInput, aligned, followed
+from xai_widgets.images.scans.scan import Scan
+
+# What the model's input was made of, and by which step. A scan has none if no voxel moves.
+Source = tuple[Picture, Step] | tuple[Scan, ScanToInput | None]
 
 _FORMS = "Give an (H, W) array or tensor, an image, a file, Box(left, top, right, bottom) or a list of boxes or files."
 _MOSTLY_LOST = (
     "Over half of the mask is missing from the model's input: the crop cuts it off, or it is too thin for the resize. "
     "Only the rest counts as inside. To keep all of it, pass a preprocess that does not crop, or a thicker mask."
 )
+_OF_THE_INPUT = "The mask has the size of the model's input, not the picture's, so it was used as it is."
 _BOX_TEXT = re.compile(r"\s*,\s*".join([r"(-?\d+\.?\d*)"] * 4))
 
 
@@ -55,6 +63,8 @@ class Mask:
     failure: str | None = None  # why an optional mask has no region
     reading: MaskLabels | None = None  # the labels of its pixels
     as_grid: NDArray[Any] | None = None  # an array that was read as a picture, but may be a volume or a signal
+    is_placed: bool = False  # whether it is a medical file, whose affine says where it lies
+    affine: NDArray[np.float64] | None = None
     parts: tuple[Mask, ...] = ()  # of a union, which has no region of its own
     name: str | None = None  # the class of a box from an annotation
     drawn_on: tuple[int, int] | None = None  # and the (H, W) of that annotation's picture
@@ -140,6 +150,8 @@ def _read(mask: Any) -> Mask:
             return _read_file(file, f"The mask {name_of(mask)}")
     if isinstance(mask, bytes | bytearray | memoryview):
         return _read_file(io.BytesIO(mask), "The mask")
+    if is_of_library(mask, "nibabel."):
+        return _of_scan(nifti.scan_of_image(mask, "The mask"))
     if hasattr(mask, "read"):
         return _read_file(mask, "The mask")
     raise InputError(f"mask is of type {type(mask).__name__}. {_FORMS}")
@@ -180,6 +192,16 @@ def _of_array(array: NDArray[Any]) -> Mask:
     return _of_pixels(read_grid(grid))
 
 
+def _of_scan(scan: Scan) -> Mask:
+    if scan.format == "DICOM" and len(scan.shape) == VOLUME:
+        raise InputError("The mask is a DICOM file with several frames, such as a SEG. Convert it to NIfTI.")
+    if scan.format == "array" or (scan.format == "DICOM" and scan.affine is None):
+        return _of_array(scan.values)
+    if scan.channel_axis is not None:
+        raise InputError(f"The mask has shape {scan.values.shape}: several masks. Save one, or a map of their labels.")
+    return replace(_of_pixels(read_grid(scan.values)), is_placed=True, affine=scan.affine)
+
+
 def _of_pixels(reading: MaskLabels) -> Mask:
     region = np.ones(reading.labels.shape, bool) if reading.marked is None else reading.marked
     return Mask(region, reading.notes, reading=reading)
@@ -187,10 +209,9 @@ def _of_pixels(reading: MaskLabels) -> Mask:
 
 def _read_file(file: IO[bytes], name: str) -> Mask:
     file = rewound(file, name)
+    if (scan := read_scan(file, name)) is not None:
+        return _of_scan(scan)
     start = file.read(64)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        with strict_decoding(name):
-            return _of_array(np.load(rewound(file, name)))
     if start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<"):
         boxes, size = read_boxes(rewound(file, name), name)
         return Mask(parts=tuple(Mask((box,), name=label, drawn_on=size) for label, box in boxes))
@@ -209,7 +230,8 @@ def chosen_parts(mask: Mask, labels: tuple[Label, ...] | None) -> list[Mask]:
     for part in parts:
         if part.reading is not None:
             notes = part.notes if labels in (None, ("any",)) else ()
-            chosen += [Mask(inside, notes)] if (inside := part.reading.inside(labels)).any() else []
+            if (inside := part.reading.inside(labels)).any():
+                chosen.append(Mask(inside, notes, is_placed=part.is_placed, affine=part.affine))
         elif part.name is None or labels in (None, ("any",)) or part.name in map(str, labels or ()):
             chosen.append(part)
     if not chosen:
@@ -219,12 +241,10 @@ def chosen_parts(mask: Mask, labels: tuple[Label, ...] | None) -> list[Mask]:
     return chosen
 
 
-def lay_over(
-    mask: Mask, x: torch.Tensor, source: tuple[Picture, Step] | None, labels: tuple[Label, ...] | None = None
-) -> Mask:
+def lay_over(mask: Mask, x: torch.Tensor, source: Source | None, labels: tuple[Label, ...] | None = None) -> Mask:
     """The mask on the grid of the input x, with `labels` as its inside.
 
-    `source` is the picture and the step that made x of it, or None if the user gave x itself.
+    `source` is None if the user gave x itself.
     """
     if mask.failure:
         raise InputError(mask.failure)
@@ -235,8 +255,12 @@ def lay_over(
         if mask.original is None:
             raise InputError("This mask is a stored result's, and fits that result's input alone. Pass your own mask.")
         mask, labels = mask.original, labels or mask.chosen
-    parts = chosen_parts(replace(mask, parts=tuple(_fitted(part, x) for part in mask.parts or (mask,))), labels)
-    laid = [_on_grid(part, x, source) for part in _joined(parts, x, source)]
+    image = None if source is None else source[0]
+    size = tuple(x.shape[1:]) if image is None else image.shape if isinstance(image, Scan) else image.pixels.shape[:2]
+    parts = chosen_parts(replace(mask, parts=tuple(_fitted(one, size, x) for one in mask.parts or (mask,))), labels)
+    parts = _joined([_aligned(part, image, size) if part.is_placed else part for part in parts], size)
+    on_grid: Any = _on_scans_grid if isinstance(image, Scan) else _on_grid
+    laid = [on_grid(part, x, source) for part in parts]
     inside = np.any([region for region, _ in laid], axis=0)
     notes = [note for _, own in laid for note in own]
     if inside.all():
@@ -244,29 +268,59 @@ def lay_over(
     return Mask(inside, tuple(dict.fromkeys(notes)), laid_on=x, original=mask, chosen=labels)
 
 
-def _fitted(part: Mask, x: torch.Tensor) -> Mask:
-    """One part, read with the input's number of axes. A signal's or a volume's must have the input's size."""
-    size = tuple(x.shape[1:])
+def _fitted(part: Mask, size: tuple[int, ...], x: torch.Tensor) -> Mask:
+    """One part, read with the image's number of axes. A signal's or a volume's must have its `size`, or the input's."""
+    if part.is_placed:
+        return part
     if len(size) == PICTURE:
         if not isinstance(part.region, tuple) and part.region.ndim != PICTURE:
             raise not_a_picture(part.region.shape)
         return part
-    fix = f"Give an array of shape {size}, with its axes in the input's order."
+    fix = f"Give an array of shape {size}, with its axes in that order."
     if isinstance(part.region, tuple):
         raise InputError(f"A Box is a rectangle on a picture, and the input is a {KINDS[len(size)]}. {fix}")
     if part.as_grid is not None:
         part = _of_pixels(read_grid(part.as_grid))
-    if (shape := np.squeeze(part.region).shape) != tuple(length for length in size if length > 1):
+    if not _has_size(part, size) and not _is_for_input(shape := np.squeeze(part.region).shape, size, x):
         fix += " All channels share one mask, such as mask.any(0)." if shape[1:] == size else ""
         raise InputError(f"The mask has shape {shape}, and the {KINDS[len(size)]} has {size}. {fix}")
     return part
 
 
-def _joined(parts: list[Mask], x: torch.Tensor, source: tuple[Picture, Step] | None) -> list[Mask]:
+def _has_size(part: Mask, size: tuple[int, ...]) -> bool:
+    return np.asarray(part.region).squeeze().shape == tuple(length for length in size if length > 1)
+
+
+def _is_for_input(shape: tuple[int, ...], size: tuple[int, ...], x: torch.Tensor) -> bool:
+    """Whether a mask can only be meant for x. One with the scan's lengths in another order may be the scan's."""
+    return shape == x.shape[1:] and sorted(shape) != sorted(size)
+
+
+def _aligned(part: Mask, image: Picture | Scan | None, size: tuple[int, ...]) -> Mask:
+    inside, onto = np.asarray(part.region), None if image is None else image.affine
+    is_bare_pair = isinstance(image, Scan) and image.format == "NIfTI" and onto is None and part.affine is None
+    if is_bare_pair and inside.shape == size:
+        return part
+    inside, notes = aligned(inside, part.affine, size, onto)
+    return Mask(inside, (*part.notes, *notes))
+
+
+def _on_scans_grid(
+    mask: Mask, x: torch.Tensor, source: tuple[Scan, ScanToInput | None]
+) -> tuple[NDArray[np.bool_], tuple[str, ...]]:
+    (scan, step), inside = source, np.asarray(mask.region)
+    if _is_for_input(inside.shape, scan.shape, x):
+        return inside, (*mask.notes, _OF_THE_INPUT)
+    if inside.shape != scan.shape:
+        raise InputError(f"The mask has shape {inside.shape}, and the image has {scan.shape}. Give its own mask.")
+    return inside if step is None else followed(inside, scan, step, x), mask.notes
+
+
+def _joined(parts: list[Mask], size: tuple[int, ...]) -> list[Mask]:
     """The union of the parts of each size, as pixels. The crop may then cut off a whole part."""
-    if x.ndim - 1 != PICTURE:
-        return [replace(part, region=np.reshape(part.region, x.shape[1:])) for part in parts]
-    height, width = x.shape[1:] if source is None else source[0].pixels.shape[:2]
+    if len(size) != PICTURE:
+        return [replace(one, region=np.reshape(one.region, size)) if _has_size(one, size) else one for one in parts]
+    height, width = size
     by_size: dict[tuple[int, ...], tuple[Any, tuple[str, ...]]] = {}
     for part in parts:
         if part.drawn_on not in (None, (height, width)):
@@ -301,7 +355,7 @@ def _on_grid(
     if inside.shape != size:
         raise InputError(_misfit(inside.shape, own_size, size, is_tensor=source is None))
     if source is not None:
-        notes = (*notes, "The mask has the size of the model's input, not the picture's, so it was used as it is.")
+        notes = (*notes, _OF_THE_INPUT)
     return inside, notes
 
 

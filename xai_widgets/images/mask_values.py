@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from xai_widgets.axes import PICTURE
 from xai_widgets.errors import InputError
-from xai_widgets.images.picture import check_picture_size, check_value_count
+from xai_widgets.images.picture import check_picture_size
+from xai_widgets.images.scans.scan import check_header
 
 Label = int | str
 
@@ -97,11 +98,13 @@ def not_a_picture(shape: tuple[int, ...]) -> NotAPicture:
 
 def read_grid(array: NDArray[Any]) -> MaskLabels:
     """A signal's or a volume's mask: booleans, labels or soft values, with no axis of colours."""
-    check_value_count("The mask", array.shape)
+    check_header("The mask", array.shape)
     if array.dtype == bool:
         return MaskLabels(inside := array.copy(), inside)
     _check_values(array)
     values = np.unique(array)
+    if (values % 1).any() and values[-1] > 0.5 and np.abs(values - values.round()).max() < 0.02:
+        return read_grid(array.round())  # labels that a NIfTI file has stored through its slope
     if (values % 1).any():
         return _thresholded(array, values[-1] if values[-1] > 1 + 1e-4 else 1)
     has_background = len(values) < 2 or values[0] == 0

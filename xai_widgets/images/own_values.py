@@ -19,7 +19,8 @@ def _as_pil(values: NDArray[Any]) -> Image.Image:
     """The values as Image.open gives those of a deep file."""
     if values.shape[2] != 1:
         raise InputError("Pillow has no deep picture with several bands.")
-    kind = np.uint16 if values.dtype == np.uint16 else np.float32 if values.dtype.kind == "f" else np.int32
+    is_kept = values.dtype in (np.uint8, np.uint16)
+    kind = values.dtype if is_kept else np.float32 if values.dtype.kind == "f" else np.int32
     return Image.fromarray(values[..., 0].astype(kind))
 
 
@@ -71,11 +72,11 @@ class OwnValues:
         `colours` is what it makes of 8-bit pictures.
         """
         values = self._stored.values
-        if values.min() < 0:
+        if values.min() < 0 and self._stored.doubt:
             return False
         if colours is not None and colours.is_usual:
             tolerance = 0.005 * colours.span
-            if not colours.fits(self.x.float()):
+            if values.min() >= 0 and not colours.fits(self.x.float()):
                 return True
         elif np.median(values) > 255:
             tolerance = 0

@@ -46,6 +46,8 @@ class Picture:
     has_colours: bool = True  # or else `pixels` are merely its first bands
     stored: Stored | None = None
     file: str | None = None  # where it was read from, so that nothing is saved over it
+    array: NDArray[Any] | None = None  # that it was given as, which a model may take as a signal or a volume instead
+    affine: NDArray[np.float64] | None = None  # of the scan that it shows
 
     @property
     def is_deep(self) -> bool:

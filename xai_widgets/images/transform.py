@@ -106,7 +106,7 @@ class Transform:
         return self(sample)
 
     def _find_deep_form(self, sample: Picture, failure: InputError) -> torch.Tensor:
-        for kind in (np.int16, np.uint16, np.float32) if self._is_plain else ():
+        for kind in (np.int16, np.uint16, np.float32) if self.is_plain else ():
             for bands in dict.fromkeys((1, self._model_channels or 3)):
                 with contextlib.suppress(InputError):
                     stored = Stored(sample.with_channels(bands).astype(kind) * 8)
@@ -115,7 +115,7 @@ class Transform:
         raise failure
 
     @property
-    def _is_plain(self) -> bool:
+    def is_plain(self) -> bool:
         """Whether it is the user's own function, and not a library's transform."""
         function = self._function.func if isinstance(self._function, functools.partial) else self._function
         module = getattr(function, "__module__", None) or ""
@@ -136,7 +136,7 @@ class Transform:
                 raise self._only_deep[1]
             return None
         # A library's pipeline that leaves 8-bit pictures black has a step of the user's for deeper ones.
-        if not self._is_plain and not (self.colours and self.colours.span < _LEAST_SPAN_OF_8_BITS):
+        if not self.is_plain and not (self.colours and self.colours.span < _LEAST_SPAN_OF_8_BITS):
             return None
         if self._keeps_size:
             check_input_size(*picture.pixels.shape[:2])

@@ -22,6 +22,7 @@ from xai_widgets.engine.prepared import Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe, is_out_of_memory
 from xai_widgets.export import markup
+from xai_widgets.images.read import is_of_library
 from xai_widgets.methods.names import BUILT_IN as METHODS
 from xai_widgets.metrics.built_in import BUILT_IN as METRICS
 from xai_widgets.metrics.removal.race import CONTROLS, TOLERANCE
@@ -32,7 +33,7 @@ from xai_widgets.recommendation.search import MOST_IMAGES, Search
 from xai_widgets.recommendation.standing import standing_of
 from xai_widgets.records import counted
 from xai_widgets.settings import DECLARED
-from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model
+from xai_widgets.study.compute.models import StudyModel, named_models, settings_by_model, takes_volumes
 from xai_widgets.study.compute.rows import row_seed
 from xai_widgets.study.inputs.images import find_images
 from xai_widgets.study.inputs.items import Item, shuffled
@@ -94,7 +95,9 @@ def recommend(
     by_model = settings_by_model(list(sources), settings | {"metrics": REMOVAL.name})
     entries = [StudyModel.load(name, sources[name], own, device=own.device) for name, own in by_model.items()]
     options = TableOptions(encoding, file_column)
-    found = find_images([images] if _is_one_image(images, entries[0].bench) else images, options)
+    found = find_images(
+        [images] if _is_one_image(images, entries[0].bench) else images, options, lambda: takes_volumes(entries)
+    )
     shared = next(iter(by_model.values()))
     items = shuffled(found.items, shared.seed)[:_MOST_VISITS]
     classes = Targets(targets, found, items, column=target_column, reading=options)
@@ -130,7 +133,8 @@ def _is_one_image(images: Any, bench: Workbench) -> bool:
             return images.ndim <= len(bench.intake.shape_of(images.shape))
         except InputError:  # the model takes no such input, so it is a batch
             return False
-    return isinstance(images, Image.Image | bytes) or hasattr(images, "read")
+    is_scan = is_of_library(images, "nibabel.") or is_of_library(images, "pydicom.")
+    return is_scan or isinstance(images, Image.Image | bytes) or hasattr(images, "read")
 
 
 def _steps(search: Search, entry: StudyModel, items: Sequence[Item]) -> Iterator[None]:

@@ -73,7 +73,7 @@ class Study:
             Study.open("study/", models={"mine": model})
         """
         View(store := Store(out), Origin())
-        return cls(store, Origin().extended(models=models, images=images, masks=masks, **settings))
+        return cls(store, Origin().extended(store, models=models, images=images, masks=masks, **settings))
 
     def to_frame(self) -> pd.DataFrame:
         """Give all the scores.
@@ -263,7 +263,7 @@ class Study:
 
 def view_of(study: Study, **given: Any) -> View:
     """The study as it is now. `given` is more of what `Study.open` takes."""
-    return View(study._store, study._origin.extended(**given) if given else study._origin)
+    return View(study._store, study._origin.extended(study._store, **given) if given else study._origin)
 
 
 def _figure(view: View, summary: Summary, width: float | str) -> ReportFigure:

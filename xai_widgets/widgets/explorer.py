@@ -23,8 +23,8 @@ from xai_widgets.export.view import Blobs
 from xai_widgets.images.arrays import finite_copy
 from xai_widgets.images.mask import lay_over
 from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import name_of, read_image
-from xai_widgets.images.recipe import SCALINGS
+from xai_widgets.images.read import AnyImage, name_of, read_image
+from xai_widgets.images.scans.preprocess import SCALING_NAMES
 from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, SCALES, DefaultScale, Settings, checked
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked
@@ -229,7 +229,7 @@ class MetricExplorer(_WithSettings):
             raise InputError(" ".join(refusals))
 
     def _on_preprocess(self, message: Mapping[str, Any]) -> None:
-        name = choice("preprocess", message["name"], tuple(SCALINGS))
+        name = choice("preprocess", message["name"], SCALING_NAMES)
         with self._lock:
             if self._session and self._session.scalings and not self._request.settings.preprocess:  # the first answer
                 self._session.bench.preprocess_as(name)
@@ -278,18 +278,18 @@ class MetricExplorer(_WithSettings):
         return known | {"model": model, "preprocess": variable_holding(lambda value: value is transform)}
 
 
-def _check_at_once(bench: Workbench, image: Picture | torch.Tensor) -> None:
+def _check_at_once(bench: Workbench, image: AnyImage) -> None:
     """Raises in the cell, and not on the worker, for a misfit or a question that no one is there to answer."""
     mask, label = bench.settings.mask, bench.settings.mask_label
     if isinstance(image, torch.Tensor) and mask is None and image.ndim in (2, 3):
         finite_copy(image)  # not through the intake, which may run the model
-    elif isinstance(image, torch.Tensor) or image.doubt or mask is not None or cells.runs_unattended():
+    elif not isinstance(image, Picture) or image.doubt or mask is not None or cells.runs_unattended():
         try:
             source = bench.intake.prepare(image, "")
-        except UnknownPreprocessing:
+        except UnknownPreprocessing as question:
             if cells.runs_unattended():
                 raise
-            source = scaled_as(bench, "0..1").intake.prepare(image, "")
+            source = scaled_as(bench, question.answers[0]).intake.prepare(image, "")
         if mask is not None and not mask.optional:
             labels = label if label is None or isinstance(label, tuple) else (label,)
             lay_over(mask, source.x, source.made_from, labels)

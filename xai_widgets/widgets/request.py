@@ -15,9 +15,7 @@ from torch import Tensor
 
 from xai_widgets.errors import InputError
 from xai_widgets.export.fields import LIVE_SETTINGS
-from xai_widgets.images.files import picture_from_file
-from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import printable
+from xai_widgets.images.read import AnyImage, image_from_file, printable
 from xai_widgets.settings import Settings
 
 _MAX_BYTES = 200 * 2**20
@@ -26,7 +24,7 @@ INTERRUPTED = "The upload was interrupted, so the earlier picture stays. Choose 
 
 @dataclass(frozen=True, eq=False)
 class Upload:
-    image: Picture | Tensor
+    image: AnyImage
     name: str
 
 
@@ -86,4 +84,4 @@ class Uploads:
             return None
         content, self._received = self._received, bytearray()
         name = printable(str(message["name"]))
-        return Upload(picture_from_file(io.BytesIO(content), name), name)
+        return Upload(image_from_file(io.BytesIO(content), name), name)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.prepared import Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError
-from xai_widgets.images.recipe import SCALINGS
 from xai_widgets.widgets.request import Upload
 
 _TITLES = {
@@ -16,6 +16,9 @@ _TITLES = {
     "0..1": "0 to 1, as ToTensor gives",
     "centred": "−1 to 1",
     "0..255": "0 to 255",
+    "min-max": "Its lowest to highest value as 0 to 1",
+    "z-score": "Mean 0 and std 1",
+    "raw": "The values as they are",
 }
 
 
@@ -26,10 +29,10 @@ def scaled_as(bench: Workbench, name: str) -> Workbench:
     return other
 
 
-def scalings_view(bench: Workbench, upload: Upload) -> list[dict[str, Any]]:
+def scalings_view(bench: Workbench, upload: Upload, question: UnknownPreprocessing) -> list[dict[str, Any]]:
     """Each answer with the top class that it gives. If the model fails on all of them, that is raised instead."""
     options, failures = [], []
-    for name in SCALINGS:
+    for name in question.answers:
         trial = scaled_as(bench, name)
         try:
             prepared = trial.prepare(Sample(upload.image, upload.name), passes=0)

@@ -75,9 +75,9 @@ class Session:
         """Classes, layers and shapes are the same under any scaling, so they can be checked before it is known."""
         try:
             return self.prepared(upload)
-        except UnknownPreprocessing:
+        except UnknownPreprocessing as question:
             with self._examining:
-                trial = scaled_as(self.bench, "0..1")
+                trial = scaled_as(self.bench, question.answers[0])
                 return trial.prepare(Sample(upload.image, upload.name), passes=0)
 
     def layer_name(self, upload: Upload, layer: Any) -> str:
@@ -93,9 +93,9 @@ class Session:
     def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
         try:
             prepared = self.prepared(request.upload)
-        except UnknownPreprocessing:
+        except UnknownPreprocessing as question:
             with self._examining:
-                self.scalings = scalings_view(self.bench, request.upload)
+                self.scalings = scalings_view(self.bench, request.upload, question)
             raise
         with self._examining:
             prepared.classifier.layer(None)  # found now, so that checking a name never runs the model beside the worker

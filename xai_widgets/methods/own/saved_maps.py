@@ -19,6 +19,7 @@ from torch import Tensor
 from xai_widgets.checks import short, usable_path
 from xai_widgets.errors import InputError, Unavailable, describe
 from xai_widgets.methods.own.shapes import as_tensor
+from xai_widgets.paths import without_suffix
 
 _FORMS = "Give an array, a tensor or a .npy file; or for several images a folder, a .npz or a mapping by image name."
 _MOST_PARTS_SEARCHED = 20  # more are classes, not models
@@ -118,7 +119,7 @@ def _find(source: Any, image: str) -> Found:
         return Found(_read(source), str(source), False, False)
     if not image:
         raise Unavailable("its maps go by image name, and this image has none. Pass the image's file, or its one map")
-    keys = list(dict.fromkeys([image, os.path.splitext(image)[0]]))
+    keys = list(dict.fromkeys([image, without_suffix(image)]))
     if isinstance(source, dict):
         if (key := next((key for key in keys if key in source), None)) is None:
             raise Unavailable(f"the mapping has no map under {' or '.join(map(repr, keys))}")

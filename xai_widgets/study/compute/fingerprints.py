@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.images.depth import FULL_16_BITS
 from xai_widgets.images.picture import Picture
@@ -34,19 +35,24 @@ def model_marks(bench: Workbench) -> dict[str, Any]:
 
 
 def _preprocess_mark(bench: Workbench) -> list[float] | str | None:
-    """Its name, or what it does to a fixed picture. None if there is none, as for a study of tensors."""
+    """Its name, or what it does to a fixed picture or scan. None if there is none, as for a study of tensors."""
+    if callable(bench.settings.preprocess):
+        is_for_pictures = bench.network.axes in (None, PICTURE) and bench.intake.takes_pictures()
+        if not is_for_pictures and (x := bench.intake.scans.on_fixed_scan()) is not None:
+            return _mark(x)
+        if not bench.intake.takes_pictures():
+            return [0]  # only its effect on the study's own images can tell
     if (step := bench.intake.known_step) is None:
         return bench.intake.scaling
     return step_mark(step)
 
 
 def step_mark(step: Callable[[Picture], torch.Tensor]) -> list[float]:
-    x = (
-        step(Picture(np.random.default_rng(0).integers(0, 256, (256, 320, 3), dtype=np.uint8)))
-        .double()
-        .flatten()
-        .numpy()
-    )
+    return _mark(step(Picture(np.random.default_rng(0).integers(0, 256, (256, 320, 3), dtype=np.uint8))))
+
+
+def _mark(made: torch.Tensor) -> list[float]:
+    x = made.double().flatten().numpy()
     return [len(x), x.mean(), x.std(), *x[np.linspace(0, len(x) - 1, 13).astype(int)]]
 
 
@@ -54,7 +60,7 @@ def differences(stored: Mapping[str, Any], marks: Mapping[str, Any], images: Col
     """The marks that have changed. Preprocessing does not count if all the `images` are tensors, which skip it."""
 
     def same(key: str) -> bool:
-        if key == "window":
+        if key == "window" and stored[key] != marks[key] and not any(one.is_scan for one in images):
             return (stored[key] or [0, FULL_16_BITS]) == (marks[key] or [0, FULL_16_BITS])
         if key == "preprocess" and stored[key] is None:  # no picture has been scored
             return True

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from xai_widgets.axes import VOLUME
 from xai_widgets.engine.classes import ClassNames
 from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
@@ -159,3 +160,7 @@ class StudyModel:
         if failures:
             raise InputError(_of_model(self.name, failures[0])) from failures[0]
         return None
+
+
+def takes_volumes(entries: Iterable[StudyModel]) -> bool:
+    return any(entry.bench.network.axes == VOLUME for entry in entries)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import glob
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from xai_widgets.errors import InputError
 from xai_widgets.export.files import MATPLOTLIB_TAG, OUR_TAG
+from xai_widgets.images.scans.dicom import files_of_series, has_several_frames, is_dicom_file
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, named_from, relative_name
 from xai_widgets.study.inputs.table import has_picture_suffix
 
@@ -69,19 +70,44 @@ def _is_our_figure(path: Path, root: Path) -> bool:
     return OUR_TAG in head or _OUR_COMMENT in head
 
 
-def from_folder(text: str) -> ImageSet:
+def _is_image(file: Path, root: Path) -> bool:
+    return not _is_our_figure(file, root) if has_picture_suffix(file.name) else is_dicom_file(file)
+
+
+def _as_series(files: list[Path], takes_volumes: Callable[[], bool]) -> list[Path]:
+    """For a model that takes volumes, each folder of DICOM slices takes the place of its files."""
+    dicom = {file for file in files if file.suffix.lower() not in (".png", ".jpg", ".jpeg") and is_dicom_file(file)}
+    if not dicom or not takes_volumes():
+        return files
+    firsts = {file.parent: file for file in reversed(files) if file in dicom}
+    series = {folder for folder, first in firsts.items() if not has_several_frames(first)}
+    for folder in series:
+        if not dicom.issuperset(files_of_series(folder)):
+            raise InputError(
+                f"The glob takes only some of the DICOM files in {folder.name}. Let it match whole series."
+            )
+    return list(dict.fromkeys(file.parent if file in dicom and file.parent in series else file for file in files))
+
+
+def from_folder(text: str, takes_volumes: Callable[[], bool]) -> ImageSet:
     path = absolute(text)
     if path.is_file():
         return named_from([Item("", path)], path.parent)
     if path.is_dir():
-        root, files = path, files_in(path)
+        root, files = path, list(files_in(path))
     else:
         root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
         matches = (Path(match) for match in sorted(glob.glob(str(path), recursive=True)))
-        files = (m for m in matches if m.is_file() and all(map(_is_visible, m.relative_to(root).parts)))
-    pictures = [file for file in files if has_picture_suffix(file.name) and not _is_our_figure(file, root)]
-    if not pictures:
+        visible = (match for match in matches if all(map(_is_visible, match.relative_to(root).parts)))
+        inner = (file for match in visible for file in (files_of_series(match) if match.is_dir() else [match]))
+        files = list(dict.fromkeys(filter(Path.is_file, inner)))
+    images = _as_series([file for file in files if _is_image(file, root)], takes_volumes)
+    # Beside other images, arrays are masks or saved maps.
+    images = images or [file for file in files if file.suffix.lower() == ".npy"]
+    if not images:
         raise InputError(
-            f"No pictures were found at {text!r}. Give a folder, a glob or a table with PNG, JPEG or similar files."
+            f"No pictures were found at {text!r}. Give a folder, a glob or a table with PNG, JPEG, DICOM, NIfTI, .npy "
+            "or similar files."
         )
-    return ImageSet([Item(relative_name(file, root), file) for file in pictures], root, scanned=True)
+    root = root.parent if root in images else root
+    return ImageSet([Item(relative_name(file, root), file) for file in images], root, scanned=True)

@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,17 @@ from typing import Any
 import pandas as pd
 
 from xai_widgets.errors import InputError
+from xai_widgets.images.scans import nifti
+from xai_widgets.images.scans.dicom import files_of_series, is_dicom_file
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, common_folder, named_from
-from xai_widgets.study.inputs.table import TableOptions, folded, has_picture_suffix, read_table
+from xai_widgets.study.inputs.table import (
+    InputTable,
+    NoImageNamed,
+    TableOptions,
+    folded,
+    has_picture_suffix,
+    read_table,
+)
 
 _CELL_TYPES = {"integer": r"-?(0|[1-9]\d{0,14})", "number": r"-?((0|[1-9]\d{0,14})(\.\d+)?|\.\d+)([eE][-+]\d+)?"}
 _NO_NUMBER = {"NA", "NaN", "nan", "N/A", "#N/A", "NULL"}  # as R, numpy, Excel and databases write a gap
@@ -38,10 +48,35 @@ def _type_of(cells: set[str]) -> str:
     return next((kind for kind, form in _CELL_TYPES.items() if all(re.fullmatch(form, c) for c in cells)), "text")
 
 
+def _read(source: Any, folder: Path, reading: TableOptions) -> InputTable:
+    """Arrays, DICOM files with no suffix and series count only where no picture is named: they may be its masks."""
+
+    def is_scan(cell: str) -> bool:
+        path = listed_path(cell, folder)
+        is_series = bool(cell) and os.path.isdir(path) and bool(files_of_series(path))
+        return is_series or cell.lower().endswith(".npy") or is_dicom_file(path)
+
+    def table_of(is_image: Callable[[str], bool]) -> InputTable:
+        return read_table(source, lambda cell: cell if is_image(cell) else None, reading, least_columns=1)
+
+    if reading.file_column is not None:
+        return table_of(lambda cell: has_picture_suffix(cell) or is_scan(cell))
+    try:
+        table = table_of(has_picture_suffix)
+    except NoImageNamed:
+        return table_of(is_scan)
+    # A column of series may stand beside one of NIfTI masks.
+    first = table.body[0]
+    is_nifti = first.at(table.files).lower().endswith(nifti.SUFFIXES)
+    if is_nifti and any(is_scan(c) and not is_mask_file(c) for c in first.cells):
+        return table_of(is_scan)
+    return table
+
+
 def from_table(source: Any, reading: TableOptions) -> ImageSet:
     """Paths are relative to the table's file, or for a data frame to the current folder."""
     folder = Path.cwd() if isinstance(source, pd.DataFrame) else source.parent
-    table = read_table(source, lambda cell: cell if has_picture_suffix(cell) else None, reading, least_columns=1)
+    table = _read(source, folder, reading)
     for line in table.skipped:
         if line.at(table.files) and sum(map(bool, line.cells)) >= min(2, table.body[0].width):
             raise InputError(

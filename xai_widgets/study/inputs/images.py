@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -47,14 +47,21 @@ def _from_mapping(images: Mapping[Any, Any]) -> ImageSet:
     return named_from(items, common_folder(paths)) if paths and len(paths) == len(items) else ImageSet(items)
 
 
-def find_images(images: Any, reading: TableOptions | None = None) -> ImageSet:
-    """Lists the images of a folder, a glob, a table, a list, a mapping or a Dataset."""
+def find_images(
+    images: Any, reading: TableOptions | None = None, takes_volumes: Callable[[], bool] = lambda: False
+) -> ImageSet:
+    """Lists the images of a folder, a glob, a table, a list, a mapping or a Dataset.
+
+    `takes_volumes` is asked only about a folder with DICOM files, which are either pictures or the slices of a series.
+    """
     if isinstance(images, pd.DataFrame):
         found = from_table(images, reading or TableOptions())
     elif isinstance(images, str | os.PathLike):
         path = absolute(images)
         is_table = path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
-        found = from_table(path, reading or TableOptions()) if is_table else from_folder(os.fspath(images))
+        found = (
+            from_table(path, reading or TableOptions()) if is_table else from_folder(os.fspath(images), takes_volumes)
+        )
     elif isinstance(images, pd.Series):  # no Dataset: series[0] is not its first
         found = _from_mapping(dict(images.items())) if images.index.is_unique else _from_list(list(images))
     elif isinstance(images, Mapping):

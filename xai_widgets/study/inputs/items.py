@@ -14,9 +14,11 @@ from typing import Any
 import torch
 
 from xai_widgets.errors import InputError, describe
-from xai_widgets.images.files import picture_from_file
 from xai_widgets.images.picture import Picture
-from xai_widgets.images.read import printable, read_image
+from xai_widgets.images.read import AnyImage, image_from_file, printable, read_image
+from xai_widgets.images.scans.dicom import files_of_series, is_dicom_file, read_series
+from xai_widgets.images.scans.files import SUFFIXES
+from xai_widgets.images.scans.scan import Scan
 from xai_widgets.study.inputs.table import InputTable
 
 _LENGTH = 24  # of a digest, in hexadecimal digits
@@ -30,18 +32,18 @@ class Loaded:
     name: str
     path: str | None
     digest: str  # empty if it could not be read
-    content: bytes | Picture | torch.Tensor | None
+    content: bytes | AnyImage | None
     error: str | None = None
 
     @functools.cached_property
-    def decoded(self) -> Picture | torch.Tensor | str:
+    def decoded(self) -> AnyImage | str:
         """The image, or why there is none."""
         if self.content is None:
             return self.error or ""
         if not isinstance(self.content, bytes):
             return self.content
         try:
-            return replace(picture_from_file(io.BytesIO(self.content), self.name), file=self.path)
+            return replace(image_from_file(io.BytesIO(self.content), self.name), file=self.path)
         except InputError as error:
             return describe(error)
 
@@ -65,6 +67,14 @@ class Item:
     def place(self) -> str | None:
         return None if self.path is None else printable(str(self.path))
 
+    @property
+    def is_scan(self) -> bool:
+        """Whether it is a medical file, a series or a NumPy file."""
+        path = self.path
+        return path is not None and (
+            path.name.lower().endswith((*SUFFIXES, ".npy")) or path.is_dir() or is_dicom_file(path)
+        )
+
     def renamed(self, name: str) -> Item:
         return replace(self, name=name, found_as=self.own_name)
 
@@ -78,32 +88,47 @@ class Item:
             source: Any = self.path if self.fetch is None else self.fetch()
             if isinstance(source, Mapping) and source.keys() & {"bytes", "path"}:  # Hugging Face's undecoded image
                 source = source.get("bytes") or source.get("path")
+            if isinstance(source, str | os.PathLike) and (digest := _series_digest(Path(source))):
+                return Loaded(self.name, self.place, digest, read_series(Path(source), f"The folder {self.name}"))
             if isinstance(source, str | os.PathLike):
                 with open(source, "rb") as file:
                     if os.fstat(file.fileno()).st_size > _LARGEST_HELD:
                         digest = hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
                         return Loaded(
-                            self.name, self.place, digest, replace(picture_from_file(file, self.name), file=self.place)
+                            self.name, self.place, digest, replace(image_from_file(file, self.name), file=self.place)
                         )
                     source = file.read()
             content = source if isinstance(source, bytes) else read_image(source)
+            content = content.detach().cpu() if isinstance(content, torch.Tensor) else content  # for any worker
         except Exception as error:  # a Dataset may raise anything
             return Loaded(self.name, self.place, digest, None, describe(error))
         return Loaded(self.name, self.place, content_digest(content), content)
 
 
 def file_digest(path: Path) -> str:
-    """A hash of the file; empty if it cannot be read."""
+    """A hash of the file, or of a folder's DICOM files; empty if it cannot be read."""
     try:
+        if digest := _series_digest(path):
+            return digest
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
     except OSError:
         return ""
 
 
-def content_digest(content: bytes | Picture | torch.Tensor) -> str:
+def _series_digest(path: Path) -> str:
+    files = files_of_series(path) if path.is_dir() else []
+    return content_digest(" ".join(sorted(map(file_digest, files))).encode()) if files else ""
+
+
+def content_digest(content: bytes | AnyImage) -> str:
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()[:_LENGTH]
+    if isinstance(content, Scan):
+        place = b"" if content.affine is None else content.affine.tobytes()
+        return content_digest(
+            f"{content.values.dtype}{content.values.shape}".encode() + content.values.tobytes() + place
+        )
     array = content.pixels if isinstance(content, Picture) else content.detach().cpu().double().numpy()
     return content_digest(f"{array.dtype}{array.shape}".encode() + array.tobytes())
 

@@ -18,6 +18,8 @@ import pyarrow as pa
 from xai_widgets.errors import InputError
 from xai_widgets.images.mask import Mask, chosen_parts, optional_mask
 from xai_widgets.images.read import printable
+from xai_widgets.images.scans import nifti
+from xai_widgets.paths import without_suffix
 from xai_widgets.study.inputs.folders import files_in
 from xai_widgets.study.inputs.image_table import is_mask_file, listed_path
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, content_digest, file_digest, relative_name
@@ -57,7 +59,7 @@ def _as_bytes(mask: Mask) -> bytes:
     pixels, labels = mask.region, mask.reading.labels if mask.reading else mask.region
     if not any(np.array_equal(labels, pixels * white) for white in (1, 255)):
         pixels = labels
-    return repr(pixels.shape).encode() + pixels.tobytes()
+    return repr(pixels.shape).encode() + pixels.tobytes() + (b"" if mask.affine is None else mask.affine.tobytes())
 
 
 class Masks:
@@ -90,7 +92,7 @@ class Masks:
         files = {*files, *(printable(str(absolute(file))) for one in listed for file in _files_of(one))}
         files |= {self._shared.path} if self._shared and self._shared.path else set()
         folders = [*folders, *filter(None, [self.folder])]
-        stems = {item.path.with_suffix("") for item in images.items if item.path}
+        stems = {one for item in images.items if item.path for one in (item.path, Path(without_suffix(str(item.path))))}
         items = [
             item
             for item in images.items
@@ -153,7 +155,7 @@ class Masks:
                 "One mask for all images goes in mask."
             )
         if not self._sources:
-            example = os.path.splitext(images.items[0].own_name)[0]
+            example = without_suffix(images.items[0].own_name)
             raise InputError(
                 f"None of the masks has the name of an image. Name each as its image, such as {example}.png; or, if "
                 f"they share a folder, {example}_mask.png."
@@ -190,7 +192,7 @@ def _in_folder(folder: Path, images: ImageSet, names: Names) -> dict[str, Any]:
     own = {item.path for item in images.items}
 
     def image_named(file: Path) -> str:
-        stem = os.path.splitext(relative_name(file, folder))[0]
+        stem = without_suffix(relative_name(file, folder))
         return stem if names(stem) else _TAG.sub("", stem)
 
     files = (file for file in files_in(folder) if file not in own and is_mask_file(file.name))
@@ -257,9 +259,10 @@ def _is_mask(path: Path, folders: list[Path], root: Path | None, stems: set[Path
     apart = [folder for folder in folders if not (root and root.is_relative_to(folder))]
     if any(map(path.is_relative_to, apart)):
         return True
-    if (stem := _TAG.sub("", path.stem)) == path.stem:
+    tagged = without_suffix(path.name)
+    if (stem := _TAG.sub("", tagged)) == tagged:
         return False
     has_image = path.parent / stem in stems
     if len(apart) < len(folders):
-        return has_image or not path.stem[-1].isdigit()  # face_mask_1.png is a photo
-    return has_image and is_flat(path)
+        return has_image or not tagged[-1].isdigit()  # face_mask_1.png is a photo
+    return has_image and (path.name.lower().endswith((*nifti.SUFFIXES, ".npy")) or is_flat(path))

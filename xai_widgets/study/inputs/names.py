@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from xai_widgets.errors import InputError
+from xai_widgets.paths import without_suffix
 from xai_widgets.study.inputs.items import ImageSet, Item
 from xai_widgets.study.inputs.splits import Namesakes, refuse_names_of_another_split
 
@@ -28,7 +28,7 @@ def parts_of(path: str) -> Parts:
 
 
 def _without_suffix(parts: Parts) -> Parts:
-    return (*parts[:-1], os.path.splitext(parts[-1])[0]) if parts else parts
+    return (*parts[:-1], without_suffix(parts[-1])) if parts else parts
 
 
 class Names:

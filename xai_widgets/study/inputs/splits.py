@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from xai_widgets.errors import InputError
+from xai_widgets.paths import without_suffix
 from xai_widgets.study.inputs.image_table import listed_path
 from xai_widgets.study.inputs.items import Item, file_digest
 from xai_widgets.study.inputs.table import has_picture_suffix
@@ -94,13 +95,13 @@ class Namesakes:
         for depth, (ours, theirs) in enumerate(zip(item.path.parents, path.parents, strict=False)):
             if ours.name and theirs.name not in ("", "..", ours.name):
                 folder = ours.with_name(theirs.name).joinpath(*item.path.parts[-1 - depth : -1])
-                other = None if folder == path.parent else self._pictures(folder).get(item.path.stem)
+                other = None if folder == path.parent else self._pictures(folder).get(without_suffix(item.path.name))
                 return None if other is None or is_flat(other) or _look_alike(other, item.path) else other
         return None
 
 
 def _pictures_by_stem(folder: Path) -> dict[str, Path]:
-    return {file.stem: file for file in folder.glob("*") if has_picture_suffix(file.name)}
+    return {without_suffix(file.name): file for file in folder.glob("*") if has_picture_suffix(file.name)}
 
 
 def is_flat(path: Path) -> bool:

@@ -20,6 +20,7 @@ from PIL import Image
 
 from xai_widgets.errors import InputError
 from xai_widgets.images.files import REFUSED_SUFFIXES
+from xai_widgets.images.scans.files import SUFFIXES as SCAN_SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 CLASS_HEADERS = (
@@ -32,6 +33,10 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le"
 _DELIMITERS = "\t;,| "
 _CELL, _WORD = (re.compile(rf'"[^"]*"|[^"{between}]+') for between in (_DELIMITERS[:-1], _DELIMITERS))
 Naming = Callable[[str], Hashable | None]  # the image that a cell names
+
+
+class NoImageNamed(InputError):
+    """No cell of a table names an image."""
 
 
 class Line(NamedTuple):
@@ -90,7 +95,7 @@ class InputTable:
 @functools.cache
 def _picture_suffixes() -> tuple[str, ...]:
     # Formats that we refuse are listed too, so that they become error rows and are not silently left out.
-    return (*(set(Image.registered_extensions()) - set(_NOT_PICTURES)), *REFUSED_SUFFIXES)
+    return (*(set(Image.registered_extensions()) - set(_NOT_PICTURES)), *SCAN_SUFFIXES, *REFUSED_SUFFIXES)
 
 
 def has_picture_suffix(name: str) -> bool:
@@ -167,7 +172,7 @@ def read_table(
     named = (len(line.cells) >= least_columns and any(map(naming, line.cells)) for line in lines)
     first = next((index for index, is_named in enumerate(named) if is_named), None)
     if first is None:
-        raise InputError(
+        raise NoImageNamed(
             f"No row of {name} names one of the images. It needs a column of file names"
             f"{' and a column of classes' if least_columns > 1 else ' with their suffixes'}. "
             "If it is not in UTF-8, pass its encoding."

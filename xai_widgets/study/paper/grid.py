@@ -10,6 +10,7 @@ from xai_widgets.checks import short, whole_number
 from xai_widgets.columns import MethodInfo
 from xai_widgets.errors import InputError, suggest, warn
 from xai_widgets.export.page import ReportFigure
+from xai_widgets.paths import without_suffix
 from xai_widgets.records import target_of
 from xai_widgets.study.paper.chosen import Chosen, listed
 from xai_widgets.study.paper.grid_figure import GridRow, Look, Mathtext, grid_figure
@@ -40,7 +41,7 @@ def _image_names(chosen: Chosen, images: Any) -> list[str]:
 
 def _short_forms(name: str) -> set[str]:
     """The name, also without its suffix, its folders, or both."""
-    return {form for one in (name, os.path.basename(name)) for form in (one, os.path.splitext(one)[0])}
+    return {form for one in (name, os.path.basename(name)) for form in (one, without_suffix(one))}
 
 
 def study_grid(chosen: Chosen, images: Any, row_labels: Any, look: Look) -> ReportFigure:

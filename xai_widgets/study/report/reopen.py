@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from xai_widgets.axes import VOLUME
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.methods.own.method import Method
 from xai_widgets.metrics.custom import Metric
@@ -21,6 +22,7 @@ from xai_widgets.study.inputs.items import ImageSet, Item
 from xai_widgets.study.inputs.masks import NOT_AT_HAND, Masks, load_mask
 from xai_widgets.study.resume.checks import stored_probe
 from xai_widgets.study.resume.probe import same_model, same_output, take_probe
+from xai_widgets.study.store.folder import Store
 from xai_widgets.study.store.manifest import Manifest, method_names, stored_background
 from xai_widgets.study.store.scales import scales_of
 
@@ -34,8 +36,10 @@ class Origin:
     keywords: Mapping[str, Any] = field(default_factory=dict)
     masks: Masks | None = None
 
-    def extended(self, models: Any = None, images: Any = None, masks: Any = None, **settings: Any) -> Origin:
-        found = self.images if images is None else find_images(images)
+    def extended(
+        self, store: Store, /, models: Any = None, images: Any = None, masks: Any = None, **settings: Any
+    ) -> Origin:
+        found = self.images if images is None else find_images(images, None, lambda: _is_of_volumes(store))
         given = self.masks
         if masks is not None or settings.get("mask") is not None:
             given = Masks(masks, settings.get("mask"))
@@ -63,10 +67,16 @@ class Origin:
         return {item.name: item for item in self.images.items} if self.images else {}
 
 
+def _is_of_volumes(store: Store) -> bool:
+    manifest = store.manifest()
+    probes = [stored_probe(manifest, name) for name in manifest["models"]] if manifest else []
+    return any(probe and len(probe.shape) - 1 == VOLUME for probe in probes)
+
+
 def image_of(row: Any, origin: Origin) -> Any:
     """The row's image, checked against its digest."""
     places = [origin.items.get(row.image)]
-    places += [Item(row.image, Path(row.path))] if isinstance(row.path, str) and Path(row.path).is_file() else []
+    places += [Item(row.image, Path(row.path))] if isinstance(row.path, str) and Path(row.path).exists() else []
     image = next((image for item in places if item and (image := item.load()).digest == row.digest), None)
     if image is None:
         raise InputError(

@@ -87,6 +87,12 @@ class Checks:
                 return f"has other labels (class {index} was {label!r})"
         before = stored_probe(stored, entry.name)
         is_same = self._predicts_the_same(entry) if before is None else same_model(before, entry.probe)
+        # A function's mark cannot show all that it does to values in a file's own units.
+        is_of_scans = callable(entry.settings.preprocess) and any(
+            item.is_scan for item in list(self._items.values())[:1]
+        )
+        if is_same and is_of_scans and not self._predicts_the_same(entry):
+            return "has changed preprocess"
         return None if is_same else "gives other outputs, although its weights are the same"
 
     def _present(self, model: str) -> Iterator[tuple[Loaded, list[Row]]]:

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from xai_widgets.axes import resized
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage, Sample
 from xai_widgets.engine.workbench import Workbench
@@ -28,10 +28,10 @@ _SAME_MACHINE = 5e-3
 _ACROSS_KINKS = 5e-2  # another device's rounding flips some ReLUs, which moves a gradient much more than a logit
 
 
-def _pattern(shape: tuple[int, int, int], seed: int) -> Tensor:
+def _pattern(shape: tuple[int, ...], seed: int) -> Tensor:
     """Blobs with a fine grain, from 0 to 1. RandomState's stream is the same in every numpy."""
     generator = np.random.RandomState(seed)
-    blobs = F.interpolate(torch.from_numpy(generator.rand(1, shape[0], 5, 5)), shape[1:], mode="bilinear")[0]
+    blobs = resized(torch.from_numpy(generator.rand(1, shape[0], *[5] * (len(shape) - 1))), shape[1:])[0]
     return (0.8 * blobs + 0.2 * torch.from_numpy(generator.rand(*shape))).float()
 
 
@@ -52,8 +52,7 @@ def _agree(before: Sketch, now: Sketch | None, tolerance: float) -> bool:
 def take_probe(bench: Workbench, like: Probe | Tensor) -> Probe | None:
     """Probes on an earlier probe's input, or on one with a real input's shape and range. None if the model fails."""
     if isinstance(like, Tensor):
-        channels, height, width = like.shape
-        like = Probe((channels, height, width), float(like.min()), float(like.max()), -1, "", (), None, {}, {})
+        like = Probe(tuple(like.shape), float(like.min()), float(like.max()), -1, "", (), None, {}, {})
     bench = copy.copy(bench)
     bench.catalogue = bench.catalogue.fresh()  # what a method learns about itself, it is to learn from a real image
     x = like.low + ((like.high - like.low) or 1) * _pattern(like.shape, seed=0)

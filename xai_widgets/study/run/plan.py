@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -16,9 +17,15 @@ from xai_widgets.errors import InputError, warn
 from xai_widgets.from_plain import plain
 from xai_widgets.images.read import printable
 from xai_widgets.settings import MAX_SEED
-from xai_widgets.study.compute.models import StudyModel, named_models, refuse_unknown_layers, settings_by_model
+from xai_widgets.study.compute.models import (
+    StudyModel,
+    named_models,
+    refuse_unknown_layers,
+    settings_by_model,
+    takes_volumes,
+)
 from xai_widgets.study.inputs.images import find_images
-from xai_widgets.study.inputs.items import Item, shuffled, stable_number
+from xai_widgets.study.inputs.items import ImageSet, Item, shuffled, stable_number
 from xai_widgets.study.inputs.masks import Masks, moved_masks
 from xai_widgets.study.inputs.table import TableOptions
 from xai_widgets.study.inputs.targets import Targets
@@ -96,7 +103,13 @@ class Plan:
         self.recomputed = self._recomputed(stored, first.metrics or ())
         self.damaged = contents.damaged if contents else {}
         reading = TableOptions(options.encoding, options.file_column)
-        root = self._find(images, reading, contents)
+
+        @functools.cache
+        def entries() -> dict[str, StudyModel]:  # as late as can be, so that a wrong path fails before a slow load
+            device = "cpu" if remote else first.device
+            return {name: StudyModel.load(name, one, settings[name], device=device) for name, one in sources.items()}
+
+        root = self._find(find_images(images, reading, lambda: takes_volumes(entries().values())), contents)
         self.targets = Targets(options.targets, self.images, self.items, column=options.target_column, reading=reading)
         truth = options.truth
         if truth is None and options.truth_column is not None and self.images.table is None:
@@ -105,10 +118,7 @@ class Plan:
             truth, self.images, self.items, keyword="truth", column=options.truth_column, reading=reading
         )
         self.targets.refuse_beside(first.target)
-        self.entries = {
-            name: StudyModel.load(name, source, settings[name], device="cpu" if remote else first.device)
-            for name, source in sources.items()
-        }
+        self.entries = entries()
         for name in self.entries.keys() & (stored["models"] if stored else ()):
             self.entries[name].go_on_with(stored and stored["models"][name]["preprocess"])
         self.description = describe_run(list(self.entries.values()), len(self.sample), targets=self.targets.given)
@@ -184,9 +194,8 @@ class Plan:
             raise InputError(f"To compute your metric {min(absent)} again, pass it in metrics.")
         return drop
 
-    def _find(self, images: Any, reading: TableOptions, contents: Contents | None) -> Path | None:
+    def _find(self, found: ImageSet, contents: Contents | None) -> Path | None:
         """Sets `images`, all that are given; `sample`, those within the limit; and `items`, this shard's of them."""
-        found = find_images(images, reading)
         root, inputs = (contents.manifest["image_root"], contents.manifest["inputs"]) if contents else (None, [])
         moved = moved_masks(contents.rows, inputs, root, found.root) if contents else {}
         self._moved_inputs = [Path(moved[path]) for path in inputs if path in moved]

@@ -38,7 +38,7 @@ class StoredMethod:
 class Probe:
     """A made-up input, and sketches of what the model and the user's own code gave for it."""
 
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     low: float
     high: float
     target: int
@@ -129,7 +129,11 @@ def _checked(manifest: Manifest) -> Manifest:
         if name != metric.info.name or (metric.info.ranking and metric.info.ranking.column not in shown):
             raise ValueError(f"its metric {name} contradicts itself")
     for model in parts["models"].values():
-        if model.probe and not (min(model.probe.shape) > 0 and torch.Size(model.probe.shape).numel() <= 2**28):
+        if model.probe and not (
+            2 <= len(model.probe.shape) <= 4
+            and min(model.probe.shape) > 0
+            and torch.Size(model.probe.shape).numel() <= 2**28
+        ):
             raise ValueError("its probe has an impossible size")
     if repeated := repeated_column(manifest):
         raise ValueError(f"it has two columns called {repeated}")
