@@ -17,7 +17,7 @@ from xai_widgets.errors import InputError, describe
 from xai_widgets.study.compute.models import StudyModel
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(cloudpickle.Pickler):
     """torch would record each tensor's device, and fail to load it on a node without that device."""
 
     def __init__(self, file: io.BytesIO) -> None:
