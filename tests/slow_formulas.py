@@ -99,7 +99,7 @@ def probability(model, x, target):
 
 
 def beside_chance(formula):
-    """The column of a formula that takes the (H, W) importance, and the same for the random map."""
+    """The column of a formula that takes the importance, and the same for the random map."""
 
     def columns(model, result, name):
         chance = torch.as_tensor(RemovalDraw(result.settings.seed, 0, *result.input.shape[1:]).chance)
@@ -110,8 +110,8 @@ def beside_chance(formula):
 
 
 def pixel_order(result, plane):
-    values, width = plane.flatten().tolist(), plane.shape[1]
-    return [divmod(i, width) for i in sorted(tie_order(result.settings.seed, len(values)), key=lambda i: -values[i])]
+    values, pixels = plane.flatten().tolist(), list(np.ndindex(plane.shape))
+    return [pixels[i] for i in sorted(tie_order(result.settings.seed, len(values)), key=lambda i: -values[i])]
 
 
 def area_between(model, result, plane, start, end):
@@ -120,8 +120,8 @@ def area_between(model, result, plane, start, end):
     area, before = 0, probability(model, x, result.target)
     for step in range(1, steps + 1):
         count = round(step * len(order) / steps)
-        for row, column in order[done:count]:
-            x[:, row, column] = end[:, row, column]
+        for pixel in order[done:count]:
+            x[:, *pixel] = end[:, *pixel]
         now = probability(model, x, result.target)
         area, before, done = area + (before + now) / 2 * (count - done) / len(order), now, count
     return area
@@ -134,15 +134,12 @@ def deletion(model, result, plane):
 
 @beside_chance
 def insertion(model, result, plane):
-    _, height, width = result.input.shape
-    sigma = 5 * min(height, width) / 224
-    reach = max(1, round(sigma))
-    padded = np.pad(result.input.numpy(), ((0, 0), (reach, reach), (reach, reach)), mode="symmetric")
-    kernel = {
-        (i, j): np.exp(-((i - reach) ** 2 + (j - reach) ** 2) / (2 * sigma**2))
-        for i, j in np.ndindex(2 * reach + 1, 2 * reach + 1)
-    }
-    blurred = sum(k * padded[:, i : i + height, j : j + width] for (i, j), k in kernel.items()) / sum(kernel.values())
+    size = np.array(result.input.shape[1:])
+    sigmas = 5 / 224 * (np.full(2, size.min()) if len(size) == 2 else size)
+    reach = np.maximum(1, sigmas.round().astype(int))
+    padded = np.pad(result.input.numpy(), [(0, 0), *zip(reach, reach, strict=True)], mode="symmetric")
+    kernel = {at: np.exp(-(((at - reach) / sigmas) ** 2).sum() / 2) for at in np.ndindex(*2 * reach + 1)}
+    blurred = sum(k * padded[:, *map(slice, at, at + size)] for at, k in kernel.items()) / sum(kernel.values())
     return area_between(model, result, plane, torch.from_numpy(blurred).float(), result.input)
 
 

@@ -56,11 +56,12 @@ def order_note(shape: Shape, network: Network) -> str:
 
     if channels == network.first_channels:
         return ""
+    is_odd = channels > max(size)
     for axis in (len(size), 1):
-        if shape[axis] == network.first_channels and network.axes == len(size) and channels > 1:
+        if shape[axis] == network.first_channels and channels > 1 and (network.axes == len(size) or is_odd):
             raise InputError(
                 f"The tensor has shape {shape}, but the model's channels, {shape[axis]} of them, must come first. "
                 + fix(axis)
             )
     doubt = f"The tensor was read as a {KINDS[len(size)]} of {channels:,} channels. Are they its last axis instead?"
-    return Caution(f"{doubt} {fix(len(size))}") if channels > max(size) else ""
+    return Caution(f"{doubt} {fix(len(size))}") if is_odd else ""

@@ -17,7 +17,7 @@ from xai_widgets.settings import Settings
 
 _STRIDES = 14  # to a picture's shorter side; a square is two strides wide
 # Strides in all, so that a signal or a volume takes about as many passes as a picture. A cube's 14 a side take 2,197.
-_CELLS = {SIGNAL: 170, VOLUME: 7**3}
+_CELLS = {SIGNAL: 170, VOLUME: 6**3}
 _FEWEST_STRIDES = 4  # along an axis: with two, every window would span all of it
 
 

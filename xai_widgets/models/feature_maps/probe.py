@@ -43,7 +43,7 @@ class LayoutProbe:
         self._cuts = [length // parts for length in like.shape[2:]]  # where one image gives way to the other
         self._count = 2 + len(self._cuts)  # of its images
         self._model, self._logits_of, self._like, self._batch = model, logits_of, like, batch
-        self._seen: dict[Site, Tensor | None] = {}
+        self._seen: dict[Site, list[Tensor] | None] = {}  # a tensor for each image
         self._leans: dict[tuple[Site, int], Tensor] = {}
 
     def _images(self) -> Tensor:
@@ -62,7 +62,7 @@ class LayoutProbe:
         while (parts := self._run(new)) is None:
             self._batch = min(self._batch, self._count) // 2
         for site in new:
-            self._seen[site] = _joined(parts.pop(site, []), site.shape, self._count)
+            self._seen[site] = _by_image(parts.pop(site, []), site.shape, self._count)
 
     def _run(self, sites: list[Site]) -> dict[Site, list[Tensor]] | None:
         """Each site's tensor in each batch. None if a smaller batch might fit in memory."""
@@ -85,7 +85,7 @@ class LayoutProbe:
     def is_still(self, site: Site) -> bool:
         """Whether the picture makes no difference to it."""
         values = self._seen[site]
-        return values is None or torch.equal(*values.movedim(site.shape.index(1), 0)[:2])
+        return values is None or torch.equal(*values[:2])
 
     def _side_response(self, site: Site, order: str) -> Tensor | None:
         """For each position, from −1 to 1: whether the first or the second half of each axis moves it.
@@ -100,8 +100,8 @@ class LayoutProbe:
             def size(tensor: Tensor) -> Tensor:
                 return tensor.float().square().sum(channels, keepdim=True).sqrt()
 
-            one, other, halves = values.split([1, 1, len(self._cuts)], images)
-            far, near = size(halves - one), size(halves - other)
+            one, other, *halves = values  # one at a time, since a volume's are large
+            far, near = (torch.cat([size(half - plain) for half in halves], images) for plain in (one, other))
             self._leans[site, channels] = (
                 ((far - near) / (far + near + _ROUNDING * size(one))).nan_to_num(0, 0, 0).cpu()
             )
@@ -162,14 +162,14 @@ def _on_the_image(count: int, start: int, end: int, size: int) -> tuple[slice, t
     return slice(first, last), (round(start + first * step), round(start + last * step))
 
 
-def _joined(parts: list[Tensor], shape: tuple[int, ...], count: int) -> Tensor | None:
-    """The parts as one batch; None unless each image gave a tensor of this shape."""
+def _by_image(parts: list[Tensor], shape: tuple[int, ...], count: int) -> list[Tensor] | None:
+    """The batches' tensors, image by image; None unless each image gave a tensor of this shape."""
     axis = shape.index(1)
     if any((*part.shape[:axis], 1, *part.shape[axis + 1 :]) != shape for part in parts):
         return None
     if sum(part.shape[axis] for part in parts) != count:
         return None
-    return torch.cat(parts, axis) if parts[1:] else parts[0]
+    return [one for part in parts for one in part.split(1, axis)]
 
 
 def _axis_fit(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
+from xai_widgets.axes import VOLUME
 from xai_widgets.errors import Caution, Unavailable
 from xai_widgets.models.feature_maps.coverage import (
     Crop,
@@ -23,7 +24,7 @@ from xai_widgets.models.feature_maps.coverage import (
 )
 from xai_widgets.models.feature_maps.layers import NO_FEATURE_MAP, Branch, Layer
 from xai_widgets.models.feature_maps.layouts import Layout, follows_image, possible_layouts
-from xai_widgets.models.feature_maps.lineage import Lineage
+from xai_widgets.models.feature_maps.lineage import Lineage, first_met
 from xai_widgets.models.feature_maps.probe import Fit, LayoutProbe
 from xai_widgets.models.feature_maps.stages import MOST_STAGES, stage_ends
 from xai_widgets.models.feature_maps.survey import CandidateTensor, Survey
@@ -170,6 +171,10 @@ class LayerSearch:
         if any(branch.layout.turn or branch.layout.flips for branch in branches):
             notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
         margins = [margin for one in branches if one.box for margin in margins_of(one.box, self._survey.image)]
+        if len(size := self._survey.image) == VOLUME:
+            axes = zip("DHW", size, *(branch.layout.upright_grid for branch in branches), strict=True)
+            if flat := " and ".join(letter for letter, length, *cells in axes if max(cells) == 1 < length):
+                notes.append(f"Grad-CAM's layer has one cell along {flat}. For a finer map, pass an earlier layer.")
         if any(margin < 0 for margin in margins):
             notes.append("The model pads its input, so the part of Grad-CAM's map beyond the image was cut off.")
         if any(margin > 0 for margin in margins):
@@ -311,7 +316,9 @@ def _is_part_of_pooling(one: CandidateTensor) -> bool:
     VGG pools to 7×7 whatever its input. A generalised mean takes a floor and a power, and log-sum-exp an exponential.
     """
     node = one.edge.node
-    step = operation(node.next_functions[0][0] if operation(node) == "Squeeze" else node)  # as a signal's pooling ends
+    if len(one.site.shape) == 3:  # a signal is pooled as a picture of one row, and then squeezed
+        (node, _), *_ = first_met([one.key], lambda edge: operation(edge[0]) not in ("Clone", "Squeeze", "AsStrided"))
+    step = operation(node)
     is_floor = step in ("Clamp", "ClampMin") and not rectifier_kind(one.edge.node)
     return is_floor or step in ("Pow", "Exp") or step.startswith("AdaptiveAvgPool")
 

@@ -151,5 +151,5 @@ class Survey:
         mix = torch.randn(self.logits.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(self.logits)
         gradients = torch.autograd.grad(self.logits, edges, mix, allow_unused=True, retain_graph=True)
         for candidate, gradient in zip(placed, gradients, strict=True):
-            candidate.gradient = gradient
-        return [candidate for candidate in placed if candidate.gradient is not None]
+            candidate.gradient = gradient if len(candidate.site.shape) == 3 else None
+        return [candidate for candidate, gradient in zip(placed, gradients, strict=True) if gradient is not None]
