@@ -26,15 +26,20 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from benchmarks.planted_models import KINDS, Marked, Sample, trained
+from benchmarks import planted_models
+from benchmarks.planted_clip import Captioned
+from benchmarks.planted_models import Marked, Sample, trained
 from xai_widgets import Method
 from xai_widgets.engine.job import Job
+from xai_widgets.engine.workbench import Workbench
 from xai_widgets.metrics.removal import cells as removal
 from xai_widgets.metrics.removal.scorer import REMOVAL, scores_with_kept
 from xai_widgets.metrics.removal.verdict import mean_interval
 from xai_widgets.result import result_of
 from xai_widgets.scoring.schedule import advance, drain, prepare_image
+from xai_widgets.settings import Settings
 
+KINDS = planted_models.KINDS | {"clip": Captioned()}
 METHODS = ["guided_backprop", "integrated_gradients", "grad_cam", "gradient"]
 DRAWS, BLIND_KNOTS, RESAMPLES = 10, (4, 7, 14), 1000
 CHECKED = 100  # pairs, with and without the mark, on which each model's reliance is measured
@@ -49,7 +54,8 @@ def cached(path: Path, compute: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def relies_on_truth(model: nn.Module, samples: list[Sample]) -> list[bool]:
+def relies_on_truth(model: nn.Module, samples: list[Sample], own: dict[str, Any]) -> list[bool]:
+    model = Workbench(model, Settings.of(own | {"device": "cpu"})).network.module
     with torch.no_grad():
         classes = [model(torch.stack([sample.x, sample.without])).argmax(1).tolist() for sample in samples]
     return [marked == sample.target != plain for (marked, plain), sample in zip(classes, samples, strict=True)]
@@ -66,9 +72,11 @@ def blind_method(knots: int, seed: int) -> Method:
     return Method(blind, name=f"blind_{knots}", kind="relevance")
 
 
-def measure(model: nn.Module, sample: Sample, seed: int, device: str, long_run: int) -> dict[str, Any]:
+def measure(
+    model: nn.Module, sample: Sample, seed: int, device: str, long_run: int, own: dict[str, Any]
+) -> dict[str, Any]:
     blind_methods = [blind_method(knots, seed) for knots in BLIND_KNOTS]
-    settings = {"target": sample.target, "mask": sample.truth, "seed": seed, "device": device}
+    settings = own | {"target": sample.target, "mask": sample.truth, "seed": seed, "device": device}
     prepared = prepare_image(model, sample.x, settings | {"methods": [*METHODS, *blind_methods]})
     job = Job(prepared, prepared.bench.settings.changed(methods=METHODS, sensitivity_samples=0))
     blind = job.varied(methods=blind_methods, metrics="removal")
@@ -123,14 +131,15 @@ def judged(found: dict[str, Any]) -> dict[str, Any]:
 
 def planted(kind: str, arguments: argparse.Namespace) -> list[dict[str, Any]]:
     cache, seed = arguments.cache, arguments.seed
-    model, samples = functools.cache(lambda: trained(kind, cache)), KINDS[kind].samples(CHECKED, seed)
-    relies = cached(cache / f"{kind}-{seed}-relies.json", lambda: relies_on_truth(model(), samples))
+    model, samples = functools.cache(lambda: trained(kind, cache, KINDS)), KINDS[kind].samples(CHECKED, seed)
+    own = getattr(KINDS[kind], "settings", {})
+    relies = cached(cache / f"{kind}-{seed}-relies.json", lambda: relies_on_truth(model(), samples, own))
     print(f"{kind}: the prediction rests on the truth in {sum(relies)} of {len(relies)} new images", flush=True)
     large = VITS if kind.startswith("vit") else RESNETS
     images, long_runs, draws = large if isinstance(KINDS[kind], Marked) else SMALL_MODELS
     rows = []
     for place, index in enumerate(np.flatnonzero(relies)[: round(arguments.scale * images)].tolist()):
-        how = samples[index], 1000 * seed + index, arguments.device, draws if place < long_runs else 0
+        how = samples[index], 1000 * seed + index, arguments.device, draws if place < long_runs else 0, own
         found = cached(cache / f"{kind}-{seed}-{index}.json", lambda how=how: measure(model(), *how))
         rows.append({"kind": kind, "index": index, **judged(found)})
     return rows

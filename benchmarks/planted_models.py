@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -248,12 +249,12 @@ KINDS: dict[str, Marked | Digits | Scan] = {
 }
 
 
-def trained(name: str, cache: Path) -> nn.Module:
+def trained(name: str, cache: Path, kinds: Mapping[str, Any] = KINDS) -> nn.Module:
     torch.manual_seed(0)
-    model, weights = KINDS[name].untrained().eval(), cache / f"{name}.pt"
+    model, weights = kinds[name].untrained().eval(), cache / f"{name}.pt"
     if weights.exists():
         model.load_state_dict(torch.load(weights))
     else:
-        KINDS[name].train(model)
+        kinds[name].train(model)
         torch.save(model.state_dict(), weights)
     return model

@@ -8,10 +8,11 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from benchmarks.planted_clip import Captioned
 from tests import two_towers
-from tests.support import DEVICE, Wired, cnn, gap, has_note, image, pixels, run
+from tests.support import DEVICE, Wired, cnn, gap, has_note, image, pixels, run, seeded
 from tests.two_towers import PROMPTS, own_logits, pipeline, text_inputs
-from xai_widgets import Evaluator, InputError, Result, Study, StudyExplorer, compare, sanity_check
+from xai_widgets import Evaluator, InputError, Method, Result, Study, StudyExplorer, compare, recommend, sanity_check
 from xai_widgets.cli import main
 from xai_widgets.study.study import view_of
 
@@ -227,6 +228,27 @@ def test_a_study_stores_its_prompts_checks_them_and_reopens(folder, tmp_path):
 def test_class_folders_are_never_matched_to_prompts_by_their_order(folder, tmp_path):
     with pytest.raises(InputError, match="no class called 'cat'"):
         compare(f"hf:{folder / 'CLIP'}", folder / "images", prompts=["a dog", "a cat"], targets="folders", out=tmp_path)
+
+
+def test_the_removal_test_finds_the_mark_that_the_prompt_names():
+    pytest.importorskip("transformers")
+    kind = Captioned(steps=100)
+    model, samples = seeded(kind.untrained), kind.samples(8, seed=1)
+    kind.train(model)
+    for sample in samples[:3]:
+        decoy = sample.without.abs().amin(0) == 1
+        maps = {"truth": sample.truth, "decoy": decoy}
+        methods = [
+            Method(lambda m, x, t, own=own: own.to(x).expand(len(x), 1, -1, -1), name=name, kind="relevance")
+            for name, own in maps.items()
+        ]
+        result = run(model, sample.x, **kind.settings, target=sample.target, methods=methods, metrics="removal")
+        rivals = [result.scores["decoy"].removal_gain, *result.verdict.controls.values()]
+        assert result.scores["truth"].removal_gain > max(rivals)
+        assert not result.record.facts["removal_blind"]
+    images, targets = [one.x for one in samples], [one.target for one in samples]
+    choice = recommend(model, images, targets=targets, **kind.settings, methods="ig", ig_steps=8, device=DEVICE)
+    assert choice.method == "integrated_gradients"
 
 
 @pytest.mark.parametrize("flag", [["a cat, red", "x=1"], ["prompts.txt"], ["a cat, red", "--prompts", "x=1"], ["cow"]])
