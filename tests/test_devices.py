@@ -21,6 +21,7 @@ from xai_widgets.modes import OperatorMode
 from xai_widgets.random_state import PrivateDraws
 from xai_widgets.settings import Settings
 from xai_widgets.study.compute.models import StudyModel
+from xai_widgets.study.inputs.items import Item
 from xai_widgets.study.run.ray.packing import packed_for_ray, unpacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -271,6 +272,7 @@ def test_ray_gets_no_device_of_the_drivers(lazy):
         assert {one.device for one in there.state_dict().values()} == {there.home} == {device}
         assert there.tied is there.net.head.weight
         assert torch.equal(there.tied.cpu(), cnn().head.weight)
+    assert Item("x", None, lambda: image().to(lazy)).load().content.is_cpu
 
 
 @pytest.mark.parametrize("mode", [PrivateDraws, lambda: Watch(print), float32._FullFloat32])
