@@ -74,7 +74,7 @@ def test_steins_estimate_equals_the_plain_formula(batch_size):
 
 def test_controls_equal_their_full_size_maps():
     blind, batch = controls.Controls(torch.Size((3, 20, 30)), torch.device("cpu")), image(shape=(4, 3, 20, 30)).double()
-    blocks = controls._coefficients()
+    blocks = controls._coefficients(2)
     coarse = {2: blocks[2, 2:9, 2:9], 101: blocks[101, 9:, 9:], 0: torch.ones(1, 1).double()}
     for column, grid in coarse.items():
         full = F.interpolate(grid[None, None], (20, 30), mode="bilinear")[0].expand(3, -1, -1)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torch import nn
+
 from xai_widgets.axes import KINDS, LETTERS, PICTURE, SIGNAL, VOLUME
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.network import Network
@@ -47,6 +49,8 @@ def order_note(shape: Shape, network: Network) -> str:
     A model may take them so, but cells and maps would then lie along the channels.
     """
     channels, *size = shape
+    widths = (part.in_features for part in network.module.modules() if isinstance(part, nn.Linear))
+    taken = network.first_channels or next(widths, None)
 
     def fix(axis: int) -> str:
         return (
@@ -54,11 +58,11 @@ def order_note(shape: Shape, network: Network) -> str:
             f"pass lambda x: model(x.movedim(1, {axis + 1})) in its place."
         )
 
-    if channels == network.first_channels:
+    if channels == taken:
         return ""
     is_odd = channels > max(size)
     for axis in (len(size), 1):
-        if shape[axis] == network.first_channels and channels > 1 and (network.axes == len(size) or is_odd):
+        if shape[axis] == taken and channels > 1 and (network.axes == len(size) or is_odd):
             raise InputError(
                 f"The tensor has shape {shape}, but the model's channels, {shape[axis]} of them, must come first. "
                 + fix(axis)

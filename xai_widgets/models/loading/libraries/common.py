@@ -46,17 +46,14 @@ def input_channels(model: nn.Module) -> int | None:
 
 
 def first_layer(model: nn.Module) -> tuple[nn.Module | None, int | None, int | None]:
-    """The first convolution or recurrent layer that is declared, with its spatial axes and channels: hints only.
-
-    Without one, the first linear layer's inputs may be the channels.
-    """
+    """The first convolution or recurrent layer that is declared, with its spatial axes and channels: hints only."""
     for part in model.modules():
         if isinstance(part, nn.RNNBase):
             return part, 1, part.input_size
         weight = getattr(part, "weight", None)
         if isinstance(weight, Tensor) and 3 <= weight.ndim <= 5 and not isinstance(part, nn.LayerNorm):
             return part, weight.ndim - 2, int(weight.shape[1] * getattr(part, "groups", 1))
-    return None, None, next((part.in_features for part in model.modules() if isinstance(part, nn.Linear)), None)
+    return None, None, None
 
 
 def has_two_towers(model: nn.Module) -> bool:
