@@ -30,6 +30,7 @@ from benchmarks import planted_models
 from benchmarks.planted_clip import Captioned
 from benchmarks.planted_models import Marked, Sample, trained
 from xai_widgets import Method
+from xai_widgets.axes import resized
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.metrics.removal import cells as removal
@@ -61,13 +62,11 @@ def relies_on_truth(model: nn.Module, samples: list[Sample], own: dict[str, Any]
     return [marked == sample.target != plain for (marked, plain), sample in zip(classes, samples, strict=True)]
 
 
-def blind_method(knots: int, seed: int) -> Method:
-    field = torch.from_numpy(np.random.default_rng([seed, knots]).standard_normal((1, 1, knots, knots)))
+def blind_method(knots: int, seed: int, axes: int = 2) -> Method:
+    field = torch.from_numpy(np.random.default_rng([seed, knots]).standard_normal((1, 1, *[knots] * axes)))
 
     def blind(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.interpolate(field.to(inputs), inputs.shape[2:], mode="bilinear").expand(
-            len(inputs), -1, -1, -1
-        )
+        return resized(field.to(inputs), inputs.shape[2:]).expand_as(inputs[:, :1])
 
     return Method(blind, name=f"blind_{knots}", kind="relevance")
 
@@ -75,7 +74,7 @@ def blind_method(knots: int, seed: int) -> Method:
 def measure(
     model: nn.Module, sample: Sample, seed: int, device: str, long_run: int, own: dict[str, Any]
 ) -> dict[str, Any]:
-    blind_methods = [blind_method(knots, seed) for knots in BLIND_KNOTS]
+    blind_methods = [blind_method(knots, seed, sample.truth.ndim) for knots in BLIND_KNOTS]
     settings = own | {"target": sample.target, "mask": sample.truth, "seed": seed, "device": device}
     prepared = prepare_image(model, sample.x, settings | {"methods": [*METHODS, *blind_methods]})
     job = Job(prepared, prepared.bench.settings.changed(methods=METHODS, sensitivity_samples=0))

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from xai_widgets import examples
+from xai_widgets.axes import resized
 
 Mark = Callable[[Image.Image, np.random.Generator], Image.Image]  # paints on a picture, and returns its mask
 PHOTOS = ("cat", "coffee", "astronaut", "rocket", "china.jpg", "flower.jpg", "stereo_motorcycle", "camera")
@@ -31,7 +32,7 @@ _TO_INPUT = transforms.Compose(
 class Sample:
     x: Tensor
     target: int
-    truth: Tensor  # (H, W) booleans
+    truth: Tensor  # booleans
     without: Tensor  # x, had the truth never been put there
 
 
@@ -207,13 +208,75 @@ class Scan:
         return found
 
     def untrained(self) -> nn.Module:
-        sizes = ((1, 8, 1), (8, 16, 2), (16, 16, 2))
-        blocks = [(nn.Conv2d(a, b, 3, stride, 1), nn.BatchNorm2d(b), nn.ReLU()) for a, b, stride in sizes]
-        return nn.Sequential(*itertools.chain(*blocks), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2))
+        return _small_network(1, 2, 3)
 
     def train(self, model: nn.Module) -> None:
         inputs, labels = _pairs(self.samples(400, seed=0))
         _descend(model, inputs, labels, torch.arange(len(inputs)).repeat(8).split(32), 2e-2)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Volumes of smooth, grainy tissue in 0..1. One class has a ball of this `level`, as large a share as a spot."""
+
+    level: float
+    size: tuple[int, ...] = (16, 24, 32)
+    radius: float = 4.5
+
+    def samples(self, count: int, seed: int) -> list[Sample]:
+        found = []
+        for index in range(count):
+            rng = np.random.default_rng([seed, index])
+            tissue = resized(torch.tensor(rng.normal(0.5, 0.1, (1, 1, 4, 6, 8))), self.size)[0]
+            plain = (tissue + torch.tensor(rng.normal(0, 0.03, self.size))).float().clamp(0, 1)
+            middle = [rng.uniform(self.radius, length - 1 - self.radius) for length in self.size]
+            truth = torch.tensor(np.linalg.norm(np.moveaxis(np.indices(self.size), 0, -1) - middle, axis=-1))
+            truth = truth <= self.radius
+            found.append(Sample(plain.where(~truth, self.level), 1, truth, plain))
+        return found
+
+    def untrained(self) -> nn.Module:
+        return _small_network(1, 3, 3)
+
+    def train(self, model: nn.Module) -> None:
+        inputs, labels = _pairs(self.samples(200, seed=0))
+        _descend(model, inputs, labels, torch.arange(len(inputs)).repeat(8).split(16), 2e-2)
+
+
+@dataclass(frozen=True)
+class Wave:
+    """Three leads of noisy beats on a wandering line. One class has a short ripple, lower than the beats."""
+
+    length: int = 600
+    width: int = 48
+
+    def samples(self, count: int, seed: int) -> list[Sample]:
+        found, time = [], np.arange(self.length)
+        for index in range(count):
+            rng = np.random.default_rng([seed, index])
+            period = rng.uniform(70, 110)
+            beats = np.exp(-(((time + rng.uniform(0, period)) % period - period / 2) ** 2) / 18)
+            wander = 0.1 * np.sin(time / rng.uniform(40, 120) + rng.uniform(0, 7, (3, 1)))
+            plain = rng.uniform(0.5, 1.2, (3, 1)) * beats + wander + rng.normal(0, 0.03, (3, self.length))
+            start = rng.integers(self.length - self.width + 1)
+            truth = (start <= time) & (time < start + self.width)
+            marked = plain + 0.25 * np.sin((time - start) * np.pi / 6) * truth
+            found.append(Sample(torch.tensor(marked).float(), 1, torch.tensor(truth), torch.tensor(plain).float()))
+        return found
+
+    def untrained(self) -> nn.Module:
+        return _small_network(3, 1, 7)
+
+    def train(self, model: nn.Module) -> None:
+        inputs, labels = _pairs(self.samples(400, seed=0))
+        _descend(model, inputs, labels, torch.arange(len(inputs)).repeat(8).split(32), 2e-2)
+
+
+def _small_network(channels: int, axes: int, kernel: int) -> nn.Module:
+    conv, norm, pool = (getattr(nn, f"{name}{axes}d") for name in ("Conv", "BatchNorm", "AdaptiveAvgPool"))
+    sizes = ((channels, 8, 1), (8, 16, 2), (16, 16, 2))
+    blocks = [(conv(a, b, kernel, stride, kernel // 2), norm(b), nn.ReLU()) for a, b, stride in sizes]
+    return nn.Sequential(*itertools.chain(*blocks), pool(1), nn.Flatten(), nn.Linear(16, 2))
 
 
 def _pairs(samples: list[Sample]) -> tuple[Tensor, Tensor]:
@@ -234,7 +297,7 @@ def _descend(model: nn.Module, inputs: Tensor, labels: Tensor, batches: tuple[Te
     model.eval()
 
 
-KINDS: dict[str, Marked | Digits | Scan] = {
+KINDS: dict[str, Marked | Digits | Scan | Blob | Wave] = {
     "dark": Scan(0.0),
     "bright": Scan(1.0),
     "ink": Digits(on_paper=True),
@@ -245,6 +308,9 @@ KINDS: dict[str, Marked | Digits | Scan] = {
     "vit-caption": Marked("dinov2", 112, caption),
     "decoy": Marked("resnet18", 128, cross, decoy=sticker, fine_tuned=True),
     "ripple": Marked("resnet18", 128, ripple, fine_tuned=True),
+    "dark-blob": Blob(0.0),
+    "bright-blob": Blob(1.0),
+    "wave": Wave(),
     "overall-colour": Scan(None),  # no place holds the evidence, so nobody should be named
 }
 
