@@ -59,9 +59,9 @@ class Classifier:
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
 
-    def logits(self, inputs: Tensor) -> Tensor:
+    def logits(self, inputs: Tensor, arithmetic: Arithmetic = FULL) -> Tensor:
         self.checkpoint()
-        with torch.no_grad():
+        with torch.no_grad(), arithmetic.forward():
             return self.route.logits(inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -20,11 +20,13 @@ from xai_widgets.engine.maps import clean_maps
 from xai_widgets.errors import describe, is_out_of_memory
 from xai_widgets.metrics.base import Cells, Cost, Outcome, Scorer
 from xai_widgets.metrics.removal import cells as removal
+from xai_widgets.metrics.removal import precision
 from xai_widgets.metrics.removal import verdict as removal_verdict
 from xai_widgets.metrics.removal.cells import PASSES, RemovalDraw
 from xai_widgets.metrics.removal.verdict import BLIND, NEAR_TIE, mean_interval
 from xai_widgets.models.head.meaning import SOFTMAX
 from xai_widgets.models.routes import scores_of
+from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 from xai_widgets.numerics import Array, to_numpy
 from xai_widgets.records import Cell, Fact, Frozen, Verdict, counted
 from xai_widgets.settings import Settings
@@ -73,14 +75,14 @@ def _planes(job: Job) -> _Planes:
     return job.entry("blind planes", lambda: _Planes(removal.edges(x, picture), removal.centre(x.shape[1:])))
 
 
-def scores_with_kept(parts: Iterable[tuple[Job, Tensor]]) -> Array:
+def scores_with_kept(parts: Iterable[tuple[Job, Tensor]], arithmetic: Arithmetic = FULL) -> Array:
     """f of each job's image, where a (n, *size) mask keeps x and the rest is the fill. Parts share batches."""
     scores: list[Tensor] = []
     inputs: list[Tensor] = []
     targets: list[int] = []
 
     def run(job: Job) -> None:
-        logits = job.prepared.classifier.logits(torch.cat(inputs))
+        logits = job.prepared.classifier.logits(torch.cat(inputs), arithmetic)
         scores.append(logits.gather(1, torch.tensor(targets).to(logits.device)[:, None])[:, 0])
         inputs.clear()
         targets.clear()
@@ -122,9 +124,9 @@ class RemovalTest(Scorer):
         class_similarity="class_similarity",
     )
     cost = Cost.PASSES_FOR_EACH_MAP
-    depends_on = ("seed", "fill")
+    depends_on = ("seed", "fill", "precision")
     counted_by = ("removal_samples",)
-    facts = Frozen({"removal_blind": str, "removal_favours": str})
+    facts = Frozen({"removal_blind": str, "removal_favours": str, "removal_precision": str})
 
     def is_default(self, settings: Settings) -> bool:
         return True
@@ -150,7 +152,25 @@ class RemovalTest(Scorer):
         methods = [one for one in self.methods(job).values() if not _failure(job, one)]
         return methods + [one for one in self.controls(job).values() if methods and not _failure(job, one)]
 
+    def _choice(self, job: Job) -> precision.Choice:
+        return self.memory(job, lambda: precision.Choice(job), "arithmetic")
+
     def steps(self, jobs: Sequence[Job]) -> Iterator[None]:
+        def untried(job: Job) -> range:
+            return range(self._choice(job).arithmetic is None and bool(self._running(job)))
+
+        yield from in_batches(jobs, untried, self._try_arithmetics, 2 * PASSES)
+        for arithmetic in dict.fromkeys(self._choice(job).arithmetic for job in jobs):
+            yield from self._draw_steps([job for job in jobs if self._choice(job).arithmetic is arithmetic])
+
+    def _try_arithmetics(self, pieces: list[Piece]) -> None:
+        """On two controls, so that no method's gain depends on which others are run."""
+        for job, _, _ in pieces:
+            draw = RemovalDraw(job.settings.seed, 0, *job.prepared.x.shape[1:])
+            kept = draw.to_pixels(np.vstack([draw.kept_cells(plane) for plane in _planes(job)]), job.prepared.x.device)
+            self._choice(job).settle(functools.partial(scores_with_kept, [(job, kept)]))
+
+    def _draw_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
         def missing(job: Job) -> range:
             wanted = job.settings.removal_samples
             return range(min((len(one.gains) for one in self._running(job)), default=wanted), wanted)
@@ -184,7 +204,8 @@ class RemovalTest(Scorer):
         )
         turns = [(index, one.gains) for _, index, _, due in todo for one in due]
         try:
-            found, reason = removal.gains(scores_with_kept(kept).reshape(-1, PASSES)), _NOT_FINITE
+            scores = scores_with_kept(kept, self._choice(pieces[0].job).arithmetic or FULL)
+            found, reason = removal.gains(scores.reshape(-1, PASSES)), _NOT_FINITE
         except Exception as error:
             # Among several images the cause is not known, and a study then tries each alone.
             if is_out_of_memory(error) or len(pieces) > 1:
@@ -324,6 +345,7 @@ class RemovalTest(Scorer):
         facts = {
             "removal_blind": BLIND if self.is_blind(job) else None,
             "removal_favours": " ".join(_favoured_baselines(job)) or None,
+            "removal_precision": (self._choice(job).arithmetic or FULL).name,
         }
         controls = {name: self._cells(job, one) for name, one in self.controls(job).items()}
         return Outcome(cells, controls, verdict, job.fill.notes, facts)
@@ -349,12 +371,15 @@ class RemovalTest(Scorer):
         return f"removal: {settings.fill_in_words}, {counted(settings.removal_samples, 'draw')}"
 
     def describe(self, settings: Settings, facts: Mapping[str, Fact]) -> str:
+        rounding = ""
+        if (used := facts.get("removal_precision") or FULL.name) != FULL.name:
+            rounding = f" Its passes used {used}, after a check against float32 on the image."
         return (
             "Removal gain (after Blücher et al., 2024) is the logit without a map's bottom cells, less the logit "
             f"without the same area of its top cells ({settings.fill_in_words}). It is the mean over "
             f"{counted(settings.removal_samples, 'draw')}, each of {removal.SHARES} shares of the area on a randomly "
             f"shifted grid of {removal.grid_in_words(settings.axes)}. Its controls are an edge detector, a "
-            "centre blob and a random map."
+            f"centre blob and a random map.{rounding}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Faster, rounder ways to compute path gradients. None of them writes a global flag."""
+"""Faster, rounder ways to compute path gradients and logits. None of them writes a global flag."""
 
 from __future__ import annotations
 
@@ -34,7 +34,13 @@ class Arithmetic:
         return self.forward is not nullcontext
 
 
+_rounds_forward = ContextVar("bfloat16 in the forward pass", default=False)
 _backward_dtype = ContextVar("backward dtype", default=torch.float32)
+
+
+def in_bfloat16() -> bool:
+    """Whether our own layers are to round their forward pass. Autocast does not reach them, and may be the model's."""
+    return _rounds_forward.get()
 
 
 def backward_dtype() -> torch.dtype:
@@ -55,7 +61,7 @@ class _Bfloat16Products(OperatorMode):
 
 
 @contextmanager
-def _in_bfloat16() -> Iterator[None]:
+def _bfloat16_backward() -> Iterator[None]:
     token = _backward_dtype.set(torch.bfloat16)
     try:
         with _Bfloat16Products():
@@ -64,18 +70,38 @@ def _in_bfloat16() -> Iterator[None]:
         _backward_dtype.reset(token)
 
 
+@contextmanager
+def _bfloat16_forward() -> Iterator[None]:
+    token = _rounds_forward.set(True)
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            yield
+    finally:
+        _rounds_forward.reset(token)
+
+
 FULL = Arithmetic("float32")
 FLOAT16 = Arithmetic("float16", functools.partial(torch.autocast, "cuda", torch.float16), gradient_scale=2.0**10)
 TF32 = Arithmetic("tf32", allowing_tf32, allowing_tf32)
-BFLOAT16_BACKWARD = Arithmetic("bfloat16", backward=_in_bfloat16)  # after a forward pass in float32
+BFLOAT16_BACKWARD = Arithmetic("bfloat16", backward=_bfloat16_backward)  # after a forward pass in float32
+BFLOAT16_FORWARD = Arithmetic("bfloat16", forward=_bfloat16_forward)  # for logits alone
 
 
 def faster_arithmetics(x: Tensor) -> tuple[Arithmetic, ...]:
-    """Those that x's device has units for, fastest first."""
+    """For path gradients: those that x's device has units for, fastest first."""
     if x.dtype != torch.float32:
         return ()
     if x.is_cuda:
         generation = torch.cuda.get_device_capability(x.device)[0]
         firsts = ((FLOAT16, _FIRST_WITH_FLOAT16), (TF32, _FIRST_WITH_TF32))
         return tuple(arithmetic for arithmetic, first in firsts if generation >= first)
-    return (BFLOAT16_BACKWARD,) if x.is_cpu and torch.cpu._is_avx512_bf16_supported() else ()
+    return (BFLOAT16_BACKWARD,) if _has_bfloat16_units(x) else ()
+
+
+def faster_logits(x: Tensor) -> tuple[Arithmetic, ...]:
+    """The same for forward passes alone. CUDA has none, as a gain there has not been measured."""
+    return (BFLOAT16_FORWARD,) if x.dtype == torch.float32 and _has_bfloat16_units(x) else ()
+
+
+def _has_bfloat16_units(x: Tensor) -> bool:
+    return x.is_cpu and torch.cpu._is_avx512_bf16_supported()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from xai_widgets.models.graph.float32 import cpu_rounds, unread_margins
-from xai_widgets.models.speedups.arithmetic import backward_dtype
+from xai_widgets.models.speedups.arithmetic import backward_dtype, in_bfloat16
 
 _FEWEST_WEIGHTS = 2**14  # below this, the call through Python costs more than it saves
 _LAYOUTS_KEPT = 4  # a layout suits one direction and one batch size, and a path's parts come in two sizes
@@ -22,6 +22,15 @@ def packing_pays(conv: nn.Conv2d) -> bool:
     if isinstance(conv.padding, str) or conv.groups > 1 or weight.numel() < _FEWEST_WEIGHTS:
         return False
     return weight.is_cpu and weight.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def bfloat16_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    """`F.conv2d` without a gradient. Autocast would round the bias too, an error that all pixels share."""
+    stride, padding, dilation, groups = geometry
+    if isinstance(padding, str):
+        return torch.conv2d(x, weight, bias, *geometry)
+    operands = x.bfloat16(), weight.bfloat16(), bias
+    return _onednn._convolution_pointwise(*operands, padding, stride, dilation, groups, "none", [], "")
 
 
 class _Function(torch.autograd.Function):
@@ -47,6 +56,8 @@ class PackedConvolution:
         self._packed = functools.lru_cache(_LAYOUTS_KEPT)(functools.partial(_pack, weight))
 
     def __call__(self, x: Tensor) -> Tensor:
+        if in_bfloat16():
+            return self.forward(x.bfloat16())
         if cpu_rounds("conv"):  # `full_float32` can reroute only torch's own operators
             return torch.conv2d(x, self._weight, self._bias, self._stride, self._padding, self._dilation)
         return _Function.apply(x, self)

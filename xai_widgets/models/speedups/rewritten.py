@@ -15,8 +15,9 @@ from torch.nn import functional as F
 
 from xai_widgets.models.private_copy import Copier
 from xai_widgets.models.routes import Route
+from xai_widgets.models.speedups.arithmetic import in_bfloat16
 from xai_widgets.models.speedups.input_readers import Readers, Value
-from xai_widgets.models.speedups.packed_convolution import PackedConvolution, packing_pays
+from xai_widgets.models.speedups.packed_convolution import PackedConvolution, bfloat16_convolution, packing_pays
 from xai_widgets.models.speedups.wide_linear import WideLinear, onednn_pays
 from xai_widgets.models.speedups.winograd import Winograd, winograd_pays
 
@@ -95,7 +96,11 @@ class _Convolution:
         geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
         self._path = path
         self.is_stem = False
-        self.direct: Callable[[Tensor], Tensor] = lambda x: F.conv2d(x, weight, bias, *geometry)
+
+        def unpacked(x: Tensor) -> Tensor:
+            return (bfloat16_convolution if in_bfloat16() else F.conv2d)(x, weight, bias, *geometry)
+
+        self.direct: Callable[[Tensor], Tensor] = unpacked
         self.on_path: Callable[[Tensor], Tensor] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:

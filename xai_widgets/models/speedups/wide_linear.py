@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from xai_widgets.models.graph.float32 import cpu_rounds
+from xai_widgets.models.speedups.arithmetic import in_bfloat16
 
 _FEWEST_WEIGHTS, _FEWEST_ROWS = 2**16, 32
 
@@ -22,7 +23,9 @@ def onednn_pays(linear: nn.Linear, shape: torch.Size) -> bool:
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if cpu_rounds("matmul"):  # `full_float32` can reroute only torch's own operators
+    if in_bfloat16():
+        x, weight = x.bfloat16(), weight.bfloat16()
+    elif cpu_rounds("matmul"):  # `full_float32` can reroute only torch's own operators
         return F.linear(x, weight, bias).detach()
     # Detached, so that the result counts as no view, and may be changed in place.
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "").detach()
