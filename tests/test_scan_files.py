@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import sys
 
 import numpy as np
@@ -138,6 +139,12 @@ def test_an_unclear_series_is_refused(tmp_path, places, extra, words):
     with pytest.raises(InputError, match=words) as caught:
         scored(tmp_path, "0..1")
     assert not any(mark in str(caught.value) for mark in MARKS)
+
+
+def test_a_series_travels_to_a_worker_without_its_header(tmp_path):
+    sent = pickle.dumps(read_image(series(tmp_path / "ct", VOLUME, **CT, **WINDOW)))
+    assert not any(mark.encode() in sent for mark in MARKS)
+    assert_input(scored(pickle.loads(sent), "0..1"), [through_window(VOLUME)])
 
 
 def test_nifti_and_numpy_give_their_libraries_arrays(tmp_path):

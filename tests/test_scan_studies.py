@@ -10,7 +10,7 @@ import pytest
 
 from tests.explorers import rested
 from tests.scans import CT, MARKS, SERIES_AFFINE, SHAPE, UID, assert_input, dicom, net, nifti, scored, series, stored
-from xai_widgets import InputError, MetricExplorer, Study, compare, recommend
+from xai_widgets import InputError, MetricExplorer, Study, StudyExplorer, compare, recommend
 from xai_widgets.cli import main
 
 WINDOW = {"WindowCenter": 40, "WindowWidth": 801}
@@ -25,6 +25,14 @@ def study_of(images, out, axes=3, **settings):
 
 def sparseness(study):
     return study.to_frame().set_index("image").sparseness.to_dict()
+
+
+def reopened(study, image):
+    widget = StudyExplorer(study)
+    try:
+        return widget.explore("net", image).wait()
+    finally:
+        widget.close()
 
 
 def alone(img, *more):
@@ -55,13 +63,13 @@ def test_series_with_masks_resume_and_reopen(tmp_path):
         ["well/b", "well", 0.25],
     ]
     wanted = scored(images / "well/b", "z-score")
-    assert_input(Study.open(out, models={"net": net()}).result("well/b"), wanted.input)
+    assert_input(reopened(Study.open(out, models={"net": net()}), "well/b"), wanted.input)
     moved = images.rename(tmp_path / "moved")
-    result = Study.open(out, models={"net": net()}, images=moved, masks=moved).result("well/b")
+    result = reopened(Study.open(out, models={"net": net()}, images=moved, masks=moved), "well/b")
     assert np.array_equal(result.record.mask.cpu(), REGION)
     series(moved / "well/b", stored(9))
     with pytest.raises(InputError, match="has changed"):
-        Study.open(out, models={"net": net()}, images=moved).result("well/b")
+        reopened(Study.open(out, models={"net": net()}, images=moved), "well/b")
 
 
 def test_folders_globs_and_tables_of_volumes(tmp_path):
@@ -91,7 +99,7 @@ def test_another_function_is_noticed(tmp_path):
             study_of(folder, out, preprocess=other)
 
 
-def test_recommend_and_the_command(tmp_path, capsys):
+def test_recommend_and_the_command(tmp_path):
     for seed in range(3):
         series(tmp_path / "scans" / str(seed), stored(seed))
     choice = recommend(net(), tmp_path / "scans", methods=["gradient"], preprocess="z-score", progress=False)
@@ -130,7 +138,7 @@ def test_nothing_of_a_header_is_written(tmp_path, capsys, caplog, recwarn):
     for suffix in ("html", "csv", "md"):
         study.save(out / f"study.{suffix}")
     picture = scored(dicom(images / "flat.dcm", stored()[0], **CT, **WINDOW), "0..1", 2)
-    for index, result in enumerate((picture, study.result("good"), study.result("volume.nii"))):
+    for index, result in enumerate((picture, reopened(study, "good"), reopened(study, "volume.nii"))):
         for suffix in ("json", "npz", "html", "svg", "csv"):
             result.save(out / f"{index}.{suffix}")
     explorer = MetricExplorer(net(), images / "good", preprocess="0..1", methods="gradient", metrics="sparseness")

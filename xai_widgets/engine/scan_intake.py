@@ -58,7 +58,7 @@ class ScanIntake:
         if isinstance(image, Scan):
             return image.for_model(network.axes or _own_axes(image), network.first_channels)
         if (array := image.array) is not None:
-            is_signal = network.axes == SIGNAL and array.dtype != np.uint8 and array.squeeze().ndim <= 2
+            is_signal = network.axes == SIGNAL and array.squeeze().ndim <= 2
             if is_signal or (network.axes == VOLUME and array.ndim > VOLUME):
                 return self.scan_of(Scan(array, file=image.file))
         if not (isinstance(self._preprocess, str) and self._preprocess in OWN_SCALINGS):
@@ -105,8 +105,8 @@ class ScanIntake:
         size = {SIGNAL: (5000,), PICTURE: (256, 320), VOLUME: (40, 48, 56)}[axes]
         planes = np.sinh(np.random.RandomState(0).uniform(-8, 9, (channels, *size))).astype(np.float32)
         affine = np.diag([-1.0, -1.5, 2, 1])
-        forms: list[tuple[Any, Any]] = [(planes[0], None)] if channels == 1 else []
-        for values, channel_axis in (*forms, (planes, 0), (np.moveaxis(planes, 0, -1), -1)):
+        forms: list[tuple[Any, Any]] = [(planes[0], None), (planes, 0), (np.moveaxis(planes, 0, -1), -1)]
+        for values, channel_axis in forms if channels == 1 else forms[1:]:
             try:
                 return self.function.on(Scan(values, "NIfTI", channel_axis, affine), axes, channels)[1]
             except InputError:

@@ -281,7 +281,7 @@ def _fitted(part: Mask, size: tuple[int, ...], x: torch.Tensor) -> Mask:
         raise InputError(f"A Box is a rectangle on a picture, and the input is a {KINDS[len(size)]}. {fix}")
     if part.as_grid is not None:
         part = _of_pixels(read_grid(part.as_grid))
-    if not _has_size(part, size) and not _is_for_input(shape := np.squeeze(part.region).shape, size, x):
+    if not _has_size(part, size) and not _is_for_input(shape := np.asarray(part.region).squeeze().shape, size, x):
         fix += " All channels share one mask, such as mask.any(0)." if shape[1:] == size else ""
         raise InputError(f"The mask has shape {shape}, and the {KINDS[len(size)]} has {size}. {fix}")
     return part
@@ -319,7 +319,9 @@ def _on_scans_grid(
 def _joined(parts: list[Mask], size: tuple[int, ...]) -> list[Mask]:
     """The union of the parts of each size, as pixels. The crop may then cut off a whole part."""
     if len(size) != PICTURE:
-        return [replace(one, region=np.reshape(one.region, size)) if _has_size(one, size) else one for one in parts]
+        return [
+            replace(one, region=np.asarray(one.region).reshape(size)) if _has_size(one, size) else one for one in parts
+        ]
     height, width = size
     by_size: dict[tuple[int, ...], tuple[Any, tuple[str, ...]]] = {}
     for part in parts:

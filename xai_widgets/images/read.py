@@ -82,7 +82,7 @@ def _of_array(array: NDArray[Any], channels_first: bool | None = None) -> Pictur
         if array.dtype.kind not in "buif" or not (array.ndim and 0 < array.size <= MAX_SCAN_VALUES):
             raise
         return Scan(native(array.copy()))
-    return replace(picture, array=native(array.copy()))
+    return picture if array.dtype == np.uint8 and array.ndim < 4 else replace(picture, array=native(array.copy()))
 
 
 def is_of_library(value: Any, prefix: str) -> bool:

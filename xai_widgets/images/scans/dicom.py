@@ -59,7 +59,8 @@ def files_of_series(folder: Path) -> list[Path]:
 def has_several_frames(path: Path) -> bool:
     try:
         with _reading(path.name):
-            return _frame_count(_dataset(path, stop_before_pixels=True)) > 1
+            header = _dataset(path, stop_before_pixels=True)
+            return _frame_count(header) > 1 and not _is_no_image(header)
     except InputError:  # which reading it will report
         return False
 
@@ -81,7 +82,7 @@ def read_series(folder: Path, name: str) -> Scan:
     """The folder's one series. Messages name no file and no series, since exporters name those by their UIDs."""
     parts = []
     for number, path in enumerate(files_of_series(folder), 1):
-        with _reading(place := f"DICOM file number {number} of {name}, in the order of their names,"):
+        with _reading(place := f"{name} has a file, number {number} in the order of their names, that"):
             if not _is_no_image(header := _dataset(path, stop_before_pixels=True)):
                 _check(header, place)
                 parts.append(_Part(place, header, functools.partial(_dataset, path)))
@@ -159,7 +160,7 @@ def _check(header: Any, name: str) -> None:
 def _no_decoder(name: str, syntax: Any) -> InputError:
     return InputError(
         f"{name} is compressed as {syntax.name}, and no installed decoder reads it. Run: pip install pylibjpeg "
-        "pylibjpeg-libjpeg pylibjpeg-openjpeg; or export it uncompressed."
+        "pylibjpeg-libjpeg pylibjpeg-openjpeg. If that does not help, it is truncated or damaged."
     )
 
 
@@ -183,7 +184,9 @@ def _stacked(parts: Sequence[_Part], name: str) -> Scan:
     first = parts[0].header
     kinds = {(part.header.Rows, part.header.Columns, part.header.PhotometricInterpretation) for part in parts}
     if len(kinds) > 1:
-        raise InputError(f"The slices of {name} differ in size or colour. Keep only those of one volume in the folder.")
+        raise InputError(
+            f"{name} has slices that differ in size or colour. Keep only those of one volume in the folder."
+        )
     by_part = [_frames_of(part.header) for part in parts]
     frames = [frame for own in by_part for frame in own]
     is_grey = first.PhotometricInterpretation.startswith("MONOCHROME")
@@ -202,7 +205,8 @@ def _stacked(parts: Sequence[_Part], name: str) -> Scan:
     assert values is not None
     windows = [_window_of(frame) for frame in frames] if is_grey else [None]
     is_shared = all(window == windows[0] for window in windows)
-    is_plain = values.dtype == np.uint16 and first.PhotometricInterpretation != "PALETTE COLOR"
+    bits = 16 if first.PhotometricInterpretation == "PALETTE COLOR" else first.BitsStored
+    is_stated = values.dtype == np.uint16 and (bits < 16 or not is_grey)  # 16 bits of grey are often not all used
     return Scan(
         values[0] if len(frames) == 1 else values,
         "DICOM",
@@ -210,7 +214,7 @@ def _stacked(parts: Sequence[_Part], name: str) -> Scan:
         affine,
         voi=functools.partial(_through_window, windows[0]) if is_shared and windows[0] else None,
         inverted=first.PhotometricInterpretation == "MONOCHROME1",
-        white=2**first.BitsStored - 1 if is_plain and first.BitsStored < 16 else None,
+        white=2**bits - 1 if is_stated else None,
         doubt=None if is_shared else "The slices have different windows, so none of them serves the volume.",
     )
 
@@ -223,9 +227,7 @@ def _pixels(part: _Part) -> NDArray[Any]:
     dataset, pixels = part.whole(), _pydicom().pixels
     try:
         values = pixels.pixel_array(dataset, allow_excess_frames=False)
-    except RuntimeError as error:
-        if "does not support" not in str(error):  # as Pillow says of 12-bit JPEG
-            raise
+    except RuntimeError:  # every decoder failed, as Pillow does on a sound 12-bit JPEG
         raise _no_decoder(part.name, dataset.file_meta.TransferSyntaxUID) from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         values = pixels.apply_color_lut(values, dataset)[..., :3]
@@ -270,15 +272,15 @@ def _geometry(frames: Sequence[Any], name: str, *, is_one_file: bool) -> tuple[l
         if is_one_file:
             return as_stored, None
         raise InputError(
-            f"Not all files of {name} have a position and an orientation, so they cannot be ordered into a volume. "
+            f"{name} has files with no position or orientation, so they cannot be ordered into a volume. "
             "For DICOM pictures, pass one file, or use compare()."
         )
     positions = np.array([frame.ImagePositionPatient for frame in frames], float)
     planes = np.array([[*frame.ImageOrientationPatient, *frame.get("PixelSpacing", (1, 1))] for frame in frames], float)
     if np.ptp(planes, axis=0).max() > 1e-3:
         raise InputError(
-            f"The slices of {name} differ in orientation or pixel spacing, as a localiser does. Keep only those of one "
-            "volume."
+            f"{name} has slices that differ in orientation or pixel spacing, as a localiser does. Keep only those "
+            "of one volume."
         )
     rightward, downward, (row_step, column_step) = planes[0, :3], planes[0, 3:6], planes[0, 6:]
     normal, in_plane = np.cross(rightward, downward), [downward * row_step, rightward * column_step]

@@ -47,7 +47,7 @@ def on_loaded(transform: Any) -> Callable[[Any], Any]:
 
     whole = transforms.Compose([transform]).flatten()
     for step in whole.transforms:
-        if isinstance(step, transforms.RandomizableTrait) and getattr(step, "prob", 1):
+        if isinstance(step, transforms.RandomizableTrait) and getattr(step, "prob", None) != 0:
             raise InputError(
                 f"preprocess is random ({type(step).__name__}), so each run would explain another input. Pass the "
                 "evaluation transform."
