@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from xai_widgets.analysis.base import Analysis, analyse
+from xai_widgets.axes import KINDS
 from xai_widgets.checks import whole_number
 from xai_widgets.engine.batching import Piece, method_batch
 from xai_widgets.engine.job import Job, MapEntry, MethodState
@@ -72,11 +73,12 @@ def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
 
 def _text(job: Job, has_sensitivity: bool) -> str:
     change = "with noise added" if job.settings.perturbation == "gaussian" else "with a square removed"
+    noun = KINDS[job.settings.axes]
     points = (
-        f"Each point is one draw, the picture {change}: how far the {score_of(job.settings.output)} dropped, against "
+        f"Each point is one draw, the {noun} {change}: how far the {score_of(job.settings.output)} dropped, against "
         "the drop that the map predicted. A faithful map's points lie on the dashed line."
     )
-    maps = "Beside them is the map before and after the small change of the picture that moved it most."
+    maps = f"Beside them is the map before and after the small change of the {noun} that moved it most."
     return f"{points} {maps}" if has_sensitivity else points
 
 

@@ -25,7 +25,7 @@ def fields_view(
     metrics: Mapping[str, str],
     own: Collection[str] = (),
     used: Collection[str] = LIVE_SETTINGS,
-    unit: int = 1,
+    unit: float = 1,
 ) -> list[dict[str, Any]]:
     """A control for each live setting. The sliders of σ and r follow the input's `unit`.
 
@@ -38,7 +38,7 @@ def fields_view(
         field: dict[str, Any] = {"name": name, "label": name.replace("_", " ").capitalize(), "help": setting.help}
         state = {"main": name in _ALWAYS_SHOWN, "used": name in used and name not in idle}
         if slider := setting.slider:
-            low, high = (round(end * unit, 9) if name in SCALES else end for end in (slider.low, slider.high))
+            low, high = (float(f"{end * unit:.9g}") if name in SCALES else end for end in (slider.low, slider.high))
             ends = {"min": low, "max": high, "step": slider.step, "log": slider.log}
             ends |= {"least": slider.limits[0], "most": slider.limits[1], "whole": setting.from_text is int}
             fields.append(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from xai_widgets.axes import SIGNAL
 from xai_widgets.columns import Column
 from xai_widgets.export import html, markup
 from xai_widgets.export.display import Display
@@ -137,7 +138,11 @@ def gallery_page(
 ) -> bytes:
     """The whole page, with `paragraphs` above and below the cases."""
     above, below = map(markup.html_paragraphs, paragraphs)
-    colours = "Red is positive and blue negative" if display.mode == "signed" else "Brighter is larger"
+    body, larger = "", "Brighter is larger"
+    for number, case in enumerate(cases, 1):
+        body += _case(number, case, titles, columns, sort, display)
+        if isinstance(case.record, Record) and case.record.input.ndim - 1 == SIGNAL:
+            larger = "Redder is larger"
+    colours = "Red is positive and blue negative" if display.mode == "signed" else larger
     key = f'<p class="muted">{colours}, on each map\'s own scale. A green line is the edge of the mask.</p>'
-    body = "".join(_case(number, case, titles, columns, sort, display) for number, case in enumerate(cases, 1))
     return html.page(title, f'{above}{key}<div class="cases">{body}</div>{below}', _STYLE)

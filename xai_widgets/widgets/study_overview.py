@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import contextvars
 import functools
-import io
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,29 +11,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
-from torch import Tensor
 
 from xai_widgets.columns import Column, shown_columns
 from xai_widgets.errors import InputError
 from xai_widgets.export.view import Blobs, verdicts_view
 from xai_widgets.export.wording import interval_text, value_text
-from xai_widgets.images.colours import to_screen
-from xai_widgets.images.picture import to_pil
 from xai_widgets.paths import file_name, from_here
 from xai_widgets.study.compute.saved_maps import with_row_maps
 from xai_widgets.study.inputs.items import file_digest
 from xai_widgets.study.report.reopen import image_of, missing_metrics, model_of, refuse_changed_maps, row_keywords
 from xai_widgets.study.report.selection import Selection
 from xai_widgets.study.report.view import View
+from xai_widgets.study.resume.checks import stored_probe
 from xai_widgets.study.resume.dropping import stored_name
 from xai_widgets.study.store.manifest import Manifest
 from xai_widgets.widgets.base import ViewWidget
 from xai_widgets.widgets.explorer import MetricExplorer
 from xai_widgets.widgets.origins import Named
+from xai_widgets.widgets.thumbnails import thumbnail
 
 _POINTS_A_METHOD = 150
-_THUMBNAIL = (160, 160)
 _CONFIDENCE = Column("confidence", "Confidence", "The model's probability for its top class.", None, "percent")
 
 
@@ -97,8 +92,10 @@ class Overview(ViewWidget):
 
     def _thumbnail(self, row: Any) -> str | None:
         if row.image not in self._thumbnails:
+            manifest = self._study.manifest
+            probe, window = stored_probe(manifest, row.model), manifest["models"][row.model].get("window")
             try:
-                self._thumbnails[row.image] = _as_jpeg(image_of(row, self._origin))
+                self._thumbnails[row.image] = thumbnail(image_of(row, self._origin), probe and probe.shape, window)
             except InputError:
                 return None
         return self._thumbnails[row.image]
@@ -240,14 +237,3 @@ def _mistake(row: pd.Series) -> str:
 def _as_written(cell: Any) -> str:
     """A cell's text, unrounded, as it may be a year or an identifier."""
     return "–" if pd.isna(cell) else file_name(str(cell)).removesuffix(".0" if isinstance(cell, float) else "")
-
-
-def _as_jpeg(image: Any) -> str:
-    """A small picture, as a data URL."""
-    if isinstance(image, Tensor):
-        picture = Image.fromarray(to_screen(image.detach().cpu().float().reshape(-1, *image.shape[-2:]), None).numpy())
-    else:
-        picture = to_pil(image.pixels)
-    picture.thumbnail(_THUMBNAIL)
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=88)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
