@@ -226,7 +226,7 @@ def test_one_image_that_breaks_the_model_spares_its_batch(tmp_path):
     images = {"a": image() + 100, "b": image(1), "c": image(2)}
     frame = study(images, tmp_path / "out", {"m": Wired(forward)}).to_frame()
     assert frame.groupby("image").error.count().to_dict() == {"a": 3, "b": 0, "c": 0}
-    with pytest.raises(InputError, match=r"Model m: .*OneScore|Model m: .*classifiers"):
+    with pytest.raises(InputError, match=r"Model m: .*map of features"):
         study(images, tmp_path / "other", {"m": cnn().features})
     assert not (tmp_path / "other").exists()
 

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_widgets.axes import PICTURE, VOLUME
+from xai_widgets.axes import PICTURE, VOLUME, size_in_words
 from xai_widgets.engine.reading import input_shape, order_note
 from xai_widgets.engine.scan_intake import FILES_WINDOW, NOT_INVERTED, UNKNOWN_SCALING, ScanInput, ScanIntake
+from xai_widgets.engine.sizes import USUAL_SIDES, sized_recipe, uncropped
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.arrays import finite_copy, input_from_tensor
 from xai_widgets.images.colours import Colours, to_screen
@@ -52,8 +53,6 @@ _OVERSHOOT = 64  # of a bicubic resize, beyond 0..255
 _LARGEST_USUAL = 4  # the peak of a picture in about 0..1, and the spread of one that is standardised
 _LEAST_USUAL_RANGE = 0.5  # of a signal or a volume that is in about 0..1
 _LARGEST_SPREAD = 1.5  # of one in other units, as a share of the unit that it is given
-_OWN_SIZE_UP_TO = 256
-_USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 48, 16, 8, 112, 150, 160, 227, 512)
 _BUILT_SIDES = (*range(32, 513, 32), *range(48, 513, 32), *range(56, 513, 112), *range(544, 1025, 32))
 
 
@@ -100,7 +99,7 @@ class Intake:
         self._preprocess, self.scans = preprocess, ScanIntake(network, preprocess, window)
         if network.axes in (None, PICTURE) and not is_monai(preprocess):
             self.takes_pictures()  # now, as a worker thread could not tell whether it is random
-        self._accepts = functools.lru_cache(maxsize=64)(network.accepts)
+        self._task_at = functools.lru_cache(maxsize=64)(network.task_at)
         self._internal_pixel_scale = functools.lru_cache(maxsize=64)(network.internal_pixel_scale)
 
     @functools.cached_property
@@ -129,8 +128,7 @@ class Intake:
         if carried is not None:
             return carried, carried_note
         step, note = network.metadata.preprocess()
-        is_wrapped = library_part(network.module) is not network.module
-        size = step.size if is_wrapped and isinstance(step, Recipe) else None
+        size = (step.size or step.resize) if self._is_wrapped and isinstance(step, Recipe) else None
         if size and (white := self._internal_pixel_scale((len(step.mean), *size))):
             step = step.unnormalised(white)
             note = f"{_NORMALISES}, at the size of the model inside it: {step}. Pass preprocess to replace that."
@@ -163,7 +161,7 @@ class Intake:
     @property
     def scaling(self) -> str | None:
         """The scaling that was named, or that of a model that normalises its input itself. It needs no `known_step`."""
-        shape = (1 if self._network.channels == 1 else 3, _USUAL_SIDES[0], _USUAL_SIDES[0])
+        shape = (1 if self._network.channels == 1 else 3, USUAL_SIDES[0], USUAL_SIDES[0])
         return self._name or _NAME_OF_WHITE.get(self._internal_pixel_scale(shape) or 0)
 
     @functools.cached_property
@@ -234,6 +232,11 @@ class Intake:
         if step is None:
             step, note = self._named(picture, note)
             colours = Colours.of_recipe(step)
+        elif isinstance(step, Recipe) and self._crops_for_its_backbone(step):
+            step = uncropped(step, picture, self._task_at)
+            note = f"{note} As the model is no classifier, it gets the whole picture instead: {step}."
+        elif isinstance(step, Recipe) and (shrunk := step.shrunk(picture)):
+            note = f"{note} The picture was shrunk to {size_in_words(shrunk)} first."
         bands = step.bands if isinstance(step, Transform) else len(step.mean) if isinstance(step, Recipe) else 3
         _check_bands(picture, bands)
         notes = [*(note for note in picture.notes if bands != 4 or note != OVER_WHITE_NOTE), note]
@@ -246,30 +249,30 @@ class Intake:
 
     def _named(self, picture: Picture, note: str) -> tuple[Recipe, str]:
         """The recipe for the scaling that was named, or that the model's own normalisation implies; and a note."""
-        channels, size = self._shape(picture)
-        shape = (channels, *(size or picture.pixels.shape[:2]))
+        plain = sized_recipe(picture, self._network.channels, self._task_at)
+        channels = len(plain.mean)
         if (name := self._name) is None:
             _check_bands(picture, channels)
+            shape = (channels, *(plain.size or picture.pixels.shape[:2]))
             if (name := _NAME_OF_WHITE.get(self._internal_pixel_scale(shape) or 0)) is None:
                 raise UnknownPreprocessing(f"{note} {_UNKNOWN}".strip())
             note = f"{note} {_NORMALISES}.".strip()
-        recipe = replace(Recipe.named(name, channels), size=size, resize=(256, 256) if size == (224, 224) else None)
+        recipe = replace(Recipe.named(name, channels), size=plain.size, resize=plain.resize, squash=plain.squash)
         sized = f"The picture was preprocessed as {name}: {recipe}. For another size, pass a transform as preprocess."
         return recipe, f"{note} {sized}".strip()
 
-    def _shape(self, picture: Picture) -> tuple[int, tuple[int, int] | None]:
-        """The channels, and the first usual size, that the model runs on. None is the picture's own size."""
-        (height, width, own_channels), declared = picture.pixels.shape, self._network.channels
-        own: list[tuple[int, int] | None] = [None] if max(height, width) <= 4 * _OWN_SIZE_UP_TO else []
-        usual: list[tuple[int, int] | None] = [(side, side) for side in _USUAL_SIDES]
-        sizes = own + usual if max(height, width) <= _OWN_SIZE_UP_TO else usual[:1] + own + usual[1:]
-        first = declared if declared is not None and declared in (1, 3) else own_channels
-        counts = [first, 4 - first]
-        if picture.bands is not None:
-            counts.insert(0 if picture.band_count == declared or not picture.has_colours else 2, picture.band_count)
-        options = [(channels, size) for channels in counts for size in sizes]
-        fitting = (option for option in options if self._accepts((option[0], *(option[1] or (height, width)))))
-        return next(fitting, (declared or first, sizes[0]))  # if none fits, the model's own error says most
+    def _crops_for_its_backbone(self, step: Recipe) -> bool:
+        """Whether the recipe is that of a library's classifier inside a segmenter or a detector."""
+        if self._given is not None or not step.size or step.squash or not self._is_wrapped:
+            return False
+        return self._task_at((len(step.mean), *step.size)) not in (None, "classifier")
+
+    @functools.cached_property
+    def _is_wrapped(self) -> bool:
+        return library_part(self._network.module) is not self._network.module
+
+    def _accepts(self, shape: tuple[int, ...]) -> bool:
+        return self._task_at(shape) is not None
 
     def shape_of(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The (C, *size) as which a float tensor of this shape is read. This may run the model."""

@@ -29,12 +29,13 @@ SCALINGS = {
 class Recipe:
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    size: tuple[int, int] | None = None  # (H, W); None keeps the picture's own
+    size: tuple[int, int] | None = None  # (H, W); None keeps the whole picture
     resize: tuple[int, int] | None = None  # the box that the picture must cover before the crop
     interpolation: str = "bilinear"
     squash: bool = False
     # The library's own transform, which these fields describe. It cannot take a deep picture.
     library_call: Callable[[Image.Image], torch.Tensor] | None = field(default=None, compare=False)
+    longest: int | None = None  # with neither size nor resize, the side to which a larger picture is shrunk
 
     @classmethod
     def named(cls, name: str, channels: int) -> Recipe:
@@ -42,16 +43,26 @@ class Recipe:
         return cls(per_channel(mean, channels), per_channel(std, channels))
 
     def __call__(self, picture: Picture) -> torch.Tensor:
-        check_input_size(*(self.size or picture.pixels.shape[:2]))
+        shrunk = self.shrunk(picture)
+        check_input_size(*(self.size or self.resize or shrunk or picture.pixels.shape[:2]))
         channels = len(self.mean)
         if self.library_call and self.size and not picture.is_deep and channels in (1, 3):
             return self.library_call(to_pil(self._not_too_thin(picture.with_channels(channels))))
         pixels = picture.with_channels(channels if picture.band_count > 1 else 1)
         if self.size is not None:
             pixels = _centre(self._resized(pixels, self.resize or self.size), *self.size)
+        elif box := self.resize or shrunk:
+            pixels = replace(self, squash=shrunk is not None)._resized(pixels, box)
         unit = pixels.astype(np.float32) / np.float32(1 if picture.is_deep else 255)
         normalised = (unit - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         return torch.from_numpy(np.ascontiguousarray(normalised.transpose(2, 0, 1)))
+
+    def shrunk(self, picture: Picture) -> tuple[int, int] | None:
+        """The picture's size under `longest`, if it is larger."""
+        height, width = picture.pixels.shape[:2]
+        if not self.longest or (scale := self.longest / max(height, width)) >= 1:
+            return None
+        return max(1, round(height * scale)), max(1, round(width * scale))
 
     def unnormalised(self, white: float) -> Recipe:
         """The same geometry, with values from 0 to `white`."""
@@ -80,8 +91,12 @@ class Recipe:
         return resized if pixels.dtype == np.uint8 else resized.clip(0, 1)
 
     def __str__(self) -> str:
-        if self.size is None:
+        if self.size is None and self.resize:
+            geometry = f"{self.interpolation} resize to {self.resize[0]} on the shorter side"
+        elif self.size is None:
             geometry = "the picture's own size"
+        elif self.squash and self.resize is None:
+            geometry = f"{self.interpolation} resize to {self.size[1]}×{self.size[0]}"
         else:
             box = self.resize or self.size
             resize = f"{box[1]}×{box[0]}" if self.squash or box[0] != box[1] else f"{box[0]} on the shorter side"

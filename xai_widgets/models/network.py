@@ -259,25 +259,27 @@ class Network:
         return False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
-        """Whether the model gives class scores for a (C, *size) input, on our device or else on the CPU."""
-        return self._accepts_here(shape) or (self._on_cpu is not None and self._on_cpu.accepts(shape))
+        """Whether the model gives scores for a (C, *size) input."""
+        return self.task_at(shape) is not None
 
-    def _accepts_here(self, shape: tuple[int, ...]) -> bool:
+    def task_at(self, shape: tuple[int, ...]) -> str | None:
+        """What `task_of` takes the model for on such an input, on our device or else on the CPU. None if it fails."""
+        return self._task_here(shape) or (self._on_cpu.task_at(shape) if self._on_cpu else None)
+
+    def _task_here(self, shape: tuple[int, ...]) -> str | None:
         try:
             with exact_autograd(self.device), torch.no_grad(), PrivateDraws():
                 x = torch.zeros(1, *shape, dtype=self.dtype).to(self.device)
                 with self._only_batches(x):
-                    if task_of(self.module, self.module(x), shape[1:]) == "grid":
-                        return False
+                    return task_of(self.module, self.module(x), shape[1:])
         except Exception:  # any failure means no; the real run reports the cause
-            return False
-        return True
+            return None
 
     def internal_pixel_scale(self, shape: tuple[int, ...]) -> float | None:
         """1 or 255, if the model takes plain pixels up to that and normalises them itself."""
         with exact_autograd(self.device), PrivateDraws():
             scale = internal_pixel_scale(self.module, torch.empty(1, *shape, dtype=self.dtype, device=self.device))
-        if scale or self.device.type == "cpu" or self._accepts_here(shape) or self._on_cpu is None:
+        if scale or self.device.type == "cpu" or self._task_here(shape) or self._on_cpu is None:
             return scale
         return self._on_cpu.internal_pixel_scale(shape)
 

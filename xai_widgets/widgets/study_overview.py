@@ -196,7 +196,7 @@ class Overview(ViewWidget):
         keywords = keywords | {"methods": with_row_maps(methods, name, image)}
         source = self._origin.models.get(name, manifest["models"][name]["spec"])
         picture = Named(image_of(row, self._origin), image, _unchanged_file(row.path, row.digest))
-        keywords |= row_keywords(row, self._origin)
+        keywords |= row_keywords(row, self._origin, manifest)
         # A study stores this number even if it only followed n_samples, which the slider must go on moving.
         if keywords["sensitivity_samples"] == keywords["n_samples"]:
             keywords["sensitivity_samples"] = None

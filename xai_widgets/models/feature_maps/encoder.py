@@ -23,8 +23,7 @@ from xai_widgets.models.head.segmentation import Segmentation, Size, measured_ex
 from xai_widgets.models.head.task import Task
 
 _ENCODERS = (("backbone",), ("encoder", "bottleneck"))  # in DETR, the "encoder" comes after the backbone
-_HEAD = re.compile(r"head|decod|classifier")
-_FINER = 1.5  # times as many cells: more than padding adds
+_HEAD = re.compile(r"(?<!multi)(?<!multi_)head|decod|classifier")
 
 
 class EncoderSearch(LayerSearch):
@@ -62,7 +61,13 @@ class EncoderSearch(LayerSearch):
         maps = [one for one in maps if one.site.place == "output" or not self._is_cropped]
         if not (ends := self._last_maps(maps)):
             return None
-        levels = list({self._cells(one): one for one in reversed(ends)}.values())[::-1]  # the last of each size
+        repeated = {
+            one
+            for end in ends
+            for one in self._history(end)
+            if one in ends and one is not end and self._cells(one) == self._cells(end)
+        }
+        levels = [one for one in ends if one not in repeated]
         deepest = min(levels, key=self._cells)
         # A detector reads each box from the level that suits its size. A segmenter's skips only sharpen the outline.
         if isinstance(self._task, Segmentation) and set(levels) <= set(self._history(deepest)):
@@ -85,20 +90,24 @@ class EncoderSearch(LayerSearch):
 
         first_met([output], has_weights)
         coarsest: list[CandidateTensor] = []
-        fewest = math.inf
-        for one in self._outside:
-            if coarsest and (_HEAD.search(one.site.owner) or _is_pooled_to_a_grid(one)):
-                break
-            if one.key in bare or not one.guess or not keeps_each_axis(one.guess.grid, self._survey.image):
+        fewest: Size = ()
+        for one in (one for one in self._outside if one.site.place != "input" and one.key not in bare):
+            grid = one.guess.grid if one.guess else ()
+            if (one.site.place == "output" and _HEAD.search(one.name)) or _is_pooled_to_a_grid(one):
+                if any(earlier.site.place == "output" for earlier in coarsest):  # some call their stem the head
+                    break
+            elif not grid or not keeps_each_axis(grid, self._survey.image):
                 continue
-            if (cells := math.prod(one.guess.grid)) <= fewest:
-                coarsest, fewest = [*coarsest, one] if cells == fewest else [one], cells
-            elif cells > _FINER * fewest and coarsest[0].edge.node in self._lineage.ancestors(one.edge.node):
+            elif not fewest or math.prod(grid) <= math.prod(fewest):
+                coarsest, fewest = [*coarsest, one] if grid == fewest else [one], grid
+            elif _is_upsampled(grid, fewest) and coarsest[0].edge.node in self._lineage.ancestors(one.edge.node):
                 break
-        for one in reversed(coarsest):
-            if first_met([output], {one.key, coarsest[0].key}.__contains__) == [one.key]:
-                return one
-        return None
+
+        def is_before_the_fork(one: CandidateTensor) -> bool:  # into a detector's towers for classes and for boxes
+            return first_met([output], {one.key, coarsest[0].key}.__contains__) == [one.key]
+
+        is_segmenter = isinstance(self._task, Segmentation)
+        return next((one for one in reversed(coarsest) if is_segmenter or is_before_the_fork(one)), None)
 
     def _box(self, last: CandidateTensor) -> Extent | None:
         """The unpadded kernels that crop the output have cropped the layer too."""
@@ -116,6 +125,11 @@ class EncoderSearch(LayerSearch):
         with suppress(Exception), torch.no_grad(), tap(self._model, [one.site], lambda _, value: seen.append(value)):
             self._logits_of(picture.new_zeros(1, picture.shape[1], *size))
         return tuple(seen[0].shape[2:]) if seen else None
+
+
+def _is_upsampled(grid: Size, earlier: Size) -> bool:
+    """Whether it has grown by more than padding adds."""
+    return any(now >= max(2, 2 * before - 1) for now, before in zip(grid, earlier, strict=True))
 
 
 def _is_pooled_to_a_grid(one: CandidateTensor) -> bool:

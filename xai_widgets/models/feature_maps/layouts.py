@@ -124,7 +124,7 @@ def possible_layouts(shape: Sequence[int], image: Grid, grids: Sequence[Grid]) -
         if is_spread(grid)
         and (extra := shape[order.index("T")] - math.prod(grid)) >= 0
         and extra <= (0 if order == "NCT" else max(_USUAL_EXTRA_TOKENS, 2 * math.prod(grid)))
-        for first_patch in dict.fromkeys((extra, 0))
+        for first_patch in dict.fromkeys((extra, 0, min(extra, 1)))  # YOLOS has a class token, patches, and more tokens
     ]
 
 

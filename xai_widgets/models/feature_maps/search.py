@@ -295,7 +295,10 @@ class LayerSearch:
         assert layout is not None
         if layout.first_patch and layout.order != "NCT":
             used = one.gradient.abs().sum(2).flatten().cpu() > 0
-            if bool(used.any()) and not bool(used[: math.prod(layout.grid)].any()):  # the class token comes last
+            ends_in_patches = layout.first_patch + math.prod(layout.grid) == len(used)
+            if (
+                ends_in_patches and bool(used.any()) and not bool(used[: math.prod(layout.grid)].any())
+            ):  # the class token comes last
                 return replace(layout, first_patch=0)
         return layout
 

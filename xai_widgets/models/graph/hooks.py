@@ -88,8 +88,8 @@ def _hooks_of(module: nn.Module) -> list[Any]:
 
 
 def _is_foreign(hook: Any) -> bool:
-    """torch's own weight norm and pruning are hooks too."""
-    return not type(hook).__module__.startswith("torch.nn.utils")
+    """torch's own weight norm and pruning are hooks too, and Hugging Face's models collect their stages with some."""
+    return not (getattr(hook, "__module__", None) or "").startswith(("torch.nn.utils", "transformers."))
 
 
 def _reading(model: nn.Module, logits_of: Callable[[nn.Module, Tensor], Tensor], x: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from xai_widgets.models.loading.libraries.common import HEADS, attribute_of, is_siglip
-from xai_widgets.models.loading.metadata import _NAME_ATTRIBUTES, library_part, outer_parts
+from xai_widgets.models.loading.metadata import library_part, named_classes
 
 _LOSSES = {
     "multi_label": (nn.BCEWithLogitsLoss, nn.MultiLabelSoftMarginLoss),
@@ -41,8 +41,7 @@ class Hints:
         self.head_is_fresh = functools.cache(self._head_is_fresh)
         self.configured_classes: int | None = getattr(getattr(library, "config", None), "num_labels", None)
         self.detector_classes = next(filter(None, map(_detector_classes, parts)), None)
-        names = (attribute_of(part, name) for part in outer_parts(model) for name in _NAME_ATTRIBUTES)
-        self.named_classes = next((len(one) for one in names if isinstance(one, list | tuple | dict)), None)
+        self.named_classes = named_classes(model)
         self.grids: dict[tuple[int, ...], tuple[int, ...] | None] = {}  # a segmenter's, by the sizes that were tried
 
     def told(self, output: str) -> Hints:

@@ -50,6 +50,12 @@ def outer_parts(model: nn.Module) -> list[nn.Module]:
     return [model, *model.children()]
 
 
+def named_classes(model: nn.Module) -> int | None:
+    """How many class names the model carries."""
+    names = (attribute_of(part, attribute) for part in outer_parts(model) for attribute in _NAME_ATTRIBUTES)
+    return next((len(one) for one in names if isinstance(one, list | tuple | dict)), None)
+
+
 def _own_names_first(model: nn.Module, others: Callable[[int], Names]) -> Callable[[int], Names]:
     def labels(count: int) -> Names:
         for part in outer_parts(model):

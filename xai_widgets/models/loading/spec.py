@@ -17,7 +17,7 @@ from torch import nn
 from xai_widgets.checks import usable_path
 from xai_widgets.errors import InputError, describe, require, suggest
 from xai_widgets.models.loading.checkpoints import load_into, read_checkpoint
-from xai_widgets.models.loading.libraries.torchvision_models import ARCHITECTURE
+from xai_widgets.models.loading.libraries.torchvision_models import ARCHITECTURE, built_for
 from xai_widgets.models.loading.metadata import LOAD_NOTES, OWN_WEIGHTS, SPEC
 from xai_widgets.models.private_copy import Copier
 from xai_widgets.modes import default_device
@@ -76,21 +76,20 @@ def _build(source: str, name: str, state: dict[str, torch.Tensor] | None) -> Any
     if source == "hf":
         library = require("transformers", "transformers", purpose)
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        is_classifier = any("ForImageClassification" in one for one in config.architectures or ())
-        is_zero_shot = type(config) in library.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING and not is_classifier
-        auto = getattr(library, f"AutoModelFor{'ZeroShot' if is_zero_shot else ''}ImageClassification")
+        auto = getattr(library, f"AutoModelFor{_hugging_face_task(library, config)}")
         model, report = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
         if pretrained and (missing := sorted(set(report["missing_keys"]) & dict(model.named_parameters()).keys())):
             raise InputError(
                 f"hf:{name} has no weights for {', '.join(missing[:3])}, which would be random: it is a backbone, or "
-                "was trained for another task. Name a model that was fine-tuned for image classification."
+                "was trained for another task. Name a model that was fine-tuned for classification, semantic "
+                "segmentation or detection."
             )
         return model
     if source == "torchvision":
         zoo = require("torchvision.models", "torchvision", purpose)
         if name.lower() not in zoo.list_models():
             raise InputError(f"torchvision has no model {name!r}. {suggest(name, zoo.list_models())}")
-        model = zoo.get_model(name, weights="DEFAULT" if pretrained else None)
+        model = zoo.get_model(name, weights="DEFAULT") if state is None else built_for(name, state)
         setattr(model, ARCHITECTURE, name)
         return model
     found = import_object(f"{source}:{name}")
@@ -98,6 +97,15 @@ def _build(source: str, name: str, state: dict[str, torch.Tensor] | None) -> Any
         model = found if isinstance(found, nn.Module) else found()
     # The object may be one that the user holds, and we are about to write weights and marks into it.
     return Copier(torch.clone).model(model) if isinstance(model, nn.Module) else model
+
+
+def _hugging_face_task(library: Any, config: Any) -> str:
+    """What follows AutoModelFor."""
+    for task in ("ImageClassification", "SemanticSegmentation", "ObjectDetection"):
+        if any(f"For{task}" in one for one in config.architectures or ()):
+            return task
+    is_zero_shot = type(config) in library.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+    return "ZeroShotImageClassification" if is_zero_shot else "ImageClassification"
 
 
 def import_object(reference: str) -> Any:

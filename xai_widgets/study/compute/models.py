@@ -19,8 +19,10 @@ from xai_widgets.engine.prepared import Sample
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.errors import InputError, describe, suggest
 from xai_widgets.metrics.names import scorers_for
+from xai_widgets.models.head.task import NothingToExplain
 from xai_widgets.models.loading.spec import load_spec
 from xai_widgets.random_state import borrowed_random_state
+from xai_widgets.records import TaskName
 from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.study.compute.fingerprints import differences, model_marks, step_mark
 from xai_widgets.study.compute.rows import images_at_once
@@ -105,6 +107,7 @@ class StudyModel:
     truth: dict[str, int] = field(default_factory=dict)
     at_once: int = 1
     classes: ClassNames | None = None  # known once it has run on an image
+    task: TaskName | None = None  # likewise
     probe: Probe | None = None
     device_notes: list[str] = field(default_factory=list)  # as on its first image
     missing_layers: dict[str, str] = field(default_factory=dict)  # as in its first job
@@ -139,27 +142,33 @@ class StudyModel:
     def try_out(self, items: Iterable[Item], attempts: int) -> Tensor | None:
         """The first input that the model takes. Its own faults stop the run here; one image's must not."""
         failures: list[InputError] = []
+        taken = None
         for item in items:
             if isinstance(decoded := item.load().decoded, str):
                 continue
             try:
                 prepared = self.bench.prepare(Sample(decoded, item.name), passes=0)
                 self.missing_layers = Job(prepared, self.bench.settings).missing_layers
+                taken = prepared
+                break
             except UnknownPreprocessing as error:
                 raise UnknownPreprocessing(_of_model(self.name, error)) from None
+            except NothingToExplain as error:  # no fault of the model's; but only a job checks the other settings
+                taken = taken or prepared
+                failures.append(error)
             except InputError as error:
                 failures.append(error)
-                if len(failures) < attempts:
-                    continue
+            if len(failures) >= attempts:
                 break
-            self.settings = self.settings.in_units(prepared.source.unit)  # once, so that all its rows share them
-            self.bench.settings = self.bench.settings.in_units(prepared.source.unit)
-            self.at_once = images_at_once(self.bench, prepared.classifier)
-            self.classes, self.device_notes = prepared.classes, prepared.device_notes
-            return prepared.source.x
-        if failures:
-            raise InputError(_of_model(self.name, failures[0])) from failures[0]
-        return None
+        if taken is None:
+            if failures:
+                raise InputError(_of_model(self.name, failures[0])) from failures[0]
+            return None
+        self.settings = self.settings.in_units(taken.source.unit)  # once, so that all its rows share them
+        self.bench.settings = self.bench.settings.in_units(taken.source.unit)
+        self.at_once = images_at_once(self.bench, taken.classifier)
+        self.classes, self.task, self.device_notes = taken.classes, taken.task, taken.device_notes
+        return taken.source.x
 
 
 def takes_volumes(entries: Iterable[StudyModel]) -> bool:

@@ -54,6 +54,8 @@ class Task:
 def images_at_once(bench: Workbench, classifier: Classifier) -> int:
     """How many images share batches. Only as many as fit one batch with all their passes, where overhead dominates."""
     settings = bench.settings
+    if classifier.head.task:  # each image has a region or a box of its own
+        return 1
     if any(not isinstance(one, str) for one in (*settings.methods, *(settings.metrics or ()))):  # of unknown cost
         return 1
     passes = max(algorithm.cost(settings) for algorithm in bench.catalogue.chosen(settings.methods))
@@ -96,11 +98,13 @@ def _cells(record: Record, method: str, metric: MetricInfo) -> Row:
 
 
 def _record_rows(identity: Row, record: Record) -> list[Row]:
-    top = record.predictions[0]
+    target = target_of(record)
+    # An image may hold many objects, so another that is larger or likelier says nothing against this one.
+    top = record.predictions[0] if record.task == "classifier" else target
     common = identity | {
-        "target": record.target,
-        "target_label": target_of(record).label,
-        "predicted": top.index,
+        "target": target.class_index,
+        "target_label": target.label,
+        "predicted": top.class_index,
         "predicted_label": top.label,
         "confidence": None if record.settings.output == "value" else top.probability,
         **note_cells(record.notes),

@@ -50,11 +50,17 @@ def _target(chosen: Chosen, model: str) -> str:
         if len(labels := rows.target_label.dropna().unique()) == 1:
             return f"the value of {labels[0]}"
         return "the image's labelled output" if were_given else "the largest output"
-    if were_given:
-        return "the image's labelled class"
-    if manifest["settings"]["target"] is None:
-        return "the predicted class"
-    return f"the class {next(iter(rows.target_label.dropna()), manifest['settings']['target'])}"
+    task, target = manifest["models"][model].get("task"), manifest["settings"]["target"]
+    named = None if target is None else f"the class {next(iter(rows.target_label.dropna()), target)}"
+    chosen_class = "the image's labelled class" if were_given else named
+    if task == "segmenter":
+        chosen_class = chosen_class or "the largest class other than the background"
+        return f"the mean logit of {chosen_class}, over the pixels where it is predicted"
+    if task == "detector":
+        which = f"the top detection of {chosen_class}" if chosen_class else "the top detection"
+        which = f"detection number {target + 1} by score" if isinstance(target, int) else which
+        return f"{which}, as the highest IoU × score among the boxes of its class"
+    return chosen_class or "the predicted class"
 
 
 def setting(chosen: Chosen) -> str:

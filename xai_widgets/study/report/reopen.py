@@ -13,7 +13,7 @@ from xai_widgets.errors import Caution, InputError
 from xai_widgets.methods.own.method import Method
 from xai_widgets.metrics.custom import Metric
 from xai_widgets.models.loading.spec import LIBRARIES, split_spec
-from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
+from xai_widgets.settings import BACKGROUNDS, DECLARED, ClassIndex, Settings
 from xai_widgets.study.compute.fingerprints import differences
 from xai_widgets.study.compute.models import PER_MODEL, StudyModel, named_models, settings_by_model
 from xai_widgets.study.compute.saved_maps import map_digest, sources_in
@@ -87,9 +87,11 @@ def image_of(row: Any, origin: Origin) -> Any:
     return image.decoded
 
 
-def row_keywords(row: Any, origin: Origin) -> dict[str, Any]:
+def row_keywords(row: Any, origin: Origin, manifest: Manifest) -> dict[str, Any]:
     """The keywords that belong to the row's image. A mask that is away or has changed says so in its cells."""
-    keywords: dict[str, Any] = {"seed": int(row.seed), "target": int(row.target)}
+    shared = manifest["settings"]["target"]  # for a detector, a number there is a detection, and the row's its class
+    target = shared if isinstance(shared, int) else ClassIndex(row.target)
+    keywords: dict[str, Any] = {"seed": int(row.seed), "target": target}
     if isinstance(row.mask_digest, str):
         masks = [origin.masks.load(origin.items.get(row.image) or Item(row.image, None))] if origin.masks else []
         masks += [load_mask(row.mask_path)] if isinstance(row.mask_path, str) and Path(row.mask_path).is_file() else []

@@ -227,7 +227,7 @@ class Selection:
     def _maps(self, entry: StudyModel, rows: list[dict[str, Any]]) -> Record | str:
         row, origin = SimpleNamespace(**rows[0]), self._view.origin
         try:
-            own = row_keywords(row, origin)
+            own = row_keywords(row, origin, self._view.manifest)
             sample = Sample(image_of(row, origin), row.image, own["target"], own.get("mask"))
             prepared = entry.bench.prepare(sample, passes=0)
             job = Job(prepared, prepared.settings.changed(methods=[one["method"] for one in rows], seed=own["seed"]))

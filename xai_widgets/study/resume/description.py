@@ -190,6 +190,7 @@ def merged(stored: Manifest | None, run: Manifest) -> Manifest:
                 "images": max(model["images"], before["images"]),
                 "targets": model["targets"],
                 "truth": before.get("truth") or model.get("truth"),
+                "task": before.get("task") or model.get("task"),
                 "probe": _merged_probe(before["probe"], model["probe"]),
             }
         manifest = stored | {

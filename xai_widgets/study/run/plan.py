@@ -90,6 +90,8 @@ class Plan:
         self.store, self.options, self.shard = store, options, parse_shard(options.shard)
         sources, contents = named_models(models), store.read()
         stored = contents.manifest if contents else None
+        if keywords.get("region") is not None:
+            raise InputError("A study takes no region: it explains each class where it is found. Use evaluate for one.")
         self.masks = Masks(options.masks, keywords.get("mask"))
         keywords = {name: value for name, value in keywords.items() if name != "mask"}
         named = [name for name, value in keywords.items() if value is not None]
@@ -239,7 +241,7 @@ class Plan:
             entry.truth = self.truth.for_model(entry.name, entry.classes, own_labels=own_labels)
         if (like := stored_probe(stored, entry.name) or x) is not None:
             entry.probe = take_probe(entry.bench, like)
-        self.description["models"][entry.name]["probe"] = entry.probe and plain(entry.probe)
+        self.description["models"][entry.name] |= {"probe": entry.probe and plain(entry.probe), "task": entry.task}
 
     def _settle_truth(self, entry: StudyModel, contents: Contents | None) -> None:
         """The true classes are the targets, unless this run or an earlier one was given them."""

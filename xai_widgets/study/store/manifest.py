@@ -16,6 +16,7 @@ from xai_widgets.errors import InputError, describe
 from xai_widgets.from_plain import from_plain
 from xai_widgets.methods.names import StoredName
 from xai_widgets.migrations.studies import STUDY_VERSION, upgraded_manifest
+from xai_widgets.records import TaskName
 from xai_widgets.settings import BACKGROUNDS, DECLARED, Settings
 from xai_widgets.study.inputs.items import tensor_hash
 from xai_widgets.study.store.layout import Kind, StoredMetric, columns_of
@@ -64,6 +65,7 @@ class StoredModel:
     truth: bool | None = None  # whether true classes were ever given, or follow the targets; None as for `targets`
     window: tuple[float, float] | None = None
     prompts: tuple[str | tuple[int, ...], ...] | None = None
+    task: TaskName | None = None  # None if it has taken no image, or is a classifier of an earlier version
     scales: Mapping[str, float] | None = None  # its σ and r, where its units make them differ from the study's
 
 

@@ -12,6 +12,8 @@ from xai_widgets.errors import require
 from xai_widgets.images.recipe import SCALINGS, Recipe, per_channel
 from xai_widgets.models.loading.libraries.common import Metadata, Names, names_in
 
+_DENSE = ("ForSemanticSegmentation", "ForObjectDetection")
+_LONGEST_SIDE = 1333  # as in DETR's processor
 _CLIP_MEAN, _CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
@@ -19,7 +21,7 @@ def declared(model: nn.Module) -> Metadata | None:
     config = getattr(model, "config", None)
     if not hasattr(config, "id2label"):
         return None
-    return Metadata(lambda: _preprocess(config), lambda count: _labels(config, count))
+    return Metadata(lambda: _preprocess(config, type(model).__name__.endswith(_DENSE)), lambda count: _labels(config, count))
 
 
 def out_of_pipeline(model: Any) -> tuple[Any, Any]:
@@ -29,7 +31,7 @@ def out_of_pipeline(model: Any) -> tuple[Any, Any]:
     return model, None
 
 
-def _preprocess(config: Any) -> tuple[Any, str]:
+def _preprocess(config: Any, is_dense: bool) -> tuple[Any, str]:
     if source := getattr(config, "_name_or_path", ""):
         from transformers import AutoImageProcessor
 
@@ -44,6 +46,9 @@ def _preprocess(config: Any) -> tuple[Any, str]:
     recipe = Recipe(per_channel(mean, channels), per_channel(std, channels), (height, width))
     if config.model_type in ("clip", "siglip"):
         recipe = replace(recipe, interpolation="bicubic", squash=config.model_type == "siglip")
+    if is_dense:  # a crop would cut objects off
+        is_sized = hasattr(vision, "image_size")
+        recipe = replace(recipe, squash=True) if is_sized else replace(recipe, size=None, longest=_LONGEST_SIDE)
     return recipe, f"No image processor was found for the model, so preprocessing was assumed: {recipe}."
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,20 +17,64 @@ from xai_widgets.models.loading.libraries.common import HEADS, Metadata, Names, 
 from xai_widgets.random_state import borrowed_random_state
 
 ARCHITECTURE = "_xai_torchvision_weights"  # set by the SPEC loader
+_DETECTION, _SEGMENTATION = "torchvision.models.detection", "torchvision.models.segmentation"
+_LONGEST_SIDE = 2048  # a detector shrinks its input to less itself, and would read only some pixels of a larger one
 _BODIES_TRIED = 4
+_NOT_RECORDED = "A torchvision model does not record its preprocessing"
+_PLAIN_PIXELS = "The detector resizes and normalises its input itself, so it gets plain pixels."
 _WIDTHS = ("out_features", "out_channels")
 
 
 def declared(model: nn.Module) -> Metadata | None:
-    if _family(model) is None or not any(hasattr(model, head) for head in HEADS):  # not a block
+    family = _family(model) or ""
+    if family.startswith((_DETECTION, _SEGMENTATION)):
+        return _dense(model, family) if hasattr(model, "backbone") else None
+    if not family or not any(hasattr(model, head) for head in HEADS):  # not a block
         return None
     return Metadata(lambda: _preprocess(model), lambda count: _labels(model, count), is_retrained=_has_own_head(model))
 
 
-def _has_own_head(model: nn.Module) -> bool:
+def _dense(model: Any, family: str) -> Metadata:
+    """A detector's or a segmenter's. All of torchvision's weights for each share the transform and the classes."""
+    import torchvision.models as zoo
+
+    if family.startswith(_DETECTION):
+        is_of_people = family.endswith("keypoint_rcnn")
+        weights = zoo.get_model_weights("keypointrcnn_resnet50_fpn" if is_of_people else "ssd300_vgg16").DEFAULT
+        channels = len(getattr(getattr(model, "transform", None), "image_mean", "rgb"))
+        recipe, note = replace(Recipe.named("0..1", channels), longest=_LONGEST_SIDE), _PLAIN_PIXELS
+    else:
+        weights, channels = zoo.get_model_weights("fcn_resnet50").DEFAULT, input_channels(model) or 3
+        own = weights.transforms()
+        (side,) = own.resize_size
+        recipe = Recipe(per_channel(own.mean, channels), per_channel(own.std, channels), resize=(side, side))
+        note = "" if hasattr(model, ARCHITECTURE) else f"{_NOT_RECORDED}, so the library's was assumed: {recipe}."
+    names = tuple(weights.meta["categories"])
+    guess = f"The torchvision model has {len(names)} classes, so those of the library's weights were assumed."
+    return Metadata(
+        lambda: (recipe, note),
+        lambda count: (names, "" if hasattr(model, ARCHITECTURE) else guess) if count == len(names) else (None, ""),
+        is_retrained=family.startswith(_SEGMENTATION) and _has_own_head(model, len(names)),
+    )
+
+
+def built_for(name: str, state: dict[str, torch.Tensor]) -> nn.Module:
+    """The architecture, with nothing downloaded; a detector or a segmenter with the checkpoint's number of classes."""
+    import torchvision.models as zoo
+
+    if "weights_backbone" not in inspect.signature(zoo.get_model_builder(name)).parameters:
+        return zoo.get_model(name, weights=None)
+    build = functools.partial(zoo.get_model, name, weights=None, weights_backbone=None)
+    two, three = (build(num_classes=count).state_dict() for count in (2, 3))
+    key = next(key for key in two if two[key].shape != three[key].shape)
+    saved = next((len(value) for own, value in state.items() if f".{own}".endswith(f".{key}")), len(two[key]))
+    return build(num_classes=2 + (saved - len(two[key])) // (len(three[key]) - len(two[key])))
+
+
+def _has_own_head(model: nn.Module, usual: int = 1000) -> bool:
     heads = (part for name, part in model.named_children() if name in HEADS)
     widths = [getattr(part, key, None) for head in heads for part in head.modules() for key in _WIDTHS]
-    return [width for width in widths if width][-1:] != [1000]
+    return [width for width in widths if width][-1:] != [usual]
 
 
 def _family(model: nn.Module) -> str | None:
@@ -105,7 +151,7 @@ def _preprocess(model: nn.Module) -> tuple[Any, str]:
     recipe = Recipe(own.mean, own.std, (crop, crop), (resize, resize), own.interpolation.value, library_call=own)
     if hasattr(model, ARCHITECTURE):
         return recipe, ""
-    return recipe, f"A torchvision model does not record its preprocessing, so ImageNet's was assumed: {recipe}."
+    return recipe, f"{_NOT_RECORDED}, so ImageNet's was assumed: {recipe}."
 
 
 def _labels(model: nn.Module, count: int) -> Names:
