@@ -85,15 +85,6 @@ class Scan:
             unit = ((self.values.astype(np.float32) - np.float32(low)) / np.float32(high - low)).clip(0, 1)
         return replace(self, values=1 - unit if self.inverted else unit, voi=None, inverted=False, white=1, doubt=None)
 
-    def preview(self) -> Picture:
-        """The middle plane across its shortest axes, through the file's own window or over its own range."""
-        plane = np.atleast_2d(self.values)
-        while plane.ndim > 2:
-            plane = plane.take(min(plane.shape) // 2, int(np.argmin(plane.shape)))
-        plane = np.nan_to_num(plane.astype(np.float32), posinf=0, neginf=0)
-        own_range = float(plane.min()), float(plane.min() + (np.ptp(plane) or 1))
-        return Picture(replace(self, values=plane).windowed(None if self.voi else own_range).values[..., None])
-
     def _white(self) -> float:
         low, high = float(np.nanmin(self.values)), float(np.nanmax(self.values))
         if not self.doubt and (self.white or self.values.dtype == np.uint8):
