@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 SIGNAL, PICTURE, VOLUME = 1, 2, 3
 KINDS = {SIGNAL: "signal", PICTURE: "picture", VOLUME: "volume"}
+ELEMENTS = {SIGNAL: "samples", PICTURE: "pixels", VOLUME: "voxels"}
 LETTERS = {SIGNAL: "L", PICTURE: "H, W", VOLUME: "D, H, W"}
 LINEAR_MODES = {SIGNAL: "linear", PICTURE: "bilinear", VOLUME: "trilinear"}
 

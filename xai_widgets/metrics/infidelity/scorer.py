@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.columns import Column, Control, MetricInfo, Ranking
 from xai_widgets.engine.job import Job
 from xai_widgets.methods.base import RELEVANCE
@@ -131,6 +132,8 @@ INFIDELITY = Infidelity()
 def _perturbation(settings: Settings) -> str:
     if settings.perturbation == "gaussian":
         return f"Gaussian noise, σ = {settings.noise_std:g}"
+    if settings.axes != PICTURE:
+        return f"square removal, a block of {settings.square_size:g} of each axis"
     return f"square removal, side {settings.square_size:g} of the image"
 
 

@@ -164,8 +164,9 @@ class StudyModel:
             if failures:
                 raise InputError(_of_model(self.name, failures[0])) from failures[0]
             return None
-        self.settings = self.settings.in_units(taken.source.unit)  # once, so that all its rows share them
-        self.bench.settings = self.bench.settings.in_units(taken.source.unit)
+        unit, axes = taken.source.unit, taken.x.ndim - 1
+        self.settings = self.settings.for_input(unit, axes)  # once, so that all its rows share σ and r
+        self.bench.settings = self.bench.settings.for_input(unit, axes)
         self.at_once = images_at_once(self.bench, taken.classifier)
         self.classes, self.task, self.device_notes = taken.classes, taken.task, taken.device_notes
         return taken.source.x

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xai_widgets.axes import size_in_words
 from xai_widgets.columns import MetricInfo
 from xai_widgets.engine.cache import Cache
 from xai_widgets.engine.job import Job
@@ -109,7 +110,7 @@ def _record_rows(identity: Row, record: Record) -> list[Row]:
         "confidence": None if record.settings.output == "value" else top.probability,
         **note_cells(record.notes),
         "input_digest": content_digest(record.input),
-        "input_size": "×".join(map(str, record.input.shape[:0:-1])),
+        "input_size": size_in_words(record.input.shape[1:]),
         **record.facts,
     }
     return [

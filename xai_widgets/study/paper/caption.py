@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from xai_widgets.axes import ELEMENTS, size_in_words
 from xai_widgets.metrics.altered import FLAT
 from xai_widgets.records import counted, in_words
 from xai_widgets.scoring.assemble import IS_BLANK
@@ -37,10 +38,11 @@ def _scored(chosen: Chosen, model: str) -> pd.DataFrame:
 def _size(chosen: Chosen, model: str) -> str:
     sizes = sorted(_scored(chosen, model).input_size.dropna().unique(), key=lambda s: [*map(int, s.split("×"))])
     if not sizes and (probe := chosen.view.manifest["models"][model]["probe"]):
-        sizes = ["{2}×{1}".format(*probe["shape"])]
+        sizes = [size_in_words(probe["shape"][1:])]
     if not sizes:  # a version 1 study
         return "the model's input size"
-    return f"{sizes[0]} pixels" if len(sizes) == 1 else f"{len(sizes):,} sizes from {sizes[0]} to {sizes[-1]} pixels"
+    noun = ELEMENTS[sizes[0].count("×") + 1]
+    return f"{sizes[0]} {noun}" if len(sizes) == 1 else f"{len(sizes):,} sizes from {sizes[0]} to {sizes[-1]} {noun}"
 
 
 def _target(chosen: Chosen, model: str) -> str:

@@ -94,10 +94,7 @@ def describe_run(entries: Sequence[StudyModel], images: int, *, targets: bool) -
         "id": new_id(),
         "versions": library_versions(),
         "settings": settings,
-        "methods": {
-            one.name: plain(StoredMethod(one.title, one.kind, isinstance(as_setting(one), Method), one.info(shared)))
-            for one in bench.catalogue.chosen(given.methods)
-        },
+        "methods": {},
         "metrics": {one.name: plain(StoredMetric.of(one, shared)) for one in scorers_for(given)},
         "models": {
             entry.name: {
@@ -116,11 +113,18 @@ def describe_run(entries: Sequence[StudyModel], images: int, *, targets: bool) -
         "inherited": [],
         "revisions": {},
     }
-    return with_scales_of(run, entries)
+    return with_inputs_of(run, entries)
 
 
-def with_scales_of(run: Manifest, entries: Sequence[StudyModel]) -> Manifest:
-    """The run with σ and r as they stand. A new model's defaults are fixed only once it has seen an image."""
+def with_inputs_of(run: Manifest, entries: Sequence[StudyModel]) -> Manifest:
+    """The run with σ, r and its methods' details as they stand. They are fixed once a model has seen an image."""
+    bench = entries[0].bench
+    shared = bench.settings.changed(layer=None)
+    methods = {
+        one.name: plain(StoredMethod(one.title, one.kind, isinstance(as_setting(one), Method), one.info(shared)))
+        for one in bench.catalogue.chosen(shared.methods)
+    }
+    run = run | {"methods": methods}
     return with_scales(run, {entry.name: {name: float(entry.settings[name]) for name in SCALES} for entry in entries})
 
 

@@ -36,7 +36,7 @@ from xai_widgets.study.resume.description import (
     merged,
     refusal,
     refuse_declared,
-    with_scales_of,
+    with_inputs_of,
 )
 from xai_widgets.study.resume.dropping import Drop, without_outdated
 from xai_widgets.study.resume.ledger import Ledger
@@ -130,7 +130,7 @@ class Plan:
             self._try_out(entry, before)
             self._settle_truth(entry, contents)
         refuse_unknown_layers(self.entries.values(), stored["methods"] if stored else ())
-        self.description = with_scales_of(self.description, list(self.entries.values()))
+        self.description = with_inputs_of(self.description, list(self.entries.values()))
         self._describe_inputs(before, root)
         self.manifest = merged(before, self.description)
         schema = schema_of(self.manifest)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.columns import MethodInfo
 from xai_widgets.errors import InputError, describe
 from xai_widgets.from_plain import from_plain
@@ -84,11 +85,17 @@ _PARTS: dict[str, Any] = {
 }
 
 
+def axes_of(manifest: Mapping[str, Any]) -> int:
+    """The spatial axes of the study's inputs."""
+    probes = (model.get("probe") for model in manifest["models"].values())
+    return next((len(probe["shape"]) - 1 for probe in probes if probe), PICTURE)
+
+
 def settings_of(manifest: Mapping[str, Any]) -> Settings:
     """The shared settings. Tensors are not stored, and placeholders stand for them."""
     stored = manifest["settings"]
     tensors = {name: torch.zeros(()) for name in BACKGROUNDS if stored.get(name, "").startswith("tensor")}
-    return Settings.of(stored | tensors)
+    return Settings(axes=axes_of(manifest)).changed(**stored | tensors)
 
 
 def stored_background(value: str | torch.Tensor) -> str:

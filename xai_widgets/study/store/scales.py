@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from xai_widgets.axes import PICTURE
 from xai_widgets.settings import SCALES, DefaultScale, Settings
+from xai_widgets.study.store.manifest import axes_of
 
-_DEFAULTS = {name: {Settings().in_units(unit)[name] for unit in (1, 255)} for name in SCALES}
+_UNITS = (1, 255)
+_POWERS_OF_TEN = tuple(10.0**power for power in range(-45, 13))  # the units of signals and volumes
+
+
+def _defaults(name: str, stored: Mapping[str, Any]) -> set[float]:
+    """The default σ or r, in each unit that the study's inputs may have."""
+    units = _UNITS if axes_of(stored) == PICTURE else _UNITS + _POWERS_OF_TEN
+    return {Settings().in_units(unit)[name] for unit in units}
 
 
 def scales_of(manifest: Mapping[str, Any], model: str) -> dict[str, float]:
@@ -21,7 +30,7 @@ def kept_scales(settings: Settings, stored: Mapping[str, Any], model: str) -> di
     return {
         name: value
         for name, value in before.items()
-        if isinstance(settings[name], DefaultScale) and value in _DEFAULTS[name]
+        if isinstance(settings[name], DefaultScale) and value in _defaults(name, stored)
     }
 
 
@@ -35,7 +44,7 @@ def changed_scales(stored: Mapping[str, Any], run: Mapping[str, Any]) -> dict[st
     return {
         name: (before, now)
         for model, name, before, now in pairs
-        if before != now and (model in stored["models"] or not {before, now} <= _DEFAULTS[name])
+        if before != now and (model in stored["models"] or not {before, now} <= _defaults(name, stored))
     }
 
 
