@@ -10,9 +10,21 @@ from torch.nn import functional as F
 
 from benchmarks.planted_clip import Captioned
 from tests import two_towers
+from tests.explorers import exported, say, shown
 from tests.support import DEVICE, Wired, cnn, gap, has_note, image, pixels, run, seeded
 from tests.two_towers import PROMPTS, own_logits, pipeline, text_inputs
-from xai_widgets import Evaluator, InputError, Method, Result, Study, StudyExplorer, compare, recommend, sanity_check
+from xai_widgets import (
+    Evaluator,
+    InputError,
+    Method,
+    MetricExplorer,
+    Result,
+    Study,
+    StudyExplorer,
+    compare,
+    recommend,
+    sanity_check,
+)
 from xai_widgets.cli import main
 from xai_widgets.study.study import view_of
 
@@ -207,6 +219,24 @@ def test_an_evaluator_takes_other_prompts_and_sees_the_text_tower_change(tmp_pat
     )
     given.model.text_projection.weight.data += 1
     assert has_note(evaluator.evaluate(X), "weights have changed")
+
+
+def test_a_prompt_that_is_typed_becomes_the_explained_class():
+    explorer = MetricExplorer(pipeline(), X, prompts="a cat", **QUICK)
+    try:
+        assert explorer.wait().settings.output == "value"
+        say(explorer, "prompt", text=" red ")
+        result, wanted = explorer.wait(), run(pipeline(), X, prompts=["a cat", "red"], target="red", **QUICK)
+        assert (explorer.prompts, explorer.target, result.settings.output) == (("a cat", "red"), 1, "auto")
+        assert probabilities(result) == pytest.approx(probabilities(wanted))
+        assert gap(result.attributions["gradient"], wanted.attributions["gradient"]) < 1e-5
+        assert "prompts=('a cat', 'red')" in exported(explorer, ".py")
+        say(explorer, "prompt", text="a " * 9)
+        assert "Shorten it" in shown(explorer)["notice"]
+        explorer.prompts = ["red", "cow", "a cat"]
+        assert explorer.wait().target == explorer.target == 0
+    finally:
+        explorer.close()
 
 
 def test_a_study_stores_its_prompts_checks_them_and_reopens(folder, tmp_path):

@@ -225,7 +225,9 @@ def target_of(record: Record) -> Prediction:
 
 
 def shown_score(record: Record, prediction: Prediction) -> str:
-    """A probability as a percentage, or a value as it stands."""
+    """A segmenter's area or a probability as a percentage, or a value as it stands."""
+    if prediction.area is not None:
+        return percent(prediction.area)
     return f"{prediction.probability:.4g}" if record.settings.output == "value" else percent(prediction.probability)
 
 

@@ -227,6 +227,7 @@ class Settings(Mapping[str, Any]):
         _region,
         scope="image",
         from_text=mask_from_text,
+        live=True,
     )
     noise_std: float = _scale(
         0.03, "Noise std", "Exact σ", "σ of infidelity's Gaussian noise, in the units of the model's input"
@@ -295,7 +296,9 @@ class Settings(Mapping[str, Any]):
         None, "The values of a deep picture that are black and white", _window, scope="model"
     )
     labels: tuple[str, ...] | None = _declared(None, "The class names", _labels, scope="model")
-    prompts: Prompts | None = _declared(None, "The classes of a CLIP or SigLIP model", _prompts, scope="model")
+    prompts: Prompts | None = _declared(
+        None, "The classes of a CLIP or SigLIP model", _prompts, scope="model", live=True
+    )
     layer: Any = _declared(None, "Grad-CAM's layer", _layer, scope="model", live=True)
     output: str = _one_of(OUTPUTS, "What the model's outputs are; 'value' is a regression or similarity", scope="model")
     device: str | None = _declared(None, "Any torch device", _device, scope="machine")

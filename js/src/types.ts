@@ -103,6 +103,8 @@ export interface ResultView {
   clip: number;
   /** The mask's edge: x1, y1, x2 and y2 of each segment, as shares of the picture. In a volume or signal, its bits. */
   outline: string | null;
+  /** The same for the region or the box that is explained. */
+  region: string | null;
   maskWeights: string | null;
   /** The method whose map decides which slice is shown first. */
   leading: string | null;
@@ -113,8 +115,10 @@ export interface ResultView {
   model: string;
   image: string;
   target: number;
-  /** A regression, with outputs and values in place of classes and logits. */
-  isValue: boolean;
+  task: "classifier" | "segmenter" | "detector";
+  /** What the target is, such as a class; what its maps explain, such as a logit; and both, as an axis has them. */
+  words: { noun: string; score: string; axis: string };
+  /** The top classes, the classes that were found with their areas, or the detections with their scores. */
   classes: { index: number; label: string; share: string }[];
   methods: MethodView[];
   bars: Record<string, Bar>;
@@ -263,6 +267,10 @@ export interface ExplorerView extends Envelope {
   retriable?: string[];
   result?: ResultView;
   labels?: string;
+  /** Whether a text can be typed to become a class. */
+  takesPrompts?: boolean;
+  /** Whether the region is an object that was clicked. */
+  isPicked?: boolean;
   layers?: string[];
   /** The method on whose card the layer is chosen. */
   layerOwner?: string | null;

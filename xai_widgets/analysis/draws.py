@@ -74,8 +74,9 @@ def _worst_map(job: Job, method: MethodState, index: int) -> Tensor:
 def _text(job: Job, has_sensitivity: bool) -> str:
     change = "with noise added" if job.settings.perturbation == "gaussian" else "with a square removed"
     noun = KINDS[job.settings.axes]
+    score = score_of(job.settings.output, job.prepared.task)
     points = (
-        f"Each point is one draw, the {noun} {change}: how far the {score_of(job.settings.output)} dropped, against "
+        f"Each point is one draw, the {noun} {change}: how far the {score} dropped, against "
         "the drop that the map predicted. A faithful map's points lie on the dashed line."
     )
     maps = f"Beside them is the map before and after the small change of the {noun} that moved it most."

@@ -100,7 +100,7 @@ def removal_steps(job: Job) -> Iterator[Removal | None]:
     analysis = functools.partial(
         Removal,
         result,
-        in_terms_of(score_of(job.settings.output), _TEXT.format(job.settings.fill_in_words)),
+        in_terms_of(score_of(job.settings.output, job.prepared.task), _TEXT.format(job.settings.fill_in_words)),
         _middles=Frozen({method.name: draw.to_pixels(draw.middles(method.importance)) for method in job.mapped}),
         _controls=Frozen({name: control.title for name, control in CONTROLS_BY_ROW.items()}),
         _fill=_as_picture(job),

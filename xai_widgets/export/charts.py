@@ -81,12 +81,10 @@ def removal_figure(
 ) -> ReportFigure:
     """Draws the input without each method's top `share` above the curves. `controls` has the other rows' titles."""
     scene = scene_of(record, Display())
-    page, y = titled_page(wording.headline(record), text + (" Outline: the mask." if record.mask is not None else ""))
+    page, y = titled_page(wording.headline(record), f"{text} {wording.outlines_in_words([record])}")
     at_share = frame[frame.share == share].set_index("method").removed
     whole = number(frame.removed[frame.share == 0].max())
-    word, axis = (
-        ("value", "the output's value") if record.settings.output == "value" else ("logit", "the class's logit")
-    )
+    word, axis = wording.score_of(record.settings.output, record.task), wording.score_title(record)
     tiles = [("Input", f"{word} {whole}", scene.input)]
     for name, top in tops.items():
         caption = f"{percent(share)} removed: {word} {number(at_share.get(name))}"

@@ -34,7 +34,7 @@ from xai_widgets.export.tiles import (
     tile_size,
     why_no_map,
 )
-from xai_widgets.records import Cell, Record, shown_score, target_of
+from xai_widgets.records import Cell, Record
 
 MARGIN, GAP = 0.08, 0.12
 _ROW, _ROW_WITH_BAR = 0.17, 0.33
@@ -130,7 +130,7 @@ def _draw_verdicts(page: Page, record: Record, top: float, inner: float) -> floa
     return max(ends)
 
 
-def _display_line(scenes: Sequence[Scene]) -> str:
+def _display_line(records: Sequence[Record], scenes: Sequence[Scene]) -> str:
     display, kinds = scenes[0].display, set(map(type, scenes))
     zoomed = f", enlarged {1 / display.zoom[2]:.3g} times" if display.zoom[2] < 1 else ""
     channels = "behind each channel's trace" if kinds == {Traces} else "summed over channels"
@@ -138,9 +138,9 @@ def _display_line(scenes: Sequence[Scene]) -> str:
     sentences = {
         f"Maps: {display.mode}, {channels}, clipped at {clips}{zoomed}.": True,
         "All slices share a map's colour scale. Beside it: its weight in each slice, from the top.": Slice in kinds,
-        "Outline: the mask.": any(scene.input.outline is not None for scene in scenes),
+        wording.outlines_in_words(records): True,
     }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+    return " ".join(sentence for sentence, applies in sentences.items() if applies and sentence)
 
 
 def _draw_score(page: Page, x: float, y: float, width: float, column: Column, cell: Cell, bar: Bar | None) -> None:
@@ -229,7 +229,7 @@ def result_figure(record: Record, display: Display, width: float = 7.0) -> Repor
         y = _draw_cards(page, record, scene, y, cell, per_row)
     if marks := [mark for bar in bars_of(record).values() for mark in bar.marks]:
         y = _draw_key(page, y, marks)
-    footer = f"{wording.settings_line(record)}.{where_in_words(record, scene)} {_display_line([scene])}"
+    footer = f"{wording.settings_line(record)}.{where_in_words(record, scene)} {_display_line([record], [scene])}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, 6.3, MUTED) + MARGIN)
 
 
@@ -268,12 +268,11 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
     y = max(page.paragraph(x, MARGIN, cell, title, size, bold=True, most=4) for x, title in heads) + 0.03
     scenes = [scene_of(record, display) for record in records]
     for record, scene in zip(records, scenes, strict=True):
-        below, target = y + tile_size(scene, cell)[1], target_of(record)
+        below = y + tile_size(scene, cell)[1]
         draw_input(page, record, scene, MARGIN, y, cell)
         for x, name in zip(lefts[1:], titles, strict=True):
             draw_map(page, record, scene, name, x, y, cell, size - 1)
-        caption = f"{target.label} ({shown_score(record, target)})"
-        y = page.paragraph(MARGIN, below + 0.04, cell, caption, size, bold=True, most=3)
+        y = page.paragraph(MARGIN, below + 0.04, cell, wording.explained(record), size, bold=True, most=3)
         if isinstance(scene, Slice):
             y = page.paragraph(MARGIN, y, cell, scene.place.capitalize(), size, MUTED, most=2)
         if any(other.model_name != record.model_name for other in records):
@@ -292,5 +291,5 @@ def grid_figure(records: Sequence[Record], display: Display, width: float) -> Re
     settings = lines[0] if len(set(lines)) == 1 else ". ".join(f"Row {n}: {line}" for n, line in enumerate(lines, 1))
     rankings = rankings_of(metric for record in records for metric in record.metrics).values()
     winners = "".join(f" {ranking.mark}: the winner on {ranking.question.lower()}." for ranking in rankings)
-    footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(scenes)}"
+    footer = f"Brackets: 95% intervals.{winners} {settings}. {_display_line(records, scenes)}"
     return page.finish(page.paragraph(MARGIN, y, inner, footer, min(size, 6.3), MUTED, most=1000) + MARGIN)

@@ -53,7 +53,7 @@ def standalone(record: Record, display: Display) -> bytes:
         "state": "done",
         "settings": settings_view(record.settings),
         "fields": fields_view(record.settings, {metric.name: metric.title for metric in record.metrics}),
-        **metrics_view(record.metrics, record.settings.output),
+        **metrics_view(record.metrics, wording.score_of(record.settings.output, record.task)),
         "result": result_view(record, blobs),
         "display": asdict(display),
     }

@@ -27,8 +27,6 @@ INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#007
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 MATH_FONT = "stix"
-MASK = "#00694d"
-_OUTLINE = (("white", 1.5), (MASK, 0.7))  # dark on light shows on any colour
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
 _TAG = "Software: xai-widgets"
 _TAG_KEYWORDS = {  # how Pillow takes a text for each format
@@ -208,9 +206,9 @@ class Page:
         if tile.traces is not None:
             thickness = 0.45 if width > 3 else 0.25
             axes.add_collection(LineCollection(list(tile.traces), colors=INK, linewidths=thickness, joinstyle="round"))
-        for colour, thickness in _OUTLINE:
-            if tile.outline is not None:
-                edges = list(tile.outline.reshape(-1, 2, 2))
+        for segments, *colours in tile.edges():
+            for colour, thickness in zip(colours, (1.5, 0.7), strict=True):
+                edges = list(segments.reshape(-1, 2, 2))
                 axes.add_collection(LineCollection(edges, colors=colour, linewidths=thickness, capstyle="projecting"))
         left, top, size = tile.zoom
         axes.set(xlim=(left, left + size), ylim=(top + size, top))

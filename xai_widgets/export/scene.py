@@ -21,6 +21,7 @@ from xai_widgets.export.display import Display, Painted, colour_tables, outline_
 from xai_widgets.records import Record
 
 AXES = ("depth", "height", "width")
+MASK, _REGION = "#00694d", "#ffd60a"  # one dark and one light, so that they differ in grey too
 _COLUMNS = 1000  # a signal is drawn in at most so many
 _LANE_MARGIN = 0.08
 
@@ -32,8 +33,14 @@ class Tile:
     pixels: NDArray[np.uint8]
     aspect: float  # height over width
     zoom: tuple[float, float, float] = (0, 0, 1)
-    outline: NDArray[np.float32] | None = None  # (n, 4)
+    outline: NDArray[np.float32] | None = None  # (n, 4): the mask's edge
+    region: NDArray[np.float32] | None = None  # the edge of what a segmenter's or a detector's maps explain
     traces: NDArray[np.float64] | None = None  # (channels, points, 2)
+
+    def edges(self) -> list[tuple[NDArray[np.float32], str, str]]:
+        """Each outline, with the colour of the wide line under it and its own. Such a pair shows on any map."""
+        pairs = (self.outline, "#ffffff", MASK), (self.region, "#1b1f24", _REGION)
+        return [(segments, under, over) for segments, under, over in pairs if segments is not None]
 
     def size(self, cell: float) -> tuple[float, float]:
         """Its width and height, in a column as wide as `cell`."""
@@ -98,10 +105,12 @@ def levels_of(x: Tensor, original: Tensor) -> NDArray[np.float32]:
 class Scene:
     """A picture. The others cut what is shown of them down to one."""
 
-    def __init__(self, picture: Tensor, mask: Tensor | None, display: Display, aspect: float) -> None:
+    def __init__(self, picture: Tensor, display: Display, aspect: float) -> None:
         self.display, self._picture = display, picture
-        outline = None if mask is None else outline_of(self._cut(mask))
-        self.input = Tile(pixels_of(self._cut(picture)), aspect, display.zoom, outline)
+        self.input = Tile(pixels_of(self._cut(picture)), aspect, display.zoom)
+
+    def outline(self, inside: Tensor | None) -> NDArray[np.float32] | None:
+        return None if inside is None else outline_of(self._cut(inside))
 
     def _cut(self, values: Tensor) -> Tensor:
         return values
@@ -131,7 +140,6 @@ class Slice(Scene):
     def __init__(
         self,
         picture: Tensor,
-        mask: Tensor | None,
         display: Display,
         spacing: tuple[float, ...] | None,
         leading: Tensor | None,
@@ -146,7 +154,7 @@ class Slice(Scene):
         if self.index >= self.count:
             raise InputError(f"slice is {self.index}. Along axis {self.axis}, give one from 0 to {self.count - 1}.")
         height, width = np.delete(np.multiply(picture.shape[:3], spacing or 1), self.axis)
-        super().__init__(picture, mask, display, float(height / width))
+        super().__init__(picture, display, float(height / width))
 
     @property
     def place(self) -> str:
@@ -168,15 +176,17 @@ class Slice(Scene):
 class Traces(Scene):
     """A signal, with a lane for each channel. Zoom acts along its length alone."""
 
-    def __init__(self, x: Tensor, mask: Tensor | None, display: Display) -> None:
+    def __init__(self, x: Tensor, display: Display) -> None:
         self.display, self._x = display, x
         (channels, length), (left, _, size) = x.shape, display.zoom
         count = max(1, round(size * length))
         first = min(round(left * length), length - count)
         self.samples, self._step = range(first, first + count), math.ceil(count / _COLUMNS)
-        outline = None if mask is None else outline_of(self._cut(mask[None]))
         paper = np.full((channels, math.ceil(count / self._step), 3), 255, np.uint8)
-        self.input = Tile(paper, min(1.2, max(0.4, 0.08 * channels)), outline=outline, traces=self._traces(x))
+        self.input = Tile(paper, min(1.2, max(0.4, 0.08 * channels)), traces=self._traces(x))
+
+    def outline(self, inside: Tensor | None) -> NDArray[np.float32] | None:
+        return None if inside is None else super().outline(inside[None])
 
     def _cut(self, values: Tensor) -> Tensor:
         return values[:, self.samples.start : self.samples.stop]
@@ -208,18 +218,30 @@ def scene_from(
     display: Display,
     *,
     mask: Tensor | None = None,
+    region: Tensor | None = None,
     spacing: tuple[float, ...] | None = None,
     leading: Tensor | None = None,
 ) -> Scene:
     display = display.for_input(x)
     if x.ndim - 1 == VOLUME:
-        return Slice(picture, mask, display, spacing, leading)
-    return Traces(x, mask, display) if x.ndim - 1 == SIGNAL else Scene(picture, mask, display, x.shape[1] / x.shape[2])
+        scene: Scene = Slice(picture, display, spacing, leading)
+    else:
+        scene = Traces(x, display) if x.ndim - 1 == SIGNAL else Scene(picture, display, x.shape[1] / x.shape[2])
+    scene.input = replace(scene.input, outline=scene.outline(mask), region=scene.outline(region))
+    return scene
 
 
 def scene_of(record: Record, display: Display) -> Scene:
     leading = record.attributions.get(leading_map(record) or "")
-    return scene_from(record.input, record.picture, display, mask=record.mask, spacing=record.spacing, leading=leading)
+    return scene_from(
+        record.input,
+        record.picture,
+        display,
+        mask=record.mask,
+        region=record.region,
+        spacing=record.spacing,
+        leading=leading,
+    )
 
 
 def fitted(display: Display, record: Record) -> Display:

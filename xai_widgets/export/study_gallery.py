@@ -14,7 +14,7 @@ from xai_widgets.columns import Column
 from xai_widgets.export import html, markup
 from xai_widgets.export.display import Display
 from xai_widgets.export.scene import Scene, Tile, Traces, scene_of, where_in_words
-from xai_widgets.export.wording import interval_text, value_text
+from xai_widgets.export.wording import explained, interval_text, value_text
 from xai_widgets.paths import file_name
 from xai_widgets.records import Record, percent
 
@@ -56,11 +56,12 @@ def _tile(tile: Tile, description: str) -> str:
 
 
 def _outline(tile: Tile) -> str:
-    if tile.outline is None:
-        return ""
-    path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in tile.outline)
-    lines = f'<path d="{path}" stroke="#fff" stroke-width="3"/><path d="{path}" stroke="#00694d" stroke-width="1.4"/>'
-    return f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
+    lines = ""
+    for segments, under, over in tile.edges():
+        path = "".join("M{:.0f} {:.0f}L{:.0f} {:.0f}".format(*1000 * piece) for piece in segments)
+        lines += f'<path d="{path}" stroke="{under}" stroke-width="3"/>'
+        lines += f'<path d="{path}" stroke="{over}" stroke-width="1.4"/>'
+    return lines and f'<svg viewBox="0 0 1000 1000" preserveAspectRatio="none" aria-hidden="true">{lines}</svg>'
 
 
 def _tiles(case: Case, titles: Mapping[str, str], scene: Scene | None) -> list[str]:
@@ -73,9 +74,11 @@ def _tiles(case: Case, titles: Mapping[str, str], scene: Scene | None) -> list[s
     return tiles
 
 
-def _subtitle(row: Mapping[str, Any]) -> str:
+def _subtitle(row: Mapping[str, Any], record: Record | str) -> str:
     parts = [escape(row["model"])]
-    if row["predicted"] is not None:
+    if not isinstance(record, str) and record.task != "classifier":
+        parts.append(f"maps for {escape(explained(record))}")
+    elif row["predicted"] is not None:
         if row["confidence"] is not None:  # a regression has none
             parts.append(f"predicts {escape(row['predicted_label'])} ({percent(row['confidence'])})")
         if row["correct"] is not None:
@@ -121,7 +124,7 @@ def _case(
     )
     return (
         f'<section class="case" style="--tiles:{(1 + len(case.rows)) * (1.5 if isinstance(scene, Traces) else 1):g}">'
-        f"<h2>{number}. {escape(file_name(first['image']))}</h2><p>{_subtitle(first)}</p>"
+        f"<h2>{number}. {escape(file_name(first['image']))}</h2><p>{_subtitle(first, record)}</p>"
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead>'
         f"<tbody>{''.join(lines)}</tbody></table></div>{notes}</section>"
     )
@@ -138,11 +141,14 @@ def gallery_page(
 ) -> bytes:
     """The whole page, with `paragraphs` above and below the cases."""
     above, below = map(markup.html_paragraphs, paragraphs)
-    body, larger = "", "Brighter is larger"
+    body, larger, has_region = "", "Brighter is larger", False
     for number, case in enumerate(cases, 1):
         body += _case(number, case, titles, columns, sort, display)
         if isinstance(case.record, Record) and case.record.input.ndim - 1 == SIGNAL:
             larger = "Redder is larger"
+        has_region |= isinstance(case.record, Record) and case.record.region is not None
     colours = "Red is positive and blue negative" if display.mode == "signed" else larger
-    key = f'<p class="muted">{colours}, on each map\'s own scale. A green line is the edge of the mask.</p>'
+    lines = "A green line is the edge of the mask."
+    lines += " A yellow line is the edge of the region or the box that is explained." if has_region else ""
+    key = f'<p class="muted">{colours}, on each map\'s own scale. {lines}</p>'
     return html.page(title, f'{above}{key}<div class="cases">{body}</div>{below}', _STYLE)

@@ -87,8 +87,7 @@ def score_table(record: Record) -> Table:
 
 
 def paragraphs(record: Record) -> list[str]:
-    score = wording.score_of(record.settings.output)
-    what = "the value of" if score == "value" else "the logit of the class"
-    subject = f"{what} {target_of(record).label} in {record.model_name}"
+    score = wording.score_of(record.settings.output, record.task)
+    subject = f"{wording.score_in_full(record)} in {record.model_name}"
     methods = wording.methods_paragraph(subject, record.methods.values(), record.metrics, record.settings.seed, score)
     return [methods, *(["Notes: " + " ".join(record.notes)] if record.notes else [])]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from xai_widgets.export import wording
 from xai_widgets.export.display import Painted
-from xai_widgets.export.page import ACCENT, INK, LINE_HEIGHT, MASK, MUTED, Page, text_width, wrap
-from xai_widgets.export.scene import Scene, Slice, Tile, Traces
+from xai_widgets.export.page import ACCENT, INK, LINE_HEIGHT, MUTED, Page, text_width, wrap
+from xai_widgets.export.scene import MASK, Scene, Slice, Tile, Traces
 from xai_widgets.export.wording import number
 from xai_widgets.records import Record
 

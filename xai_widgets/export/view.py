@@ -33,10 +33,10 @@ class Blobs(dict[str, bytes]):
 
 
 def metrics_view(
-    metrics: Sequence[MetricInfo], output: str, ignores: Mapping[str, Sequence[str]] | None = None
+    metrics: Sequence[MetricInfo], score: str, ignores: Mapping[str, Sequence[str]] | None = None
 ) -> dict[str, Any]:
     """The score rows and the verdicts' headings. `ignores` has, by metric, the settings that cannot change it."""
-    rankings, score = rankings_of(metrics), wording.score_of(output)
+    rankings = rankings_of(metrics)
     ranked = {ranking.column for ranking in rankings.values()}
     ignored = {column.key: list((ignores or {}).get(m.name, ())) for m in metrics for column in m.columns}
     return {
@@ -112,6 +112,7 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "colours": blobs.add(_colours(len(shape))),
         "clip": Display().for_input(record.input).clip,
         "outline": None if mask is None else _edge_view(mask, arrays, blobs),
+        "region": None if record.region is None else _edge_view(record.region, arrays, blobs),
         "maskWeights": _weights_view(None if mask is None else mask[None], blobs),
         "leading": leading_map(record),
         "size": list(reversed(shape)),
@@ -120,7 +121,12 @@ def result_view(record: Record, blobs: Blobs) -> dict[str, Any]:
         "model": record.model_name,
         "image": record.image_name,
         "target": record.target,
-        "isValue": record.settings.output == "value",
+        "task": record.task,
+        "words": {
+            "noun": wording.noun_of(record),
+            "score": wording.score_of(record.settings.output, record.task),
+            "axis": wording.score_title(record),
+        },
         "classes": [
             {"index": p.index, "label": p.label, "share": shown_score(record, p).replace("-", "−")}
             for p in record.predictions

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from xai_widgets.columns import Column, MethodInfo, MetricInfo, Ranking, rankings_of
-from xai_widgets.records import Cell, Interval, Record, Verdict, percent, shown_score, target_of
+from xai_widgets.records import Cell, Interval, Record, TaskName, Verdict, percent, shown_score, target_of
 
 UNFINISHED = "Unfinished: some numbers are missing or rest on fewer draws than stated."
+OUTLINED = {"segmenter": "region", "detector": "box"}
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -70,11 +71,16 @@ def verdicts_text(record: Record) -> str:
     return " ".join(verdict_lines(record.verdicts, rankings_of(record.metrics), record.advice))
 
 
-def headline(record: Record) -> str:
+def explained(record: Record) -> str:
+    """The class or the detection, with its probability, its score, or its region's area."""
     target = target_of(record)
-    return " · ".join(
-        filter(None, [f"{target.label} ({shown_score(record, target)})", record.model_name, record.image_name])
-    )
+    if record.task == "segmenter" and record.region is not None:
+        return f"{target.label} (area {percent(float(record.region.double().mean()))})"
+    return f"{target.label} ({'score ' if record.task == 'detector' else ''}{shown_score(record, target)})"
+
+
+def headline(record: Record) -> str:
+    return " · ".join(filter(None, [explained(record), record.model_name, record.image_name]))
 
 
 def settings_line(record: Record) -> str:
@@ -92,10 +98,45 @@ def settings_line(record: Record) -> str:
     return line[0].upper() + line[1:]
 
 
-def score_of(*outputs: str | None) -> str:
-    """The word for what is explained, in models with these `output` settings."""
-    words = {"value" if output == "value" else "logit" for output in outputs}
-    return words.pop() if len(words) == 1 else "score"
+def score_of(output: str, task: TaskName | None) -> str:
+    """The word for what is explained, in a model with this `output` setting and this task."""
+    word = "value" if output == "value" else "logit"
+    return {"segmenter": f"mean {word}", "detector": "score"}.get(task or "", word)
+
+
+def noun_of(record: Record) -> str:
+    """The word for what `target` chooses."""
+    if record.task == "detector":
+        return "detection"
+    return "prompt" if record.settings.prompts else "output" if record.settings.output == "value" else "class"
+
+
+def score_title(record: Record) -> str:
+    """What is explained, as an axis names it."""
+    owner = "region" if record.task == "segmenter" else noun_of(record)
+    return f"the {owner}'s {score_of(record.settings.output, record.task)}"
+
+
+def score_in_full(record: Record) -> str:
+    """What is explained, as a methods section defines it."""
+    label, score = target_of(record).label, score_of(record.settings.output, record.task)
+    if record.task == "detector":
+        return f"a detection of {label} (its score is the highest IoU × confidence among the boxes of that class)"
+    if record.task == "segmenter":
+        where = "a chosen region" if record.settings.region else "the pixels where it is predicted"
+        return f"the {score} of the class {label} over {where}"
+    if record.settings.prompts:
+        return f"the logit of the prompt “{label}”"
+    return f"the value of {label}" if score == "value" else f"the logit of the class {label}"
+
+
+def outlines_in_words(records: Sequence[Record]) -> str:
+    """A key to the lines on the tiles. Empty if there are none."""
+    has_mask = any(record.mask is not None for record in records)
+    kinds = dict.fromkeys(OUTLINED[record.task] for record in records if record.task in OUTLINED)
+    if not kinds:
+        return "Outline: the mask." if has_mask else ""
+    return f"Yellow outline: the explained {' or '.join(kinds)}.{' Green outline: the mask.' if has_mask else ''}"
 
 
 def in_terms_of(score: str, text: str) -> str:
@@ -128,7 +169,7 @@ def why_blank(record: Record, name: str) -> str | None:
     """Why the method's map is zero everywhere; None if it is not."""
     if name not in record.attributions or record.attributions[name].any():
         return None
-    noun = "output" if record.settings.output == "value" else "class"
+    noun = noun_of(record)
     method = record.methods[name]
     if method.layer or "layer" in method.settings:
         layer = method.layer or record.settings.layer

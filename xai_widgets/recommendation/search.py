@@ -51,7 +51,14 @@ def _examples_of(job: Job) -> dict[str, Example]:
     """By candidate. Each shows a volume where its own map is strongest."""
     source, label, found = job.prepared.source, job.prepared.classes.label(job.target), {}
     for method in job.mapped:
-        scene = scene_from(source.x, source.picture, Display(), spacing=source.spacing, leading=method.map.on_cpu)
+        scene = scene_from(
+            source.x,
+            source.picture,
+            Display(),
+            region=job.subject.region,
+            spacing=source.spacing,
+            leading=method.map.on_cpu,
+        )
         place = f", slice {scene.index}" if isinstance(scene, Slice) else ""
         found[method.name] = Example(
             label + place, scene.input, scene.tile(scene.paint(scene.values(method.map.on_cpu)))

@@ -14,6 +14,8 @@ from xai_widgets.records import Record
 from xai_widgets.settings import DECLARED, Settings
 from xai_widgets.widgets.origins import variable_holding
 
+_WANTED = {"region": "the region that is outlined, which is the explorer's `region`"}
+
 
 def python_call(record: Record, known: Mapping[str, str | None], display: Display) -> str:
     """The call that repeats the run. `known` has any code for "model", "img" and keywords that are objects."""
@@ -45,7 +47,7 @@ def _keywords(settings: Settings, known: Mapping[str, str | None]) -> Iterator[s
         elif is_plain:
             yield f"{name}={(isinstance(value, tuple) and known.get(name)) or repr(value)},"
         else:
-            yield _argument(f"{name}=", known.get(name), f"your {name}")
+            yield _argument(f"{name}=", known.get(name), _WANTED.get(name, f"your {name}"))
     if known.get("device"):
         yield f"device={known['device']},"
 

@@ -7,16 +7,19 @@ from typing import Any
 from xai_widgets.engine.workbench import Workbench
 from xai_widgets.export.fields import LIVE_SETTINGS, OWN, fields_view, settings_view
 from xai_widgets.export.view import metrics_view
+from xai_widgets.export.wording import score_of
 from xai_widgets.metrics.base import Scorer
 from xai_widgets.metrics.built_in import BUILT_IN
 from xai_widgets.metrics.names import scorers_for
+from xai_widgets.records import TaskName
 from xai_widgets.settings import DECLARED, Settings
 
 
 def map_settings(bench: Workbench, settings: Settings) -> set[str]:
     """The settings that change a map, with "image" for the picture itself and "attempt" for a retry."""
     methods = bench.catalogue.chosen(settings.methods)
-    return {"image", "attempt", "target", "methods", *(name for method in methods for name in method.run_settings)}
+    own = (name for method in methods for name in method.run_settings)
+    return {"image", "attempt", "prompts", "target", "region", "methods", *own}
 
 
 def settings_of(scorer: Scorer) -> set[str]:
@@ -48,7 +51,7 @@ class Choices:
             return [self._scorers[m].as_setting if isinstance(m, str) and m in self._scorers else m for m in value]
         return self._own.get(name, value) if isinstance(value, str) and value == OWN else value
 
-    def view(self, bench: Workbench, settings: Settings, unit: int) -> dict[str, Any]:
+    def view(self, bench: Workbench, settings: Settings, unit: float, task: TaskName) -> dict[str, Any]:
         settings = settings.in_units(unit)
         scorers, of_maps = scorers_for(settings), map_settings(bench, settings)
         needs = {scorer.name: of_maps | settings_of(scorer) for scorer in scorers}
@@ -57,5 +60,5 @@ class Choices:
         return {
             "settings": settings_view(settings),
             "fields": fields_view(settings, titles, self._own, set().union(*needs.values()), unit),
-            **metrics_view([scorer.info(settings, {}) for scorer in scorers], settings.output, ignores),
+            **metrics_view([scorer.info(settings, {}) for scorer in scorers], score_of(settings.output, task), ignores),
         }

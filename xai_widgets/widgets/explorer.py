@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -21,11 +22,22 @@ from xai_widgets.export.fields import LIVE_SETTINGS
 from xai_widgets.export.scene import fitted
 from xai_widgets.export.view import Blobs
 from xai_widgets.images.arrays import finite_copy
-from xai_widgets.images.mask import lay_over
+from xai_widgets.images.mask import Mask, lay_over
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.read import AnyImage, name_of, read_image
 from xai_widgets.images.scans.preprocess import SCALING_NAMES
-from xai_widgets.settings import BACKGROUNDS, DECLARED, MAX_SAMPLES, SCALES, DefaultScale, Settings, checked
+from xai_widgets.models.head.task import NothingToExplain
+from xai_widgets.settings import (
+    BACKGROUNDS,
+    DECLARED,
+    MAX_SAMPLES,
+    MAX_SEED,
+    SCALES,
+    DefaultScale,
+    Prompts,
+    Settings,
+    checked,
+)
 from xai_widgets.widgets import cells
 from xai_widgets.widgets.base import Checked
 from xai_widgets.widgets.call import python_call
@@ -57,11 +69,12 @@ class MetricExplorer(_WithSettings):
     """
 
     target: Any
+    region: Any
 
     def __init__(self, model: Any, img: Any, **settings: Any) -> None:
         model = model if isinstance(model, Named) else Named(model, "", model)
         img = img if isinstance(img, Named) else Named(img, name_of(img), img)
-        sources = {name: settings.get(name) for name in ("mask", *BACKGROUNDS, "labels", "device")} | {
+        sources = {name: settings.get(name) for name in ("mask", "region", *BACKGROUNDS, "labels", "device")} | {
             "img": img.source
         }
         if isinstance(named := settings.get("mask"), Named):
@@ -77,6 +90,7 @@ class MetricExplorer(_WithSettings):
         self._first_upload = Upload(image, img.name)
         self._before_upload: Request | None = None  # until the model has taken the uploaded picture
         self._set_up(bench, Request(self._first_upload, bench.settings))
+        self._picked: Mask | None = None  # the region of the last click
         self._uploads, self._choices = Uploads(), Choices()
         self._given_model = GivenModel(model.source)
         self._given = {name: Given(value) for name, value in sources.items() if value is not None}
@@ -123,17 +137,28 @@ class MetricExplorer(_WithSettings):
             methods = session.bench.catalogue.adopt(value)
             for algorithm in session.bench.catalogue.chosen(methods):
                 if layer := algorithm.overrides.get("layer"):
-                    session.layer_name(self._request.upload, layer)  # a wrong name fails here
+                    session.layer_name(self._request, layer)  # a wrong name fails here
             return methods
         if name == "metrics":
             return self._choices.adopt_metrics(self._request.settings, value)
         if name in BACKGROUNDS and not isinstance(value, str):
-            session.for_checks(self._request.upload).background(name, value)  # a wrong shape fails here
+            session.for_checks(self._request).background(name, value)  # a wrong shape fails here
         if name == "target" and value is not None:
-            return session.for_checks(self._request.upload).target_index(value)
+            prepared = session.for_checks(self._request)
+            prepared.subject(self._with_target(value))  # a class that the image lacks fails here
+            return prepared.target_index(value)
+        if name == "region" and (value or self._request.settings.region):
+            session.for_checks(self._request).subject(self._request.settings.changed(region=value))
+        if name == "prompts":
+            session.bench.network.with_prompts(value)  # a text that is too long fails here
         if name == "layer" and value is not None:
-            return session.layer_name(self._request.upload, value)
+            return session.layer_name(self._request, value)
         return self._choices.remember(name, value)
+
+    def _with_target(self, target: int | str | None) -> Settings:
+        """A clicked object belongs to its class, so it goes with it. A region that the user gave stays."""
+        settings = self._request.settings
+        return settings.changed(target=target, region=None if settings.region is self._picked else settings.region)
 
     @traitlets.validate(*LIVE_SETTINGS)
     def _check(self, proposal: Any) -> Any:
@@ -141,7 +166,7 @@ class MetricExplorer(_WithSettings):
         resolved = self._resolved(name, value)
         if name in SCALES and self._result is None and resolved == getattr(self, name):  # now given, though no change
             self._ask(settings=self._request.settings.changed(**{name: resolved}))
-        if name in BACKGROUNDS and not isinstance(value, str):
+        if (name in BACKGROUNDS and not isinstance(value, str)) or name == "region":
             self._given[name] = Given(value)
         return resolved
 
@@ -152,9 +177,31 @@ class MetricExplorer(_WithSettings):
         with self._lock:
             name, request = change["name"], self._request
             value = getattr(self, name)
+            if name == "prompts":
+                self._change_prompts(value, None)
+                return
+            if name in ("target", "region"):
+                region = value if name == "region" else self._with_target(value).region
+                self._explain(request.settings.changed(target=self.target, region=region))
+                return
             # What is added again is tried again.
             has_grown = DECLARED[name].scope == "choice" and not set(value) <= set(request.settings[name])
             self._ask(settings=request.settings.changed(**{name: value}), attempt=request.attempt + has_grown)
+
+    def _explain(self, settings: Settings, **changes: Any) -> None:
+        """Asks for settings whose target and region change together, and brings those traits in line."""
+        for name in ("target", "region"):
+            self._note(name, settings[name])
+        self._ask(settings=settings, **changes)
+
+    def _change_prompts(self, prompts: Prompts, explained: str | None) -> None:
+        """Unless another is to be `explained`, the target stays with its prompt."""
+        if (session := self._session) is None:
+            return
+        before, settings = self._request.settings, self._request.settings.with_prompts(prompts)
+        wanted = explained or (None if self.target is None else (before.prompts or ())[self.target])
+        target = prompts.index(wanted) if wanted in prompts else None
+        self._explain(settings.changed(target=target, output=session.bench.with_prompts(settings).settings.output))
 
     def _report(self) -> None:
         super()._report()
@@ -181,8 +228,7 @@ class MetricExplorer(_WithSettings):
                         f"{request.upload.name} cannot be used, so the earlier picture stays. {describe(error)}"
                     )
                     theirs = {name: before.settings[name] for name in _OF_THE_IMAGE}
-                    self._note("target", theirs["target"])
-                    self._ask(upload=before.upload, settings=self._request.settings.changed(**theirs))
+                    self._explain(self._request.settings.changed(**theirs), upload=before.upload)
                     return
         super()._finish(request, error)
 
@@ -201,12 +247,14 @@ class MetricExplorer(_WithSettings):
             "stopped": request.stopped,
             "error": describe(error) if settled and error is not None else None,
             "changed": sorted(request.changed_since(main.request) - {"attempt"}),
-            **self._choices.view(session.bench, request.settings, session.unit),
+            **self._choices.view(session.bench, request.settings, session.unit, session.task),
             "scalings": session.scalings if settled and isinstance(error, UnknownPreprocessing) else [],
             "offered": [{"name": method.name, "title": method.title} for method in session.bench.catalogue.offered()],
             "copies": copies_view(
                 session.bench.catalogue.chosen(request.settings.methods), main.view.get("layers", ())
             ),
+            "isPicked": request.settings.region is self._picked is not None,
+            "takesPrompts": isinstance((request.settings.prompts or [None])[0], str),
             "finding": session.finder and session.finder.view(request.settings),
             "display": asdict(self._display),
             "hasPartOfUpload": self._uploads.has_part,
@@ -228,6 +276,31 @@ class MetricExplorer(_WithSettings):
         if refusals:
             raise InputError(" ".join(refusals))
 
+    def _on_prompt(self, message: Mapping[str, Any]) -> None:
+        text = str(message["text"]).strip()
+        prompts = self._resolved("prompts", list(dict.fromkeys([*(self._request.settings.prompts or ()), text])))
+        with self._lock:
+            self._note("prompts", prompts)
+            self._change_prompts(prompts, text)
+
+    def _on_pick(self, message: Mapping[str, Any]) -> None:
+        def pick() -> bytes:
+            pixel = [whole_number("pixel", place, 0, MAX_SEED) for place in message["pixel"]]
+            if self._session is None:
+                raise InputError("The explorer is closed. Make a new one.")
+            prepared = self._session.prepared(self._request)
+            found = prepared.settings_at(pixel)
+            with self._lock:
+                settings = self._request.settings.changed(**found)
+                if prepared.subject(settings) != prepared.subject(self._request.settings):
+                    self._picked = settings.region
+                    self._given.pop("region", None)
+                    self._explain(settings)
+            return b"ok"
+
+        with contextlib.suppress(NothingToExplain):  # the reply says so, and a notice would move the picture
+            self._reply(message, pick)
+
     def _on_preprocess(self, message: Mapping[str, Any]) -> None:
         name = choice("preprocess", message["name"], SCALING_NAMES)
         with self._lock:
@@ -245,8 +318,7 @@ class MetricExplorer(_WithSettings):
         if (upload := self._uploads.receive(message)) is not None:
             with self._lock:
                 self._before_upload = self._before_upload or self._request
-                self._note("target", None)
-                self._ask(upload=upload, settings=self._request.settings.changed(**dict.fromkeys(_OF_THE_IMAGE)))
+                self._explain(self._request.settings.changed(**dict.fromkeys(_OF_THE_IMAGE)), upload=upload)
 
     def _on_lost(self, message: Mapping[str, Any]) -> None:
         super()._on_lost(message)

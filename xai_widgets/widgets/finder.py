@@ -31,7 +31,7 @@ class Finder:
 
     def __init__(self, bench: Workbench) -> None:
         of_maps = (name for method in bench.catalogue.offered() for name in method.depends_on)
-        self.depends_on = {"image", "target", *REMOVAL.depends_on, *of_maps}
+        self.depends_on = {"image", "prompts", "target", "region", *REMOVAL.depends_on, *of_maps}
         self.finding = Finding("Starting the search for a better method…")
         self.ended_at: Settings | None = None  # the headline gives way to the advice when these change
         self._steps: Iterator[Finding] | None = None

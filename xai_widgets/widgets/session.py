@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from xai_widgets.engine.classes import ClassNames
 from xai_widgets.engine.intake import UnknownPreprocessing
 from xai_widgets.engine.job import Job
 from xai_widgets.engine.prepared import PreparedImage, Sample
@@ -18,9 +20,10 @@ from xai_widgets.errors import Cancelled, describe
 from xai_widgets.export.view import Blobs, result_view
 from xai_widgets.metrics.names import scorers_for
 from xai_widgets.metrics.removal.verdict import OTHER_MAPS
-from xai_widgets.records import main_verdict
+from xai_widgets.records import TaskName, main_verdict
 from xai_widgets.result import Result, result_of
 from xai_widgets.scoring.schedule import advance, maps_only, progress_of
+from xai_widgets.settings import Prompts
 from xai_widgets.widgets.choices import map_settings, settings_of
 from xai_widgets.widgets.copies import next_copy
 from xai_widgets.widgets.finder import Finder
@@ -50,49 +53,50 @@ class Session:
     def __init__(self, bench: Workbench, latest: Callable[[], Request], report: Callable[[], None]) -> None:
         self.bench = bench
         self._latest, self._report = latest, report
-        self._prepared: tuple[Upload, PreparedImage] | None = None
-        self._labels = b""  # the names of its classes, as JSON
+        self._prepared: tuple[Upload, Prompts | None, PreparedImage] | None = None
+        self._labels = functools.lru_cache(1)(_labels_as_json)
         self._examining = threading.Lock()
         self._attempt, self._pace = 0, Pace()
         self._better_layers: dict[str, str] = {}  # for the blank maps
         self.result: Result | None = None
         self.unit = 1  # of the input, once there is one
+        self.task: TaskName = "classifier"  # until then
         self.scalings: list[dict[str, Any]] = []  # the answers to UnknownPreprocessing
         self.main = ViewPart()
         self.panels: dict[str, ViewPart] = {}
         self.finder: Finder | None = None
 
-    def prepared(self, upload: Upload) -> PreparedImage:
+    def prepared(self, request: Request) -> PreparedImage:
+        upload, prompts = request.upload, request.settings.prompts
         with self._examining:
-            if self._prepared is None or self._prepared[0] is not upload:
-                self._prepared = upload, self.bench.prepare(Sample(upload.image, upload.name))
-                prepared = self._prepared[1]
-                self.unit = prepared.source.unit
-                self._labels = json.dumps([*map(prepared.label, range(prepared.classifier.classes))]).encode()
-            return self._prepared[1]
+            if self._prepared is None or self._prepared[:2] != (upload, prompts):
+                prepared = self.bench.with_prompts(request.settings).prepare(Sample(upload.image, upload.name))
+                self._prepared, self.unit = (upload, prompts, prepared), prepared.source.unit
+                self.task = prepared.task
+            return self._prepared[2]
 
-    def for_checks(self, upload: Upload) -> PreparedImage:
+    def for_checks(self, request: Request) -> PreparedImage:
         """Classes, layers and shapes are the same under any scaling, so they can be checked before it is known."""
         try:
-            return self.prepared(upload)
+            return self.prepared(request)
         except UnknownPreprocessing as question:
             with self._examining:
-                trial = scaled_as(self.bench, question.answers[0])
-                return trial.prepare(Sample(upload.image, upload.name), passes=0)
+                trial = scaled_as(self.bench.with_prompts(request.settings), question.answers[0])
+                return trial.prepare(Sample(request.upload.image, request.upload.name), passes=0)
 
-    def layer_name(self, upload: Upload, layer: Any) -> str:
-        classifier = self.for_checks(upload).classifier
+    def layer_name(self, request: Request, layer: Any) -> str:
+        classifier = self.for_checks(request).classifier
         with self._examining:
             return self.bench.layer_name(classifier, layer)
 
     def next_copy(self, request: Request, name: str) -> str:
-        prepared = self.prepared(request.upload)
+        prepared = self.prepared(request)
         with self._examining:
             return next_copy(Job(prepared, request.settings), name)
 
     def compute(self, request: Request, checkpoint: Callable[[], None], stopped: Callable[[], bool]) -> Job:
         try:
-            prepared = self.prepared(request.upload)
+            prepared = self.prepared(request)
         except UnknownPreprocessing as question:
             with self._examining:
                 self.scalings = scalings_view(self.bench, request.upload, question)
@@ -172,7 +176,7 @@ class Session:
             "secondsLeft": self._pace.seconds_left(done, total),
             "betterLayers": self._better_layers,
             "retriable": worth_retrying(job, result),
-            "labels": blobs.add(self._labels),
+            "labels": blobs.add(self._labels(prepared.classes)),
             "layers": list(prepared.classifier.layers) if layered else [],
             "layerOwner": next((one.name for one in layered if "layer" not in one.overrides), None),
             "needsOtherMaps": main_verdict(result.record.verdicts).next_step == OTHER_MAPS,
@@ -207,6 +211,10 @@ class Session:
         if panel in FOLLOWS_MAPS_AND:
             return self._same_maps(request, answered) and not request.changed_since(answered) & FOLLOWS_MAPS_AND[panel]
         return request.same_run(answered) and (panel != "draws" or request.chosen_draw == answered.chosen_draw)
+
+
+def _labels_as_json(classes: ClassNames) -> bytes:
+    return json.dumps([*map(classes.label, range(classes.count))]).encode()
 
 
 def _is_finished(job: Job) -> bool:

@@ -1,10 +1,28 @@
-/** A search box over all of the model's classes. */
+/** A search box over the model's classes or what it found, in which a new prompt can be typed. */
 
 import type { Source } from "../connection";
 import { h, setAttributes, uniqueId } from "../dom";
-import type { ExplorerView } from "../types";
+import type { ExplorerView, ResultView } from "../types";
 
 const MOST_SHOWN = 50;
+const MOST_CHIPS = 4;
+
+interface Option {
+  label: string;
+  detail: string;
+  choose(): void;
+}
+
+/** The first few of what the model found, with the target among them. */
+export function chipsOf({ classes, target }: Pick<ResultView, "classes" | "target">): ResultView["classes"] {
+  const later = classes.slice(MOST_CHIPS).filter(({ index }) => index === target);
+  return [...classes.slice(0, MOST_CHIPS - later.length), ...later];
+}
+
+/** After a click on one object, a class stands for all its pixels again. */
+export function explain(source: Source<ExplorerView>, target: number): void {
+  source.set(source.view.isPicked ? { target, region: null } : { target });
+}
 
 /** The indices of the classes that match: exact names and indices first, then beginnings, then the rest. */
 export function matchingClasses(labels: string[], typed: string): number[] {
@@ -16,6 +34,26 @@ export function matchingClasses(labels: string[], typed: string): number[] {
   };
   const found = [...labels.keys()].filter((index) => rank(index) < 3);
   return found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
+}
+
+function optionsFor(source: Source<ExplorerView>, typed: string): Option[] {
+  const { result, takesPrompts } = source.view;
+  if (result && result.task !== "classifier") {
+    const query = typed.trim().toLowerCase();
+    return result.classes
+      .filter(({ label }) => label.toLowerCase().includes(query))
+      .map(({ index, label, share }) => ({ label, detail: share, choose: () => explain(source, index) }));
+  }
+  const blob = source.blob(source.view.labels);
+  const labels: string[] = blob ? JSON.parse(new TextDecoder().decode(blob)) : [];
+  const known = matchingClasses(labels, typed).map((index) => ({
+    label: labels[index] ?? "",
+    detail: String(index),
+    choose: () => explain(source, index),
+  }));
+  const text = typed.trim();
+  if (!takesPrompts || !text || labels.includes(text)) return known;
+  return [{ label: text, detail: "new", choose: () => source.send("prompt", { text }) }, ...known];
 }
 
 export function classPicker(source: Source<ExplorerView>) {
@@ -31,33 +69,26 @@ export function classPicker(source: Source<ExplorerView>) {
     "aria-expanded": "false",
     "aria-autocomplete": "list",
   });
-  let found: number[] = [];
+  let found: Option[] = [];
   let active = 0;
 
   const close = () => {
     list.hidden = true;
     setAttributes(box, { "aria-expanded": "false", "aria-activedescendant": null });
   };
-  const pick = (target: number | undefined) => {
-    if (target === undefined) return;
+  const pick = (option: Option | undefined) => {
+    if (!option) return;
     box.value = "";
     close();
-    source.set({ target });
+    option.choose();
   };
   const open = (move = 0) => {
-    const blob = source.blob(source.view.labels);
-    const labels: string[] = blob ? JSON.parse(new TextDecoder().decode(blob)) : [];
-    found = matchingClasses(labels, box.value);
+    found = optionsFor(source, box.value);
     active = move ? (active + move + found.length) % (found.length || 1) : 0;
-    const options = found.map((index, place) => {
+    const options = found.map((one, place) => {
       const attributes = { id: `${id}-${place}`, role: "option", "aria-selected": String(place === active) };
-      const option = h(
-        "li",
-        attributes,
-        h("span", {}, labels[index]),
-        h("span", { class: "xai-detail" }, String(index)),
-      );
-      option.addEventListener("click", () => pick(index));
+      const option = h("li", attributes, h("span", {}, one.label), h("span", { class: "xai-detail" }, one.detail));
+      option.addEventListener("click", () => pick(one));
       return option;
     });
     list.replaceChildren(...options);
@@ -81,9 +112,11 @@ export function classPicker(source: Source<ExplorerView>) {
   return {
     element,
     show(noun: string) {
-      box.placeholder = `other ${noun}…`;
-      box.ariaLabel = noun === "class" ? "Find a class" : `Find an ${noun}`;
-      element.hidden = source.view.result?.classes.length === 1;
+      const { result, takesPrompts } = source.view;
+      const [count, isClassifier] = [result?.classes.length ?? 0, (result?.task ?? "classifier") === "classifier"];
+      box.placeholder = takesPrompts ? "new prompt…" : isClassifier ? `other ${noun}…` : `all ${count}…`;
+      box.ariaLabel = takesPrompts ? "Type a prompt" : `Find ${noun === "output" ? "an" : "a"} ${noun}`;
+      element.hidden = isClassifier ? count === 1 && !takesPrompts : count <= MOST_CHIPS;
     },
   };
 }

@@ -11,7 +11,7 @@ import { displayControls, settingControls } from "./controls";
 import { finder } from "./finder";
 import { header } from "./header";
 import { scalingQuestion } from "./scalings";
-import { barKey } from "./scores";
+import { barKey, edgeKey } from "./scores";
 import { slicer } from "./slicer";
 import { Stage } from "./stage";
 import { isHalted, isOutdated, timeInWords } from "./states";
@@ -76,13 +76,15 @@ export function explorer(source: Source<ExplorerView>, signal: AbortSignal): HTM
     setText(status, waiting ? "Waiting for the kernel…" : uploader.isBusy ? "Uploading…" : message || activity);
     progress.style.setProperty("--progress", share(activity ? done : 0));
     const marks = Object.values(result?.bars ?? {}).flatMap((bar) => bar.marks);
-    if (marks.length || !working) rebuild(key, [marks, result?.outline], () => barKey(marks, Boolean(result?.outline)));
+    const edges = edgeKey(result, stage.hasObjects);
+    if (marks.length || !working) rebuild(key, [marks, edges], () => barKey(marks, edges));
     for (const part of [top, settings, slices, cards, display, below]) part.show();
     const asks = question.show();
     root.classList.toggle("xai-asking", asks);
     problem.show(root, asks ? null : view.error);
   }
   stage.onChange = render;
+  stage.say = say;
   source.onChange(render);
   return root;
 }

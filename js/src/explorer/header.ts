@@ -1,9 +1,9 @@
-/** The top classes, where the model runs, further methods, and the export menu. */
+/** What the model found, where the model runs, further methods, and the export menu. */
 
 import { button, h, rebuild, setText } from "../dom";
 import { dropdown } from "../fields";
 import type { ResultView } from "../types";
-import { classPicker } from "./classPicker";
+import { chipsOf, classPicker, explain } from "./classPicker";
 import { exportMenu } from "./exportMenu";
 import type { Stage } from "./stage";
 import { hasWorkLeft, methodsOf } from "./states";
@@ -35,14 +35,16 @@ export function header(stage: Stage, say: (text: string) => void) {
     element,
     show() {
       const { result, offered = [] } = source.view;
-      const noun = result?.isValue ? "output" : "class";
-      classes.ariaLabel = result?.isValue ? "Output to explain" : "Class to explain";
+      const noun = result?.words.noun ?? "class";
+      classes.ariaLabel = `${noun[0]?.toUpperCase()}${noun.slice(1)} to explain`;
       picker.show(noun);
-      rebuild(classes, [result?.classes, result?.target], () =>
-        (result?.classes ?? []).map(({ index, label, share }) => {
-          const chip = button(h("span", {}, label), () => source.set({ target: index }), {
-            class: "xai-chip",
-            title: `${label} (${noun} ${index})`,
+      const shown = result ? chipsOf(result) : [];
+      rebuild(classes, [shown, result?.target, noun], () =>
+        shown.map(({ index, label, share }) => {
+          const area = result?.task === "segmenter" ? `, on ${share} of the input` : "";
+          const chip = button(h("span", {}, h("bdi", {}, label)), () => explain(source, index), {
+            class: noun === "prompt" ? "xai-chip xai-prompt" : "xai-chip",
+            title: `${label} (${noun} ${index})${area}`,
             disabled: !source.live,
             "data-key": index,
             "aria-pressed": String(index === result?.target),

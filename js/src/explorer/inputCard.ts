@@ -28,7 +28,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
     class: "xai-link",
     title: "Choose a picture, or drop one here",
   });
-  const picture = tile(stage);
+  const picture = tile(stage, true);
   const caption = h("span", { class: "xai-caption" });
   const labels = h("div", { class: "xai-scores" });
   const element = h(

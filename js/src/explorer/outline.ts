@@ -1,6 +1,9 @@
-/** The edge of a mask, drawn over a picture. */
+/** The edge of a mask or of the explained region, drawn over a picture. */
 
 import { svg } from "../dom";
+
+/** The key in a result: "outline" is the mask's. */
+export type Outlined = "outline" | "region";
 
 /** The sides that a pixel inside shares with one outside, as shares of the picture. */
 export function edgesOf(inside: ArrayLike<number>, width: number, height: number): Float32Array {
@@ -21,9 +24,11 @@ export function pathOf(segments: Float32Array): string {
   return Array.from(segments, (value, at) => `${"M L "[at % 4]}${Number(value.toFixed(5))}`).join("");
 }
 
-/** A dark line on a light one, which shows on any colour. */
-export function outlineOf(segments: Float32Array): SVGElement {
+/** A thin line on a wide one, which shows on any colour: dark on light for the mask, and the reverse for the region. */
+export function outlineOf(segments: Float32Array | undefined, of: Outlined): SVGElement | undefined {
+  if (!segments) return undefined;
   const d = pathOf(segments);
-  const frame = { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" };
+  const kind = `xai-edge xai-of-${of === "region" ? "region" : "mask"}`;
+  const frame = { class: kind, viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": "true" };
   return svg("svg", frame, svg("path", { d }), svg("path", { d }));
 }

@@ -4,7 +4,7 @@ import type { Backdrop } from "../paint";
 import { peaksOf, type Stretch, stretchOf, tracesOf } from "../signals";
 import type { Display, ResultView, Signal, Volume } from "../types";
 import { across, sliceOf, type Triple, unpackBits, unpackMap } from "../volumes";
-import { edgesOf } from "./outline";
+import { edgesOf, type Outlined } from "./outline";
 
 const REMOVED_GREY = 225;
 const unpacked = new WeakMap<ArrayBuffer, Float32Array | Uint8Array>();
@@ -89,19 +89,25 @@ export class Scene {
     return { ...input, pixels: input.pixels.map((value, at) => pick(value, at) ?? 0) };
   }
 
-  /** The mask's edge, as shares of the backdrop. */
-  outline(): Float32Array | undefined {
-    return this.floats(this.result.outline);
+  /** The edge of the mask or of the explained region, as shares of the backdrop. */
+  outline(of: Outlined): Float32Array | undefined {
+    return this.floats(this.result[of]);
   }
 
   valueAt(values: Float32Array, [x, y]: [number, number]): number | undefined {
     return this.cut(values)[Math.floor(y * this.height) * this.width + Math.floor(x * this.width)];
   }
 
-  /** Where the cursor is in the input, in words. */
-  place([x, y]: [number, number]): string {
+  /** The cursor's index along each of the input's spatial axes. */
+  pixel([x, y]: [number, number]): number[] {
     const [width = 1, height = 1] = this.result.size;
-    return `x ${Math.floor(x * width)}, y ${Math.floor(y * height)}`;
+    return [Math.floor(y * height), Math.floor(x * width)];
+  }
+
+  /** Where the cursor is in the input, in words. */
+  place(cursor: [number, number]): string {
+    const [row, column] = this.pixel(cursor);
+    return `x ${column}, y ${row}`;
   }
 }
 
@@ -142,14 +148,18 @@ export class Slice extends Scene {
     return new Uint8Array(3 * this.width * this.height).map((_, at) => planes[at % 3]?.[Math.floor(at / 3)] ?? 0);
   }
 
-  override outline() {
-    const mask = this.read(this.result.outline, unpackBits);
+  override outline(of: Outlined) {
+    const mask = this.read(this.result[of], unpackBits);
     return mask && edgesOf(this.cut(mask), this.width, this.height);
   }
 
-  override place([x, y]: [number, number]) {
+  override pixel([x, y]: [number, number]) {
     const [height, width] = across(this.volume.shape, this.axis);
-    return `[${[Math.floor(y * height), Math.floor(x * width)].toSpliced(this.axis, 0, this.index).join(", ")}]`;
+    return [Math.floor(y * height), Math.floor(x * width)].toSpliced(this.axis, 0, this.index);
+  }
+
+  override place(cursor: [number, number]) {
+    return `[${this.pixel(cursor).join(", ")}]`;
   }
 }
 
@@ -198,13 +208,17 @@ export class Traces extends Scene {
     };
   }
 
-  override outline() {
-    const mask = this.read(this.result.outline, unpackBits);
+  override outline(of: Outlined) {
+    const mask = this.read(this.result[of], unpackBits);
     return mask && edgesOf(peaksOf(mask, 1, this.stretch), this.width, 1);
   }
 
   override valueAt(values: Float32Array, [x, y]: [number, number]) {
     return values[Math.floor(y * this.height) * this.stretch.length + Math.floor(x * this.stretch.length)];
+  }
+
+  override pixel([x]: [number, number]) {
+    return [Math.floor(x * this.signal.length)];
   }
 
   override place([x, y]: [number, number]) {

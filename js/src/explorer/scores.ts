@@ -2,8 +2,10 @@
 
 import type { Source } from "../connection";
 import { h, rebuild, setAttributes, setText, share, uniqueId } from "../dom";
-import type { Bar, Cell, Column, ExplorerView, Mark, MethodView } from "../types";
+import type { Bar, Cell, Column, ExplorerView, Mark, MethodView, ResultView } from "../types";
 import { isHalted, isOutdated, stateOf, stretchOn } from "./states";
+
+type KeyEntry = { shape: string; text: string };
 
 const SHORTEST_WHISKER = 0.004;
 
@@ -24,12 +26,19 @@ export function scoreLabels(columns: Column[]): HTMLElement[] {
   });
 }
 
-export function barKey(marks: Mark[], hasMask: boolean): HTMLElement[] {
-  const entry = (shape: string, text: string) => h("span", {}, h("i", { class: `xai-${shape}` }), text);
+export function barKey(marks: Mark[], edges: KeyEntry[]): HTMLElement[] {
   const ofBars = marks.length ? [{ shape: "whisker", text: "95% interval" }, ...marks] : [];
-  return [...ofBars, ...(hasMask ? [{ shape: "mask", text: "mask" }] : [])].map(({ shape, text }) =>
-    entry(shape, text),
-  );
+  return [...ofBars, ...edges].map(({ shape, text }) => h("span", {}, h("i", { class: `xai-${shape}` }), text));
+}
+
+/** What the outlines on the tiles stand for. */
+export function edgeKey(result: ResultView | undefined, canPick: boolean): KeyEntry[] {
+  const how = canPick ? `; click ${result?.signal ? "a trace" : "the input"} for another` : "";
+  const text = `explained ${result?.task === "detector" ? "box" : "region"}${how}`;
+  return [
+    ...(result?.outline ? [{ shape: "mask", text: "mask" }] : []),
+    ...(result?.region ? [{ shape: "region", text }] : []),
+  ];
 }
 
 function barParts(bar: Bar, { value, interval }: Cell): HTMLElement[] {

@@ -16,6 +16,8 @@ export class Stage {
   /** As shares of the picture. */
   cursor: [number, number] | null = null;
   onChange = () => {};
+  /** Puts a passing message in the status line. */
+  say = (_: string) => {};
   private telling: ReturnType<typeof setTimeout> | undefined;
   /** The user's slices along the axes that are not shown. */
   private readonly slices = new Map<number, number | null>();
@@ -70,6 +72,20 @@ export class Stage {
   point(cursor: [number, number] | null): void {
     this.cursor = cursor && [clamp(cursor[0], 0, 0.9999), clamp(cursor[1], 0, 0.9999)];
     this.onChange();
+  }
+
+  /** Whether there are objects to choose among, and a kernel to explain them. */
+  get hasObjects(): boolean {
+    const { live, gone, view } = this.source;
+    return live && !gone && Boolean(view.result?.region);
+  }
+
+  /** Explains the object under the crosshair. */
+  pick(): void {
+    const pixel = this.cursor && this.scene?.pixel(this.cursor);
+    if (!pixel) return;
+    this.say("");
+    this.source.request("pick", { pixel }).catch((error: Error) => this.say(error.message));
   }
 
   panTo(left: number, top: number, size = this.display.zoom[2]): void {

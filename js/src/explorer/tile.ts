@@ -15,8 +15,11 @@ const ARROWS: Record<string, [number, number]> = {
   ArrowDown: [0, 1],
 };
 const PAGES: Record<string, number> = { PageUp: -1, PageDown: 1 };
+const OUTLINED = ["outline", "region"] as const;
+const LONGEST_CLICK = 4; // pixels; any more is a drag
 
-export function tile(stage: Stage) {
+/** A click on the input explains the object there. A signal has no tile for its input, so there any tile does that. */
+export function tile(stage: Stage, isInput = false) {
   const [canvas, traces, numbers] = [h("canvas"), h("div"), h("div", { "aria-hidden": "true" })];
   const weights = gauge(stage);
   const outline = h("div", { class: "xai-outline" });
@@ -43,10 +46,21 @@ export function tile(stage: Stage) {
       top + (height * (event.clientY - box.top)) / box.height,
     ]);
   };
-  element.addEventListener("pointerdown", (event) => element.setPointerCapture(event.pointerId));
+  const picks = () => stage.hasObjects && (isInput || stage.scene instanceof Traces);
+  let dragged = 0;
+  element.addEventListener("pointerdown", (event) => {
+    dragged = 0;
+    element.setPointerCapture(event.pointerId);
+  });
+  element.addEventListener("click", (event) => {
+    if (!picks() || dragged > LONGEST_CLICK || event.detail > 1) return;
+    follow(event);
+    stage.pick();
+  });
   element.addEventListener("pointermove", (event) => {
     const [left, top, size] = stage.display.zoom;
     if (element.hasPointerCapture(event.pointerId)) {
+      dragged += Math.hypot(event.movementX, event.movementY);
       stage.panTo(
         left - (size * event.movementX) / element.clientWidth,
         top - (size * event.movementY) / element.clientHeight,
@@ -71,8 +85,8 @@ export function tile(stage: Stage) {
     if (event.ctrlKey || event.metaKey) return; // the browser's own zoom
     const [arrow, page, { scene }] = [ARROWS[event.key], PAGES[event.key], stage];
     const [left, top, size] = stage.display.zoom;
+    const [x, y] = stage.cursor ?? [left + size / 2, top + inSight()[3] / 2];
     if (arrow) {
-      const [x, y] = stage.cursor ?? [left + size / 2, top + inSight()[3] / 2];
       const row = scene instanceof Traces ? 1 / scene.height : size / 32;
       const [across, down] = [x + (arrow[0] * size) / 32, y + arrow[1] * row];
       stage.point([across, down]);
@@ -80,7 +94,10 @@ export function tile(stage: Stage) {
     } else if (page && scene instanceof Slice) stage.showSlice(scene.index + page);
     else if (["+", "=", "-"].includes(event.key)) stage.zoomBy(event.key === "-" ? 2 / 3 : 3 / 2);
     else if (event.key === "0") stage.panTo(0, 0, 1);
-    else return;
+    else if (event.key === "Enter" && !event.shiftKey && picks()) {
+      stage.point([x, y]);
+      stage.pick();
+    } else return;
     event.preventDefault();
   });
 
@@ -93,18 +110,19 @@ export function tile(stage: Stage) {
       const [left, top, width, height] = inSight();
       const scene = text ? undefined : stage.scene;
       const keys = `Arrow keys read values; plus and minus zoom${scene instanceof Slice ? "; page keys slice" : ""}.`;
-      element.setAttribute("aria-label", `${name}. ${text || value} ${keys}`);
+      element.setAttribute(
+        "aria-label",
+        `${name}. ${text || value} ${keys}${picks() ? " Enter explains the object there." : ""}`,
+      );
+      element.classList.toggle("xai-picks", picks());
       // Traces are drawn anew for the stretch that is in sight.
       const [x, y, size] = scene instanceof Traces ? [0, 0, 1] : [left, top, width];
       canvas.style.transform = `scale(${1 / size}) translate(${share(-x)}, ${share(-y)})`;
       canvas.classList.toggle("xai-pixels", scene instanceof Traces || canvas.width * size < 100);
       canvas.hidden = Boolean(text);
-      const mask = stage.source.view.result?.outline;
-      rebuild(outline, [scene?.key, stage.source.blob(mask) && mask], () => {
-        const edge = scene?.outline();
-        return [edge && outlineOf(edge)];
-      });
-      outline.firstElementChild?.setAttribute("viewBox", `${x} ${y} ${size} ${size}`);
+      const edges = OUTLINED.map((of) => stage.source.view.result?.[of]).map((id) => stage.source.blob(id) && id);
+      rebuild(outline, [scene?.key, edges], () => OUTLINED.map((of) => outlineOf(scene?.outline(of), of)));
+      for (const edge of outline.children) edge.setAttribute("viewBox", `${x} ${y} ${size} ${size}`);
       const lanes = scene instanceof Traces ? scene : undefined;
       rebuild(traces, lanes?.key, () => [tracesOn(lanes?.still())]);
       rebuild(numbers, lanes?.key, () => (lanes ? laneNumbers(lanes) : []));

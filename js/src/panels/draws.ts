@@ -53,7 +53,7 @@ function worstDraw(panel: DrawsPanel, method: MethodView, scene: Scene, input: S
     ([caption, map]) =>
       figure(
         caption,
-        stillOf(caption, input, (canvas) => paintMap(canvas, scene.cut(map), input, display, limit)),
+        stillOf(scene, caption, input, (canvas) => paintMap(canvas, scene.cut(map), input, display, limit)),
       ),
   );
 }
@@ -86,7 +86,7 @@ export function drawsPanel(content: HTMLElement, panel: DrawsPanel, result: Resu
     const side = h(
       "div",
       { class: "xai-drawn" },
-      perturbed && figure(picker.element, stillOf("The perturbed image", perturbed)),
+      scene && perturbed && figure(picker.element, stillOf(scene, "The perturbed image", perturbed)),
       h("p", { class: "xai-detail" }, help),
     );
     return [h("div", { class: "xai-draws" }, side, h("div", {}, ...rows))];

@@ -15,12 +15,12 @@ const SIDES = [
 ];
 type Side = "removed" | "kept";
 
-function curves(panel: RemovalPanel, side: Side, share: number, { isValue, volume, signal }: ResultView): SVGElement {
+function curves(panel: RemovalPanel, side: Side, share: number, { words, volume, signal }: ResultView): SVGElement {
   const { rows = [], maps = [], controls = [] } = panel;
   const noun = volume ? "volume" : signal ? "signal" : "picture";
   const across = { label: `share of the ${noun} ${side}`, low: 0, high: 1, format: asPercent };
   const up = axisFor(
-    isValue ? "the output's value" : "the class's logit",
+    words.axis,
     rows.flatMap((row) => [row.removed, row.kept]),
     undefined,
     false,
@@ -68,7 +68,7 @@ export function removalPanel(stage: Stage) {
     const { shares = [], maps: methods = [], controls = [], rows = [] } = panel;
     if (!content.contains(drawn)) content.append(scrubber, drawn);
     const [{ result }, { scene }, { fill }] = [stage.source.view, stage, panel];
-    const word = result?.isValue ? "value" : "logit";
+    const word = result?.words.score;
     range.max = String(shares.length - 1);
     const step = range.valueAsNumber;
     const share = shares[step] ?? 0;
@@ -81,7 +81,11 @@ export function removalPanel(stage: Stage) {
     const isFilled = (order: number) => order <= step === (side === "removed");
     rebuild(drawn, [panel, step, side, scene.key, blobs.map((id) => Boolean(stage.source.blob(id)))], () => {
       const figures = methods.map(({ name, title, order }) => {
-        const still = stillOf(`${title}, with ${asPercent(share)} ${side}`, scene.without({ fill, order, isFilled }));
+        const still = stillOf(
+          scene,
+          `${title}, with ${asPercent(share)} ${side}`,
+          scene.without({ fill, order, isFilled }),
+        );
         const logit = rows.find((row) => row.method === name && row.share === share)?.[side];
         const score = h(
           "span",

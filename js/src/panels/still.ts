@@ -2,12 +2,13 @@
 
 import { h } from "../dom";
 import { tracesOn } from "../explorer/lanes";
-import type { Still } from "../explorer/scene";
+import { outlineOf } from "../explorer/outline";
+import type { Scene, Still } from "../explorer/scene";
 import { paintPicture } from "../paint";
 
 /** `paint` may put a map in place of the plain picture. */
-export function stillOf(label: string, still: Still | undefined, paint = paintPicture): HTMLElement {
+export function stillOf(scene: Scene, label: string, still: Still | undefined, paint = paintPicture): HTMLElement {
   const canvas = h("canvas", { role: "img", "aria-label": label });
   if (still) paint(canvas, still);
-  return h("div", { class: "xai-still" }, canvas, tracesOn(still));
+  return h("div", { class: "xai-still" }, canvas, tracesOn(still), outlineOf(scene.outline("region"), "region"));
 }

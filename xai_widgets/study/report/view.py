@@ -100,7 +100,8 @@ class View:
     @property
     def score(self) -> str:
         """The word for what the models' maps explain."""
-        return wording.score_of(*(model["output"] for model in self.manifest["models"].values()))
+        words = {wording.score_of(model["output"], model.get("task")) for model in self.manifest["models"].values()}
+        return words.pop() if len(words) == 1 else "score"
 
     @functools.cached_property
     def metrics(self) -> list[MetricInfo]:
