@@ -247,3 +247,10 @@ def test_fills_and_baselines(shape):
     for axis, length in enumerate(blurred.shape):
         profile = blurred.movedim(axis, 0).reshape(length, -1).sum(1)
         assert float(profile @ (torch.arange(length) - length // 2.0) ** 2) ** 0.5 == pytest.approx(length / 20, 0.01)
+
+
+def test_the_verdict_names_the_kind_of_input():
+    x = image(shape=SIGNAL)
+    result = run(net_for(SIGNAL), x, methods="gradient", metrics="removal", fill=x)
+    assert "as high as the signal" in result.verdict.text
+    assert "try signals" in result.advice

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from xai_widgets.axes import KINDS
 from xai_widgets.export.wording import number, number_range
 from xai_widgets.methods.names import BUILT_IN
 from xai_widgets.metrics.removal.race import CONTROLS, EDGES, lead
 from xai_widgets.metrics.removal.scorer import CONTROLS_BY_ROW
-from xai_widgets.metrics.removal.verdict import BLIND, OTHER_MAPS, OTHER_PICTURES
+from xai_widgets.metrics.removal.verdict import BLIND, OTHER_INPUTS, OTHER_MAPS
 from xai_widgets.recommendation.search import MOST_DRAWS, MOST_IMAGES, Example, Search
 from xai_widgets.records import counted, in_words
 from xai_widgets.settings import DECLARED, Settings
@@ -93,7 +94,8 @@ def _left_out(search: Search, titles: Mapping[str, str]) -> Iterator[str]:
             label for label, count in search.blind.most_common(_MOST_NAMED) if count > 1 and label not in search.seen
         ]
         classes = f" The answer does not cover {in_words(unseen, 'or')}." if unseen else ""
-        yield f"Left out, as {BLIND}: {counted(search.blind.total(), 'image')}.{classes}"
+        why = BLIND.format(KINDS[search.settings.axes])
+        yield f"Left out, as {why}: {counted(search.blind.total(), 'image')}.{classes}"
 
 
 def _frame(search: Search, leader: str | None, titles: Mapping[str, str]) -> pd.DataFrame:
@@ -157,7 +159,8 @@ def _none(search: Search, leader: str, titles: Mapping[str, str]) -> str:
     gain, rival = float(np.nanmean(race.gains(leader))), CONTROLS_BY_ROW[control].in_words
     figures = f"{titles[leader]} gains {number(gain, 2)}, against {number(gain - margins[control], 2)}"
     if race.choice():
-        return f"No method can be recommended, as one picture cannot tell {titles[leader]} from a lucky random map."
+        kind = KINDS[search.settings.axes]
+        return f"No method can be recommended, as one {kind} cannot tell {titles[leader]} from a lucky random map."
     if race.is_settled:
         return f"No method can be recommended, as none beats {rival} ({figures}); {OTHER_MAPS}."
     if margins[control] > 0:
@@ -168,8 +171,10 @@ def _none(search: Search, leader: str, titles: Mapping[str, str]) -> str:
 def _why_nothing(search: Search) -> str:
     if not search.blind:
         return "No method can be recommended yet, as no image has been scored."
-    where = "" if search.is_of_one_image else " on every image"
-    return f"No method can be recommended, as {BLIND}{where}; {OTHER_PICTURES}, or another fill."
+    kind, where = KINDS[search.settings.axes], "" if search.is_of_one_image else " on every image"
+    return (
+        f"No method can be recommended, as {BLIND.format(kind)}{where}; {OTHER_INPUTS.format(kind)}, or another fill."
+    )
 
 
 def _how_sure(search: Search, method: str | None, unit: str, *, is_over: bool) -> str:

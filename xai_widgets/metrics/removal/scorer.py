@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xai_widgets.axes import KINDS
 from xai_widgets.columns import ALIKE, RANDOM_MAP, Column, Control, MetricInfo, Ranking
 from xai_widgets.engine.baselines import Baseline
 from xai_widgets.engine.batching import Piece, in_batches, targets_of
@@ -326,11 +327,14 @@ class RemovalTest(Scorer):
             return None
         if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
             return removal_verdict.failed(failure)
+        kind = KINDS[job.settings.axes]
         if self.is_blind(job):
-            return removal_verdict.cannot_see(float(job.subject.logits[job.target]), self._flat_scores(job).head(1)[0])
+            return removal_verdict.cannot_see(
+                float(job.subject.logits[job.target]), self._flat_scores(job).head(1)[0], kind
+            )
         own, blind = ({name: one.gains.head(wanted) for name, one in group.items()} for group in (methods, controls))
         return removal_verdict.decide(
-            own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job)
+            own, blind | {"chance": controls["chance"].gains.head(chance_draws)}, _titles(job), kind
         )
 
     def outcome(self, job: Job, others: Cells) -> Outcome:
@@ -343,7 +347,7 @@ class RemovalTest(Scorer):
             class_blind = [name for name, similarity in found.items() if similarity >= ALIKE]
             verdict = removal_verdict.with_reservations(verdict, _titles(job), favoured_methods(job), class_blind)
         facts = {
-            "removal_blind": BLIND if self.is_blind(job) else None,
+            "removal_blind": BLIND.format(KINDS[job.settings.axes]) if self.is_blind(job) else None,
             "removal_favours": " ".join(_favoured_baselines(job)) or None,
             "removal_precision": (self._choice(job).arithmetic or FULL).name,
         }

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from xai_widgets.axes import KINDS, PICTURE
 from xai_widgets.numerics import Array, t_point
 from xai_widgets.records import Interval, Verdict, in_words
 
-BLIND = "the fill alone scores about as high as the picture"
+BLIND = "the fill alone scores about as high as the {}"  # the kind of input
 OTHER_FILL = "try another fill"
 OTHER_MAPS = "try other methods, or another layer"
-OTHER_PICTURES = "try pictures whose evidence lies in one part"
+OTHER_INPUTS = "try {}s whose evidence lies in one part"
 MORE_IMAGES = "check that on more images with recommend()"
 FEWEST_DRAWS = 5
 NEAR_TIE = 0.15  # a lead under this share of the leader's gain
@@ -73,13 +74,16 @@ def failed(failure: str) -> Verdict:
     return Verdict(None, f"No winner: {failure}.", reason="as the removal test failed", next_step=OTHER_FILL)
 
 
-def cannot_see(score: float, fill_score: float) -> Verdict:
+def cannot_see(score: float, fill_score: float, kind: str) -> Verdict:
     figures = _against(np.array(fill_score), np.array(score))
-    text = f"No winner: {BLIND} ({figures}), so the test cannot see the evidence, which may be a colour or an absence."
-    return Verdict(None, text, reason=f"as {BLIND}", next_step=OTHER_PICTURES)
+    why, overall = BLIND.format(kind), "a colour" if kind == KINDS[PICTURE] else "an overall level"
+    text = f"No winner: {why} ({figures}), so the test cannot see the evidence, which may be {overall} or an absence."
+    return Verdict(None, text, reason=f"as {why}", next_step=OTHER_INPUTS.format(kind))
 
 
-def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: Mapping[str, str]) -> Verdict:
+def decide(
+    methods: Mapping[str, Array], controls: Mapping[str, Array], titles: Mapping[str, str], kind: str = KINDS[PICTURE]
+) -> Verdict:
     """The verdict, from each method's and control's gain in every draw. `chance` may have more draws than the rest."""
     name, *others = sorted(methods, key=lambda name: -methods[name].mean())
     own, title, chance, edges = methods[name], titles[name], controls["chance"], controls["edges"]
@@ -93,7 +97,7 @@ def decide(methods: Mapping[str, Array], controls: Mapping[str, Array], titles: 
     if not beats_luck(own, chance):
         luck = np.quantile(np.abs(chance), 2 * _BEATS_CHANCE - 1, method="inverted_cdf")
         if own.mean() > np.median(np.abs(chance)):  # where the evidence is tiny, even a perfect map can end here
-            why = f"one picture cannot tell {title} from a lucky random map"
+            why = f"one {kind} cannot tell {title} from a lucky random map"
             return _nobody(why, "try more images with recommend()", _against(own, luck))
         return _nobody("none is better than a random map", OTHER_MAPS)
 

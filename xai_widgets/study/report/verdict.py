@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
 
+from xai_widgets.axes import KINDS
 from xai_widgets.columns import ALIKE, Column, MethodInfo, Ranking
 from xai_widgets.export.wording import value_text
 from xai_widgets.metrics.removal.race import TOLERANCE, judge, looks
-from xai_widgets.metrics.removal.verdict import OTHER_MAPS, OTHER_PICTURES, reservations
+from xai_widgets.metrics.removal.verdict import BLIND, OTHER_INPUTS, OTHER_MAPS, reservations
 from xai_widgets.numerics import t_point
 from xai_widgets.records import Frozen, Verdict, in_words
 from xai_widgets.study.report.statistics import standings
@@ -120,7 +121,9 @@ class Contest:
         if not seen.empty and seen.count().max() >= _FEWEST_IMAGES:
             finding = self._among(seen)
         elif len(why_blind) > len(seen):
-            finding = Finding(reason=f"as {why_blind.iloc[0]} on most images", next_step=OTHER_PICTURES)
+            why = why_blind.iloc[0]
+            kind = next((kind for kind in KINDS.values() if why == BLIND.format(kind)), "input")
+            finding = Finding(reason=f"as {why} on most images", next_step=OTHER_INPUTS.format(kind))
         else:
             finding = Finding(reason="as too few images are scored")
         if why_blind.empty:
