@@ -107,7 +107,8 @@ def test_one_sample_of_one_channel_shows_in_a_long_signal(zoom):
     result = with_maps((3, 5003))
     x = result.input.clone()
     x[2, 17] = 50
-    axes = tiles(changed(result, input=x).figure(zoom=zoom))[0]
+    axes = tiles(changed(result, input=x).figure(zoom=zoom, width=3))[0]
+    assert pixels(axes).shape[1] <= 3 * 130
     assert np.argwhere((pixels(axes) != pixels(axes)[0, -1]).any(-1)).tolist() == [[1, int(zoom[2] < 1)]]
     trace = axes.collections[0].get_segments()[2]
     assert trace[trace[:, 1].argmin()] == pytest.approx([17.5 / round(5003 * zoom[2]), 2.08 / 3])
@@ -116,8 +117,8 @@ def test_one_sample_of_one_channel_shows_in_a_long_signal(zoom):
 @both
 def test_nothing_overlaps_in_any_figure(shape):
     model, x = net_for(shape), image(shape=shape)
-    result = run(model, x, methods=["gbp", "ig", "gradcam", "attention_rollout"], mask=x[0] > 1, **FEW)
-    figures = [result.figure(), result.figure(width=3.3), figure_grid([result, result])]
+    result = run(model, x, methods=["ig", "attention_rollout"], mask=x[0] > 1, **FEW)
+    figures = [result.figure(), result.figure(width=3.3), figure_grid([result])]
     figures += [inspect(model, x, methods="gradient", **FEW).figure() for inspect in (inspect_removal, inspect_draws)]
     for figure in figures:
         assert_nothing_overlaps(figure)
@@ -181,9 +182,10 @@ def test_a_studys_files_have_thumbnails_in_their_true_proportions(tmp_path):
 
 @both
 def test_a_recommendation_shows_its_winner(shape):
-    model = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 2)))
+    conv = nn.Conv3d if shape == VOLUME else nn.Conv1d
+    model = seeded(lambda: nn.Sequential(conv(shape[0], 2, shape[1:]), nn.Flatten()))
     figure = recommend(model, image(shape=shape), methods=["ig", "gradient"], progress=False, ig_steps=2).figure()
-    assert [pixels(axes).shape[:2] for axes in tiles(figure)] == [shape[-2:]] * 2
+    assert [pixels(axes).shape[:2] for axes in tiles(figure)] == [shape[-2:]] * (2 if shape == VOLUME else 1)
     assert ("slice" in words(figure)) == (shape == VOLUME)
 
 

@@ -1,6 +1,6 @@
 /** Brings a signal's rows down to the screen's columns, by the same rules as xai_widgets/export/scene.py. */
 
-const COLUMNS = 1000;
+export const MOST_COLUMNS = 800;
 const LANE_MARGIN = 0.08;
 
 /** The part of each row that is in sight: `count` values from `first`, and `step` of them to a column. */
@@ -12,9 +12,9 @@ export interface Stretch {
   columns: number;
 }
 
-export function stretchOf(length: number, left: number, size: number): Stretch {
+export function stretchOf(length: number, left: number, size: number, columns = MOST_COLUMNS): Stretch {
   const count = Math.max(1, Math.round(size * length));
-  const step = Math.ceil(count / COLUMNS);
+  const step = Math.ceil(count / columns);
   const first = Math.min(Math.round(left * length), length - count);
   return { length, first, count, step, columns: Math.ceil(count / step) };
 }

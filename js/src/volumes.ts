@@ -26,9 +26,11 @@ export function sliceOf<T extends Values>(values: T, grid: Triple, axis: number,
   const strides: Triple = [grid[1] * grid[2], grid[2], 1];
   const [[height, width], [down, right]] = [across(grid, axis), across(strides, axis)];
   const first = index * (strides[axis] ?? 0);
-  return values
-    .subarray(0, height * width)
-    .map((_, at) => values[first + Math.floor(at / width) * down + (at % width) * right] ?? 0) as T;
+  const slice = values.slice(0, height * width) as T;
+  for (let y = 0; y < height; y++) {
+    for (let x = 0; x < width; x++) slice[y * width + x] = values[first + y * down + x * right] ?? 0;
+  }
+  return slice;
 }
 
 /** `weights` holds those along each axis in turn. */

@@ -97,7 +97,7 @@ test("a peak of one sample survives in the map and in the trace, at any zoom", (
   for (const size of [1, 0.37, 0.01]) {
     const stretch = stretchOf(5003, (1 - size) / 2, size);
     const column = stretch.columns + Math.floor((2501 - stretch.first) / stretch.step);
-    assert.ok(stretch.columns <= 1000);
+    assert.ok(stretch.columns <= 800);
     assert.equal(peaksOf(rows, 2, stretch).indexOf(-1), column);
     assert.ok(tracesOf(rows, 2, stretch).includes(` ${2501.5 - stretch.first} 2760 `));
   }

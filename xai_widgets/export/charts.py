@@ -125,6 +125,10 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
     )
     cell, scene = 1.4, scene_of(record, Display())
     width, height = scene.input.size(cell)
+    left, across, down = WIDTH - MARGIN - 3 * cell - 2 * GAP, cell + GAP, 0.0
+    if isinstance(scene, Traces):  # one above the other, as a signal needs the width
+        width, height = 3 * cell + 2 * GAP, 0.7 * lanes_height(scene)
+        across, down = 0, height + 0.17
     for index, name in enumerate(record.attributions):
         top = page.paragraph(MARGIN, y, INNER, record.titles[name], 7.5, bold=True, most=2) + 0.02
         rows = frame[frame.method == name]
@@ -140,10 +144,10 @@ def draws_figure(record: Record, frame: pd.DataFrame, worst: Mapping[str, Tensor
             for column, (label, plane) in enumerate(
                 {"original": original, "worst draw": moved, "difference": moved - original}.items()
             ):
-                x = WIDTH - MARGIN - (3 - column) * (cell + GAP) + GAP
-                page.tile(x, top, width, height, replace(scene.tile(scene.paint(plane, limit)), outline=None))
-                page.text(x, top + height + 0.02, label, 6.5, MUTED)
-        y = top + max(1.2 + 0.38, height + 0.2)
+                x, above = left + column * across, top + column * down
+                page.tile(x, above, width, height, replace(scene.tile(scene.paint(plane, limit)), outline=None))
+                page.text(x, above + height + 0.02, label, 6.5, MUTED)
+        y = top + max(1.2 + 0.38, 2 * down + height + 0.2)
     return _finish(page, y, record, scene)
 
 

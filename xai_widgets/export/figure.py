@@ -180,19 +180,27 @@ def _draw_cards(page: Page, record: Record, scene: Scene, y: float, cell: float,
 def _draw_strips(page: Page, record: Record, scene: Traces, y: float) -> float:
     """A signal needs the page's width, so each method gets a line of scores above its traces. Returns the y below."""
     inner, columns, bars = page.width - 2 * MARGIN, shown_columns(record.metrics), bars_of(record)
-    abreast = max(1, min(len(columns), int(inner / 1.3) - 1))
-    cell = (inner - abreast * GAP) / (abreast + 1)
-    lefts = [MARGIN + place * (cell + GAP) for place in range(1, abreast + 1)]
-    lines = [list(zip(lefts, columns[at : at + abreast], strict=False)) for at in range(0, len(columns), abreast)]
-    for line in lines:
-        y = max(page.paragraph(x, y, cell, column.heading, 7.5, MUTED) for x, column in line)
+    room = max(2, int(inner / 1.3))
+    is_table = len(columns) < room  # else the scores go under the title, each with its own label
+    abreast = len(columns) + 1 if is_table else math.ceil(len(columns) / math.ceil(len(columns) / room))
+    cell = (inner - (abreast - 1) * GAP) / abreast
+    lefts = [MARGIN + place * (cell + GAP) for place in range(is_table, abreast)]
+    lines = [list(zip(lefts, columns[at:], strict=False)) for at in range(0, len(columns), len(lefts))]
+
+    def draw_labels(line: list[tuple[float, Column]], y: float, size: float) -> float:
+        return max(page.paragraph(x, y, cell, column.heading, size, MUTED) for x, column in line)
+
+    y = draw_labels(lines[0], y, 7.5) if is_table else y
     for name, score in record.scores.items():
         page.line([MARGIN, MARGIN + inner], [y + 0.02] * 2)
-        y = under_title = y + 0.05
+        y = top = under_title = y + 0.05
         for text in _title_lines(record, name, cell):
             page.text(MARGIN, under_title, text, 7.5, bold=True)
             under_title += 7.5 * LINE_HEIGHT
+        bar_at = (MARGIN, under_title - 0.01) if is_table else (lefts[1], top - 0.04)
+        y = top if is_table else max(under_title, top + 0.2)
         for line in lines:
+            y = y if is_table else draw_labels(line, y, 6.3)
             for x, column in line:
                 _draw_score(page, x, y, cell, column, score.cell(column.key), bars.get(column.key))
             y += _ROW_WITH_BAR if any(column.key in bars for _, column in line) else _ROW
@@ -202,7 +210,7 @@ def _draw_strips(page: Page, record: Record, scene: Traces, y: float) -> float:
             y += 0.36
         else:
             painted = scene.paint(scene.values(record.attributions[name]))
-            draw_colours(page, painted, MARGIN, under_title - 0.01, min(cell, 1.3), 6)
+            draw_colours(page, painted, *bar_at, min(cell, 1.3), 6)
             draw_lanes(page, scene, scene.tile(painted), MARGIN, y, inner)
             y += lanes_height(scene)
     return y + 0.06

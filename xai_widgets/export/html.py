@@ -13,13 +13,12 @@ from xai_widgets.export import wording
 from xai_widgets.export.display import Display
 from xai_widgets.export.fields import fields_view, settings_view
 from xai_widgets.export.figure import result_figure
-from xai_widgets.export.page import ReportFigure
-from xai_widgets.export.scene import scene_of
+from xai_widgets.export.page import SCREEN_DPI, ReportFigure
+from xai_widgets.export.scene import scene_of, where_in_words
 from xai_widgets.export.tables import paragraphs
 from xai_widgets.export.view import Blobs, metrics_view, result_view
 from xai_widgets.records import Record
 
-_SCREEN_DPI = 130
 _PAGE_STYLE = """
 body{margin:0;font:14px/1.5 system-ui,sans-serif;color:#1b1f24;background:#fff}
 body>main{max-width:1100px;margin:0 auto;padding:16px}
@@ -68,7 +67,7 @@ def standalone(record: Record, display: Display) -> bytes:
     return page(wording.headline(record), body, bundle("css"))
 
 
-def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -> tuple[str, str]:
+def figure_tag(figure: ReportFigure, description: str, dpi: int = SCREEN_DPI) -> tuple[str, str]:
     """An <img> element, and its PNG in base64."""
     png = base64.b64encode(figure.encoded("png", dpi)).decode()
     return f'<img alt="{escape(description)}" style="max-width:100%" src="data:image/png;base64,{png}">', png
@@ -77,7 +76,9 @@ def figure_tag(figure: ReportFigure, description: str, dpi: int = _SCREEN_DPI) -
 def snapshot(record: Record, display: Display | None = None) -> dict[str, str]:
     """A notebook output that shows the result with no kernel and no script."""
     summary = f"{wording.headline(record)}. {wording.verdicts_text(record)} {wording.settings_line(record)}."
-    image, png = figure_tag(result_figure(record, display or Display()), summary)
+    display = display or Display()
+    summary += where_in_words(record, scene_of(record, display))
+    image, png = figure_tag(result_figure(record, display), summary)
     items = "".join(f"<li>{escape(note)}</li>" for note in record.notes)
     notes = f"<details><summary>Notes ({len(record.notes)})</summary><ul>{items}</ul></details>" if items else ""
     # MathJax would read a pair of dollar signs in a name as a formula.

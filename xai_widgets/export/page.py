@@ -27,6 +27,7 @@ INK, MUTED, RULE, ACCENT, BAND, WARNING = "#1b1f24", "#59636e", "#d5dae0", "#007
 LINE_HEIGHT = 1.35 / 72  # inches for each point of font size
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 MATH_FONT = "stix"
+SCREEN_DPI = 130
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Hiragino Sans", "Arial Unicode MS")
 _TAG = "Software: xai-widgets"
 _TAG_KEYWORDS = {  # how Pillow takes a text for each format
@@ -81,7 +82,7 @@ class ReportFigure(Figure):
         return buffer.getvalue()
 
     def _repr_png_(self) -> bytes:
-        return self.encoded("png", 130)
+        return self.encoded("png", SCREEN_DPI)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -202,9 +203,9 @@ class Page:
         return axes
 
     def tile(self, x: float, y: float, width: float, height: float, tile: Tile) -> None:
-        axes = self.image(x, y, width, height, tile.pixels)
+        axes = self.image(x, y, width, height, tile.pixels_within(SCREEN_DPI * width))
         if tile.traces is not None:
-            thickness = 0.45 if width > 3 else 0.25
+            thickness = min(0.45, max(0.15, 0.1 * width))  # or crowded traces would hide the map
             axes.add_collection(LineCollection(list(tile.traces), colors=INK, linewidths=thickness, joinstyle="round"))
         for segments, *colours in tile.edges():
             for colour, thickness in zip(colours, (1.5, 0.7), strict=True):

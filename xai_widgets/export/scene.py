@@ -22,7 +22,7 @@ from xai_widgets.records import Record
 
 AXES = ("depth", "height", "width")
 MASK, _REGION = "#00694d", "#ffd60a"  # one dark and one light, so that they differ in grey too
-_COLUMNS = 1000  # a signal is drawn in at most so many
+_COLUMNS = 800  # a signal is drawn in at most so many
 _LANE_MARGIN = 0.08
 
 
@@ -46,9 +46,16 @@ class Tile:
         """Its width and height, in a column as wide as `cell`."""
         return (cell, cell * self.aspect) if self.aspect <= 1.5 else (cell * 1.5 / self.aspect, cell * 1.5)
 
+    def pixels_within(self, columns: float) -> NDArray[np.uint8]:
+        """A signal's map keeps its darkest columns, where plain shrinking would skip some."""
+        if self.traces is None or (step := math.ceil(self.pixels.shape[1] / columns)) <= 1:
+            return self.pixels
+        darkest = _runs(self.pixels.sum(-1), step).argmin(-1)
+        return np.take_along_axis(self.pixels, (darkest + step * np.arange(darkest.shape[1]))[..., None], 1)
+
     def thumbnail(self, side: int) -> Image.Image:
         """With its traces and in its true proportions, but with no outline or zoom."""
-        picture = Image.fromarray(self.pixels)
+        picture = Image.fromarray(self.pixels_within(side))
         if self.traces is not None:  # drawn larger, as Pillow does not smooth lines
             picture = picture.resize((3 * side, round(3 * side * self.aspect)), Image.Resampling.NEAREST)
             for trace in self.traces * picture.size:

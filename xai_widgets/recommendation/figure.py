@@ -107,8 +107,14 @@ def _maps(page: Page, standing: Standing, y: float, inner: float) -> float:
     ]
     if standing.method is None or not examples:
         return y
-    examples = examples[: 4 if inner > 5 and examples[0].input.traces is None else 2]
+    examples = examples[: 4 if inner > 5 else 2]
     y = page.paragraph(MARGIN, y, inner, f"Maps of {standing.titles[standing.method]}", 7.5, bold=True, most=2) + 0.03
+    if examples[0].map.traces is not None:  # a signal needs the width, and shows through its map
+        for example in examples[:2]:
+            tall = 1.6 * example.map.aspect
+            page.tile(MARGIN, y, inner, tall, example.map)
+            y = page.paragraph(MARGIN, y + tall + 0.03, inner, example.label, 6.5, MUTED, most=1) + 0.04
+        return y + 0.04
     pair = (inner + GAP) / max(2, len(examples))
     side, ends = (pair - GAP - 0.02) / 2, []
     for place, example in enumerate(examples):

@@ -1,6 +1,8 @@
 /** Lays the cards out in even rows, each led by the scores' labels. */
 
 import { h } from "../dom";
+import { clamp } from "../numbers";
+import { MOST_COLUMNS } from "../signals";
 import { inputCard } from "./inputCard";
 import { methodCard } from "./methodCard";
 import { scoreLabels } from "./scores";
@@ -60,7 +62,14 @@ export function board(
     const heir = placed[Math.max(0, focusedPlace - 1)]?.element.querySelector<HTMLElement>(".xai-tile");
     if (focused) (focused.isConnected ? focused : focusedPlace >= 0 ? heir : null)?.focus({ preventScroll: true });
   };
-  const observer = new ResizeObserver(() => requestAnimationFrame(arrange));
+  const observer = new ResizeObserver(() =>
+    requestAnimationFrame(() => {
+      const before = stage.columns;
+      stage.columns = clamp(100 * Math.floor((element.clientWidth - 20) / 100), 200, MOST_COLUMNS);
+      if (stage.columns === before) arrange();
+      else stage.onChange();
+    }),
+  );
   observer.observe(element);
   signal.addEventListener("abort", () => observer.disconnect());
 

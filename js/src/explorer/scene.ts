@@ -145,7 +145,11 @@ export class Slice extends Scene {
   protected override pixels(buffer: ArrayBuffer) {
     const size = this.grid[0] * this.grid[1] * this.grid[2];
     const planes = [0, 1, 2].map((c) => this.cut(new Uint8Array(buffer, (c * size) % buffer.byteLength, size)));
-    return new Uint8Array(3 * this.width * this.height).map((_, at) => planes[at % 3]?.[Math.floor(at / 3)] ?? 0);
+    const pixels = new Uint8Array(3 * this.width * this.height);
+    planes.forEach((plane, c) => {
+      for (let at = 0; at < plane.length; at++) pixels[3 * at + c] = plane[at] ?? 0;
+    });
+    return pixels;
   }
 
   override outline(of: Outlined) {
@@ -170,12 +174,13 @@ export class Traces extends Scene {
   constructor(
     picture: ConstructorParameters<typeof Scene>,
     readonly signal: Signal,
+    mostColumns: number,
   ) {
     super(...picture);
-    this.stretch = stretchOf(this.width, this.window[0], this.window[2]);
+    this.stretch = stretchOf(this.width, this.window[0], this.window[2], mostColumns);
     const { length, first, count, columns } = this.stretch;
     [this.width, this.aspect, this.window] = [columns, 1, [first / length, 0, count / length, 1]];
-    this.key += ` ${first} ${count}`;
+    this.key += ` ${first} ${count} ${columns}`;
   }
 
   override cut(values: Float32Array | Uint8Array) {

@@ -24,9 +24,13 @@ export function slicer(stage: Stage) {
   const axes = segments("Axis", ([axis]) => stage.showAxis(Number(axis)));
   const follow = button("", () => stage.showSlice(null), { class: "xai-link" });
   const element = h("div", { class: "xai-row xai-slicer", "data-local": true }, slice.element, axes.element, follow);
+  let shown: string | undefined;
   return {
     element,
     show() {
+      const before = shown;
+      shown = stage.source.view.result?.picture.blob ?? shown;
+      if (before && before !== shown && stage.chosen.axis !== null) stage.forgetSlices();
       const { scene } = stage;
       element.hidden = !(scene instanceof Slice);
       if (!(scene instanceof Slice)) return;

@@ -2,6 +2,7 @@
 
 import type { Source } from "../connection";
 import { clamp } from "../numbers";
+import { MOST_COLUMNS } from "../signals";
 import type { Chosen, Display, ExplorerView, MethodView } from "../types";
 import { along, strongest } from "../volumes";
 import { Scene, Slice, Traces } from "./scene";
@@ -15,6 +16,8 @@ export class Stage {
   chosen: Chosen;
   /** As shares of the picture. */
   cursor: [number, number] | null = null;
+  /** How many a signal is drawn in. More than the screen has would make the browser skip some. */
+  columns = MOST_COLUMNS;
   onChange = () => {};
   /** Puts a passing message in the status line. */
   say = (_: string) => {};
@@ -40,7 +43,7 @@ export class Stage {
     const { result } = this.source.view;
     if (!result) return undefined;
     const picture: ConstructorParameters<typeof Scene> = [result, (id) => this.source.blob(id), this.chosen.zoom];
-    if (result.signal) return new Traces(picture, result.signal);
+    if (result.signal) return new Traces(picture, result.signal, this.columns);
     if (!result.volume) return new Scene(...picture);
     const { shape } = result.volume;
     const axis = this.chosen.axis ?? result.volume.axis;
@@ -61,6 +64,12 @@ export class Stage {
   showSlice(index: number | null): void {
     const { scene } = this;
     if (scene instanceof Slice) this.change({ axis: scene.axis, slice: index && clamp(index, 0, scene.count - 1) });
+  }
+
+  /** For another input. */
+  forgetSlices(): void {
+    this.slices.clear();
+    this.change({ axis: null, slice: null });
   }
 
   showAxis(axis: number): void {

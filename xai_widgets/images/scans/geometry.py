@@ -43,7 +43,8 @@ def aligned(
     some = np.column_stack(np.unravel_index(marked[:: len(marked) // 10_000 + 1], inside.shape))
     places = nibabel.affines.apply_affine(np.linalg.inv(onto) @ affine, some)
     within = ((places >= -0.5) & (places <= np.array(grid) - 0.5)).all(1).mean()
-    image = resample(nibabel.Nifti2Image(inside.astype(np.uint8), affine), (grid, onto), order=0, mode="grid-constant")
+    given = nibabel.Nifti2Image(inside.astype(np.uint8), affine)
+    image = resample(given, (grid, onto), order=0, mode="grid-constant", out_class=nibabel.Nifti2Image)
     laid = np.asarray(image.dataobj, bool).reshape(shape)
     if not laid.any() or (len(shape) == 3 and within < _LEAST_WITHIN):
         raise InputError(

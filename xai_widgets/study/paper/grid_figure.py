@@ -50,7 +50,7 @@ class Look:
     table: NDArray[np.uint8]
     in_colour: bool
     bars: str  # "none", "one" or "each"
-    has_own_colours: bool
+    given: frozenset[str]  # the options that the author chose
 
     @classmethod
     def of(cls, width: Any, cmap: Any, colour_bars: Any, underlay: Any, display: dict[str, Any]) -> Look:
@@ -60,7 +60,8 @@ class Look:
         underlay = choice("underlay", underlay, list(_UNDERLAYS))
         shown = Display.of({"mode": "positive", "overlay": _UNDERLAYS[underlay]} | display)
         in_colour = underlay.startswith("col")
-        if not (has_own_colours := cmap is not None):
+        given = frozenset(display if cmap is None else [*display, "cmap"])
+        if cmap is None:
             cmap = DIVERGING if shown.mode == "signed" else _OVER_COLOUR if in_colour else SEQUENTIAL
         if not isinstance(cmap, matplotlib.colors.Colormap):
             if not isinstance(cmap, str) or cmap not in matplotlib.colormaps:
@@ -71,15 +72,20 @@ class Look:
         if colour_bars not in (False, True, "each"):
             raise InputError(f"colour_bars is {short(colour_bars)}. Give False, True for one bar, or 'each'.")
         bars = {False: "none", True: "one", "each": "each"}[colour_bars]
-        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], in_colour, bars, has_own_colours)
+        return cls(inches, shown, cmap(np.linspace(0, 1, 256), bytes=True)[:, :3], in_colour, bars, given)
 
     @property
     def size(self) -> float:
         """The size of the type, in points."""
         return 7 if self.width < 5 else 8
 
+    def scene(self, record: Record) -> Scene:
+        """Nothing lies under a signal's map, whose usual colours are pale already."""
+        is_opaque = record.input.ndim - 1 == SIGNAL and not self.given & {"cmap", "overlay"}
+        return scene_of(record, replace(self.display, overlay=1) if is_opaque else self.display)
+
     def colours(self, scene: Scene) -> NDArray[np.uint8]:
-        if isinstance(scene, Traces) and not self.has_own_colours:
+        if isinstance(scene, Traces) and "cmap" not in self.given:
             return colour_tables(SIGNAL)[self.display.mode != "signed"]
         return self.table
 
@@ -174,7 +180,7 @@ def grid_figure(rows: Sequence[GridRow], titles: dict[str, str], look: Look) -> 
 
     if tile_beside(2) < 1.5 * sheet.line:
         raise InputError(f"{len(titles)} methods do not fit {look.width:g} inches. Choose fewer, or width='page'.")
-    scenes = [scene_of(row.record, look.display) for row in rows]
+    scenes = [look.scene(row.record) for row in rows]
     labels = [
         sheet.lines(row.label, scene.input.size(tile_beside(2))[1], 2) for row, scene in zip(rows, scenes, strict=True)
     ]
