@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
 
-from xai_widgets.axes import KINDS
+from xai_widgets.axes import KINDS, PICTURE
 from xai_widgets.columns import ALIKE, Column, MethodInfo, Ranking
 from xai_widgets.export.wording import value_text
 from xai_widgets.metrics.removal.race import TOLERANCE, judge, looks
@@ -122,7 +122,7 @@ class Contest:
             finding = self._among(seen)
         elif len(why_blind) > len(seen):
             why = why_blind.iloc[0]
-            kind = next((kind for kind in KINDS.values() if why == BLIND.format(kind)), "input")
+            kind = next((kind for kind in KINDS.values() if why == BLIND.format(kind)), KINDS[PICTURE])
             finding = Finding(reason=f"as {why} on most images", next_step=OTHER_INPUTS.format(kind))
         else:
             finding = Finding(reason="as too few images are scored")
