@@ -232,7 +232,8 @@ def test_a_volume_of_128_cubed_sends_under_20_mb(monkeypatch):
     x = image(shape=(1, 128, 128, 128))
     explorer = MetricExplorer(nn.Sequential(*layers), x, mask=x[0] > 3, metrics="sparseness", ig_steps=1)
     result, view = explorer.wait(), rested(explorer)
-    say(explorer, "poll", wants=[])  # as a view does while the kernel is busy
+    for _ in range(2000):  # as a view does all through a slow run
+        explorer._handle_custom_msg({"type": "poll", "revision": view["revision"], "wants": []}, [])
     opening = len(explorer._esm) + len(explorer._css)
     explorer.close()
     assert view["result"]["volume"]["block"] == [1, 1, 1]

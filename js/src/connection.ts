@@ -197,7 +197,7 @@ export class Connection<View extends Envelope> implements Source<View> {
         this.blobs.set(id, fromBase64(text).buffer);
       }
       this.polledAt = 0;
-      this.accept(message.view as View);
+      this.accept((message.view as View | null) ?? this.view);
     } else if (message.type === "reply" && message.client === this.client) {
       this.replies.get(message.seq as number)?.(message);
       this.replies.delete(message.seq as number);
@@ -221,7 +221,7 @@ export class Connection<View extends Envelope> implements Source<View> {
       // Messages keep their order, so a kernel that gets this one without the awaited one knows that it was lost.
       const isOverdue = this.pending && Date.now() - this.last.at > SILENCE_MS;
       const awaits = { client: this.client, seq: this.sequence, what: this.last.type };
-      this.tell("poll", { wants: [...this.lacking], ...(isOverdue && { awaits }) });
+      this.tell("poll", { revision: this.view.revision, wants: [...this.lacking], ...(isOverdue && { awaits }) });
     }
   }
 }

@@ -84,7 +84,7 @@ test("a blob is read from an unaligned slot, and a missing one is asked for", (c
   assert.deepEqual([...new Float32Array(line.blob("here") ?? new ArrayBuffer(0))], [1.5]);
   assert.equal(line.blob("lost"), undefined);
   pass(600);
-  assert.deepEqual(sent, [{ type: "poll", wants: ["lost"] }]);
+  assert.deepEqual(sent, [{ type: "poll", revision: 1, wants: ["lost"] }]);
   say({ type: "state", view: { revision: 2, notice: "lost" }, blobs: { lost: "AQI=" } });
   assert.deepEqual([...new Uint8Array(line.blob("lost") ?? new ArrayBuffer(0))], [1, 2]);
 });
@@ -102,11 +102,12 @@ test("a poll names the message whose answer is overdue, so that the kernel can t
   pass(2000);
   line.send("upload");
   pass(300);
-  assert.deepEqual(sent.at(-1), { type: "poll", wants: [] });
-  say({ type: "state", view: { revision: 1 }, blobs: {} });
+  assert.deepEqual(sent.at(-1), { type: "poll", revision: 1, wants: [] });
+  say({ type: "state", view: null, blobs: {} });
   pass(1500);
   assert.deepEqual(sent.at(-1), {
     type: "poll",
+    revision: 1,
     wants: [],
     awaits: { client: sent[0]?.client, seq: 1, what: "upload" },
   });

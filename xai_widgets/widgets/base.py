@@ -98,7 +98,7 @@ class ViewWidget(_Slotted):
             return
         if message.get("type") == "poll":
             self._notice_loss(message.get("awaits"))
-            self._answer_poll(message.get("wants"))
+            self._answer_poll(message.get("revision"), message.get("wants"))
             return
         if message.get("type") == "snapshot":  # the notebook's picture is older
             self._snapshot.renew()
@@ -145,12 +145,13 @@ class ViewWidget(_Slotted):
             self._receive(None, {**awaited, "type": "lost"}, None)
             self._flush()
 
-    def _answer_poll(self, wants: Any) -> None:
+    def _answer_poll(self, revision: Any, wants: Any) -> None:
         """For hosts that drop a thread's updates or binary buffers: https://github.com/googlecolab/colabtools/issues/3373"""
         wanted = wants if isinstance(wants, list) else []
         with self._lock:
             blobs = {name: base64.b64encode(data).decode() for name, data in self._blobs.items() if name in wanted}
-            self.send({"type": "state", "view": self._view, "blobs": blobs})
+            view = None if revision == self._revision else self._view  # a slow run is polled hundreds of times
+            self.send({"type": "state", "view": view, "blobs": blobs})
 
     def close(self) -> None:
         with self._lock:
