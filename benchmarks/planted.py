@@ -18,6 +18,7 @@ import argparse
 import functools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from torch import Tensor, nn
 from benchmarks import planted_models
 from benchmarks.planted_clip import Captioned
 from benchmarks.planted_models import Marked, Sample, trained
+from benchmarks.planted_tasks import Tagged, Twins
 from xai_widgets import Method
 from xai_widgets.axes import resized
 from xai_widgets.engine.job import Job
@@ -40,7 +42,7 @@ from xai_widgets.result import result_of
 from xai_widgets.scoring.schedule import advance, drain, prepare_image
 from xai_widgets.settings import Settings
 
-KINDS = planted_models.KINDS | {"clip": Captioned()}
+KINDS = planted_models.KINDS | {"clip": Captioned(), "segmenter": Tagged(), "detector": Twins()}
 METHODS = ["guided_backprop", "integrated_gradients", "grad_cam", "gradient"]
 DRAWS, BLIND_KNOTS, RESAMPLES = 10, (4, 7, 14), 1000
 CHECKED = 100  # pairs, with and without the mark, on which each model's reliance is measured
@@ -132,7 +134,11 @@ def planted(kind: str, arguments: argparse.Namespace) -> list[dict[str, Any]]:
     cache, seed = arguments.cache, arguments.seed
     model, samples = functools.cache(lambda: trained(kind, cache, KINDS)), KINDS[kind].samples(CHECKED, seed)
     own = getattr(KINDS[kind], "settings", {})
-    relies = cached(cache / f"{kind}-{seed}-relies.json", lambda: relies_on_truth(model(), samples, own))
+    if target_for := getattr(KINDS[kind], "target_for", None):  # it is no classifier, so only the model can say
+        samples = [replace(sample, target=target_for(model(), sample)) for sample in samples]
+        relies = [sample.target is not None for sample in samples]
+    else:
+        relies = cached(cache / f"{kind}-{seed}-relies.json", lambda: relies_on_truth(model(), samples, own))
     print(f"{kind}: the prediction rests on the truth in {sum(relies)} of {len(relies)} new images", flush=True)
     large = VITS if kind.startswith("vit") else RESNETS
     images, long_runs, draws = large if isinstance(KINDS[kind], Marked) else SMALL_MODELS

@@ -70,7 +70,7 @@ def test_a_torchvision_detector_gets_plain_pixels_and_its_pyramid_is_added_up(ki
     f = best_overlap(model, found["boxes"][0].detach(), found["labels"][0])
     assert gap(result.attributions["gradient"], slope(f, x)) < 1e-3
     assert result.settings.layer == "backbone"
-    # The model makes the picture 72×105, and pads that to 96×128, which reaches into the picture's 64th row and 86th column.
+    # The model makes the picture 72×105, and pads that to 96×128: 64×86 of the picture's pixels, rounded up.
     levels = plain_cam(f, x, model.backbone.fpn.layer_blocks)
     spread = (F.interpolate(one, (64, 86), mode="bilinear") * one.numel() / (24 * 32) for one in levels)
     assert gap(result.attributions["grad_cam"], sum(spread).relu()[0, :, :48, :70]) < 1e-3
