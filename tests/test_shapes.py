@@ -209,7 +209,7 @@ def test_a_mask_is_read_with_the_inputs_axes(shape, form):
 def test_a_label_volume_needs_its_label_and_a_misfit_is_refused():
     model, x, labels = net_for(VOLUME), image(shape=VOLUME), np.random.default_rng(0).integers(0, 3, VOLUME[1:])
     assert np.array_equal(run(model, x, mask=labels, mask_label=2, **QUICK).record.mask, labels == 2)
-    misfits = {"mask_label": labels, "axes in the input's order": labels.T > 0, "Box is a rectangle": Box(0, 0, 4, 4)}
+    misfits = {"mask_label": labels, "axes in that order": labels.T > 0, "Box is a rectangle": Box(0, 0, 4, 4)}
     for words, mask in (misfits | {r"has shape \(10, 14\)": labels[0] > 0}).items():
         with pytest.raises(InputError, match=words):
             run(model, x, mask=mask, **QUICK)

@@ -59,7 +59,7 @@ class Session:
         self._attempt, self._pace = 0, Pace()
         self._better_layers: dict[str, str] = {}  # for the blank maps
         self.result: Result | None = None
-        self.unit = 1  # of the input, once there is one
+        self.unit: float = 1  # of the input, once there is one
         self.task: TaskName = "classifier"  # until then
         self.scalings: list[dict[str, Any]] = []  # the answers to UnknownPreprocessing
         self.main = ViewPart()

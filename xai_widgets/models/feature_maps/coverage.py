@@ -103,7 +103,7 @@ def _frame_of(convolution: Any, picture: Tensor, least_padding: float) -> Extent
 def _source(edge: GradientEdge, shape: tuple[int, ...], point: np.ndarray, picture: Tensor) -> tuple[float, ...]:
     """The place on the picture that one pixel of a tensor comes from, and the strength of that link."""
     pixel = picture.new_zeros(shape)
-    pixel[0, :, *point] = 1
+    pixel[0].movedim(0, -1)[tuple(point)] = 1
     (slopes,) = torch.autograd.grad([edge], picture, [pixel], retain_graph=True, materialize_grads=True)
     strength = slopes[0].abs().sum(0).nan_to_num(0, 0, 0).cpu().double().numpy()
     if not (peak := strength.max()):
