@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.dense_models import best_overlap, blobs, detector, plain_cam, plain_infidelity, reshaped, slope
-from tests.support import DEVICE, Wired, gap, has_note, run, seeded
-from xai_widgets import Box, InputError, Result, sanity_check
+from tests.support import DEVICE, Wired, gap, has_note, own_gradient, run, seeded
+from xai_widgets import Box, InputError, Method, Result, sanity_check
 from xai_widgets.engine.job import Job
 from xai_widgets.models.head.task import NothingToExplain
 from xai_widgets.scoring.schedule import prepare_image
@@ -211,3 +211,18 @@ def test_a_head_that_writes_into_its_sigmoid_gets_the_right_gradient():
     net = seeded(lambda: nn.Conv2d(3, 4, 3))
     result = quick(Wired(scores, net), output="value", target=0, metrics=["sensitivity"])
     assert gap(result.attributions["gradient"], slope(lambda x: scores(net, x, False)[:, 0], X)) < 1e-4
+
+
+def test_a_classifier_of_four_classes_that_adds_its_confidence_and_class_is_no_detector():
+    assert quick(Wired(lambda net, x: (net(x), *net(x).softmax(1).max(1)))).region is None
+
+
+def test_own_methods_and_the_metrics_of_probabilities_see_the_score():
+    model = detector()
+    result = quick(
+        model, methods=["gradient", Method(own_gradient, kind="gradient")], metrics=["average_drop"], target=1
+    )
+    assert gap(result.attributions["own_gradient"], result.attributions["gradient"]) < 1e-4
+    size, f = result.attributions["gradient"].abs().sum(0), formula(model, 1)
+    kept = X * (size - size.min()) / (size.max() - size.min())
+    assert result.scores["gradient"].average_drop == pytest.approx(1 - (f(kept[None]) / f(X[None])).item(), abs=1e-3)

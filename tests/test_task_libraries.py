@@ -212,7 +212,9 @@ def test_the_detr_family_is_read_as_its_processors_read_it(tmp_path, family, lay
     def detections_of(batch):
         return processor.post_process_object_detection(model(batch), 0, [x.shape[1:]] * len(batch))
 
-    result, (found,) = quick(spec), detections_of(x[None])
+    methods = ["gradient", "grad_cam", "attention_rollout", "gradient_attention", "libra_grad"]
+    result, (found,) = quick(spec, methods=methods), detections_of(x[None])
+    assert all("follows a class token" in result.scores[name].unavailable for name in methods[2:4])
     top, first = found["scores"].argmax(), result.predictions[0]
     assert gap(result.input, x) < 1e-6
     assert (first.label, first.probability) == (

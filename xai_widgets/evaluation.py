@@ -31,7 +31,7 @@ def evaluate(model: Any, img: Any, *, progress: bool | None = None, **settings: 
     """Compute saliency maps of one image, and score them.
 
     Args:
-        model: A torch classifier, or a SPEC such as "timm:resnet18.a1_in1k".
+        model: A torch classifier, segmenter or detector, or a SPEC such as "timm:resnet18.a1_in1k".
         img: A picture, or a float tensor that is the model's input as it stands.
         progress: Whether to show a bar. By default only long runs get one.
         **settings: Such as `methods`, `metrics`, `target`, `preprocess`, `mask` and `seed`.

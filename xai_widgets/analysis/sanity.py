@@ -65,7 +65,7 @@ def _weights_from_the_top(module: nn.Module, prepared: PreparedImage) -> list[tu
     for _, weight in weights:
         weight.requires_grad_()
     # Not the fixed scores: a detector's head is what gives the classes, though its boxes may be computed later.
-    logits = prepared.whole_classifier.head.logits(module, prepared.x[None].clone())
+    logits = prepared.classifier.unfixed().head.logits(module, prepared.x[None].clone())
     used = {
         id(parent.variable): node._sequence_nr()
         for node in graph_nodes(logits)

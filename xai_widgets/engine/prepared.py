@@ -72,7 +72,7 @@ class PreparedImage:
         if source.is_unit_open:
             _refuse_default_scales(bench.settings, source.x)
         classifier, output = bench.network.examine(source.x, passes, len(bench.settings.labels or ()))
-        self.classifier = self.whole_classifier = classifier  # the first is replaced in `fixed_on`
+        self.classifier = classifier
         self.labels, label_note = bench.labels(classifier.classes)
         self.classes = ClassNames(self.labels, classifier.classes)
         self.cache = Cache()

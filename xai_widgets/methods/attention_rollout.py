@@ -31,6 +31,7 @@ def token_layout_of(attentions: Attentions, batch: Batch) -> Layout:
     """Raises Unavailable unless each attention is over the same class token and patches, or a last one pools them."""
     if not (blocks := attentions.found):
         raise Unavailable("no attention was seen in the model. It needs a vision transformer, run as Python code")
+    batch.classifier.require_one_readout()
     tokens = blocks[0].shape[-1]
     square = blocks[:-1] if is_pooled(blocks) else blocks
     if attentions.has_windows or any(block.shape[-2:] != (tokens, tokens) for block in square):

@@ -51,6 +51,10 @@ class Classifier:
         self.largest_call = (limit or math.inf) if batches_work else 1  # firm, where `batch` may be only our choice
         self.notes = [*anatomy.notes] if batches_work else [*anatomy.notes, _ONE_AT_A_TIME]
 
+    def unfixed(self) -> Classifier:
+        """The classifier of the whole image, which is the same for all regions and boxes."""
+        return self
+
     def shrink(self) -> None:
         """Halves the batch after memory ran out."""
         self.batch //= 2
@@ -110,6 +114,11 @@ class Classifier:
             if is_out_of_memory(error):
                 return Continuity()
             raise
+
+    def require_one_readout(self) -> None:
+        """For a method that follows the attention back from the one token that the head reads."""
+        if self.head.task:
+            raise Unavailable("it follows a class token, and this model gives an output for each of many tokens")
 
     def require_guided_rule(self) -> None:
         self.require_gradients()
@@ -185,6 +194,9 @@ class FixedClassifier(Classifier):
         plain, route = copy.copy(whole.plain), copy.copy(whole.route)
         plain.head = route.head = replace(whole.head, task=task)
         vars(self).update(_whole=whole, head=plain.head, plain=plain, route=route)
+
+    def unfixed(self) -> Classifier:
+        return self._whole
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_whole"], name)

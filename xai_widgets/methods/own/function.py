@@ -55,13 +55,13 @@ class OwnFunction(Own):
         try:
             if isinstance(fn, CaptumCall):
                 both = fn.maps(model, batch, self.kind, self._module_name)
-                if batch.classifier not in self._limits:
+                if (unfixed := batch.classifier.unfixed()) not in self._limits:
                     if not (fn.is_deterministic or (fn.family and can_seed_globally())):
                         again = fn.maps(
                             model, replace(batch.rows(slice(1)), scoring=False), self.kind, self._module_name
                         )
                         self.repeatable = _close(again.attribution, both.attribution[:1])
-                    self._limits[batch.classifier] = activation_notes(fn.family, batch.classifier, batch.inputs[:1])
+                    self._limits[unfixed] = activation_notes(fn.family, batch.classifier, batch.inputs[:1])
                 return Maps(*(upsampled(returned_maps(maps, batch.inputs), batch.inputs) for maps in both))
             maps = self._run(model, batch)
             if batch.scoring:
@@ -123,7 +123,7 @@ class OwnFunction(Own):
 
     def notes(self, classifier: Classifier) -> list[str]:
         notes = self._diagnostics.notes(self.title) if self._examined else []
-        notes += self._limits.get(classifier, [])
+        notes += self._limits.get(classifier.unfixed(), [])
         if self.method._kind_assumed:
             notes.append(
                 f"{self.title} was given no kind, and is scored as a gradient map. Pass kind to Method to settle it."

@@ -10,6 +10,7 @@ from torch.autograd.graph import Node
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from xai_widgets.errors import Unavailable
 from xai_widgets.modes import OperatorMode
 
 ACTIVATIONS = frozenset(
@@ -57,8 +58,16 @@ class WithoutRecomputation(TorchFunctionMode):
     """Saves each operator's tensors at once. Gradient checkpointing would run it again, unwatched, to get them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: (saved.detach(), saved._version), _if_unchanged):
             return func(*args, **(kwargs or {}))
+
+
+def _if_unchanged(packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+    """Autograd's own check, which it leaves out under hooks."""
+    tensor, version = packed
+    if tensor._version != version:
+        raise Unavailable("the model overwrites a tensor that the backward pass needs. Make that step out of place")
+    return tensor
 
 
 def graph_nodes(output: torch.Tensor | Node) -> Iterator[Node]:

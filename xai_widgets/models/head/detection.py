@@ -114,7 +114,7 @@ def _listed(output: Any) -> list[Boxes] | None:
         if output and all(_field(one, "boxes") is not None for one in output):
             images = [_listed(one) for one in output]
             return [boxes for one in images for boxes in one or ()] if all(images) else None
-        if len(output) == 3 and all(isinstance(one, Tensor) for one in output) and output[0].shape[-1:] == (4,):
+        if len(output) == 3 and all(isinstance(one, Tensor) for one in output) and output[0].shape[2:] == (4,):
             parts = [output[0], *sorted(output[1:], key=lambda one: not one.is_floating_point())]
             if parts[2].is_floating_point() or not parts[0].shape[:-1] == parts[1].shape == parts[2].shape:
                 return None
