@@ -30,6 +30,8 @@ class Case:
     samples: int = 10
     image: Callable[[], Any] = examples.photo
     batch_size: int | None = None
+    target: float | None = None  # our speed over tuned Captum's, on a CPU
+    is_long: bool = False  # then a CPU runs it once, and without Captum as documented, which holds all paths at once
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -71,17 +73,17 @@ def _tiny_input() -> Tensor:
     return torch.randn(3, 16, 16, generator=torch.Generator().manual_seed(0))
 
 
-# On a CPU the larger models get fewer steps, on all sides, since Captum holds samples × steps images at once.
 CASES = {
-    "resnet18": Case(examples.resnet18, "layer4"),
-    "resnet50": Case(partial(_timm, "resnet50.a1_in1k", pretrained=True), "layer4", steps=10),
-    "vit": Case(partial(_vit, pretrained=True), None, steps=5),
+    "resnet18": Case(examples.resnet18, "layer4", target=2.7),
+    "resnet50": Case(partial(_timm, "resnet50.a1_in1k", pretrained=True), "layer4", target=2, is_long=True),
+    "vit": Case(partial(_vit, pretrained=True), None, target=2, is_long=True),
+    "resnet18-100": Case(examples.resnet18, "layer4", samples=100, target=4, is_long=True),
     "mnist": Case(mnist_cnn, "5", samples=1000, image=examples.digit),
     # So little arithmetic that only the host's work is left, as on a fast GPU.
     "host": Case(partial(_timm, "resnet18", channels=(8, 8, 8, 8)), "layer4", 2, image=_tiny_input, batch_size=512),
 }
 OUR_SIDES: dict[str, dict[str, Any]] = {"ours": {}, "full": {"precision": "full"}, "default": {"metrics": None}}
-GPU_STEPS = {"resnet50": 50, "vit": 20}
+GPU_STEPS = {"vit": 20}  # there Captum holds samples × steps images at once
 RANDOM_WEIGHTS = {"resnet50": partial(_timm, "resnet50"), "vit": partial(_vit, pretrained=False)}
 
 
@@ -138,8 +140,9 @@ def captum_job(model: nn.Module, x: Tensor, layer: str, case: Case, *, tuned: bo
             inputs = (inputs[0] if isinstance(inputs, tuple) else inputs).detach().requires_grad_()
             return (method(inputs, target=target, **arguments).detach().contiguous(),)
 
-        metrics.infidelity(model, perturb, x.contiguous(), explain(x)[0], target=target, n_perturb_samples=case.samples)
-        metrics.sensitivity_max(explain, x, n_perturb_samples=case.samples)
+        draws = {"n_perturb_samples": case.samples, "max_examples_per_batch": 10 if case.is_long else None}
+        metrics.infidelity(model, perturb, x.contiguous(), explain(x)[0], target=target, **draws)
+        metrics.sensitivity_max(explain, x, **draws)
 
 
 def our_job(model: nn.Module, x: Tensor, case: Case, **changes: Any) -> Result:
