@@ -172,20 +172,49 @@ class RemovalTest(Scorer):
             self._choice(job).settle(functools.partial(scores_with_kept, [(job, kept)]))
 
     def _draw_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
-        def missing(job: Job) -> range:
-            wanted = job.settings.removal_samples
-            return range(min((len(one.gains) for one in self._running(job)), default=wanted), wanted)
+        """What the verdict needs goes first. Once the centre blob is far behind, its other draws can come last."""
 
+        def draws(contestants: Callable[[Job], list[Contestant]], count: Callable[[Job], int]) -> Iterator[None]:
+            def missing(job: Job) -> range:
+                known = (len(one.gains) for one in contestants(job))
+                return range(min(known, default=job.settings.removal_samples), count(job))
+
+            cost = PASSES * max(1, *(len(contestants(job)) for job in jobs))
+            return in_batches(jobs, missing, functools.partial(self._work, contestants), cost)
+
+        def all_draws(job: Job) -> int:
+            return job.settings.removal_samples
+
+        if jobs[0].prepared.classifier.batch < PASSES * len(self._running(jobs[0])):  # else it would take more batches
+            yield from draws(self._running, lambda job: min(removal_verdict.FIRST_LOOK, all_draws(job)))
+            yield from draws(self._decisive, all_draws)
+        yield from draws(self._running, lambda job: 0 if self._has_decisive_draws(job) else all_draws(job))
+        yield from self._check_steps(jobs)
+        yield from draws(self._running, all_draws)
+        yield from self._check_steps(jobs)  # nothing is left of them, unless those draws changed the verdict
+
+    def _check_steps(self, jobs: Sequence[Job]) -> Iterator[None]:
         def chance(job: Job) -> list[Contestant]:
             return [self.controls(job)["chance"]]
 
-        everyone = PASSES * (len(jobs[0].methods) + len(_CONTROLS))
-        yield from in_batches(jobs, missing, functools.partial(self._work, self._running), everyone)
         yield from self.sight_steps(jobs)
         yield from in_batches(jobs, self._missing_chance, functools.partial(self._work, chance), PASSES)
         for job in jobs:
             for method in self._unchecked(job):
                 yield from self._compare_classes(job, method)
+
+    def _decisive(self, job: Job) -> list[Contestant]:
+        centre = self.controls(job)["centre"].gains
+        return [one for one in self._running(job) if one.gains is not centre]
+
+    def _has_decisive_draws(self, job: Job) -> bool:
+        wanted, centre = job.settings.removal_samples, self.controls(job)["centre"].gains
+        if any(len(one.gains) < wanted for one in self._decisive(job)):
+            return False
+        gains = [one.gains.head(wanted) for one in self.methods(job).values() if len(one.gains) >= wanted]
+        if len(centre) >= wanted or centre.failure or not gains:
+            return True
+        return removal_verdict.is_far_behind(centre.head(removal_verdict.FIRST_LOOK), max(gains, key=np.mean))
 
     def _work(self, contestants: Callable[[Job], list[Contestant]], pieces: list[Piece]) -> None:
         todo = []
@@ -311,7 +340,7 @@ class RemovalTest(Scorer):
         if (verdict := self._by_gains(job, wanted)) is None or verdict.leader is None:
             return wanted
         leader, chance = self.methods(job)[verdict.leader], self.controls(job)["chance"]
-        return removal_verdict.chance_draws(leader.gains.head(wanted), chance.gains.head(wanted))
+        return removal_verdict.chance_draws_until_clear(leader.gains.head(wanted), chance.gains.head(len(chance.gains)))
 
     def _missing_chance(self, job: Job) -> range:
         gains = self.controls(job)["chance"].gains
@@ -323,7 +352,7 @@ class RemovalTest(Scorer):
     def _by_gains(self, job: Job, chance_draws: int) -> Verdict | None:
         """The verdict by the gains alone, or None until the draws are in."""
         wanted, methods, controls = job.settings.removal_samples, self.methods(job), self.controls(job)
-        if not methods or self._missing_flats(job) or any(len(one.gains) < wanted for one in self._running(job)):
+        if not methods or self._missing_flats(job) or not self._has_decisive_draws(job):
             return None
         if failure := next(filter(None, (_failure(job, one) for one in (*methods.values(), *controls.values()))), None):
             return removal_verdict.failed(failure)

@@ -22,6 +22,7 @@ _LEAST_LEAD = 0.05  # of the gain. Maps that all find the evidence differ by les
 _BEATS_CHANCE = 0.99  # of the random maps. A rank, and no test of the mean: one of several blind maps is truly lucky.
 _CHANCE_DRAWS = 30  # in a close case: enough for the luckiest of three blind maps to pass under 5% of the time
 _CLEAR_OF_CHANCE = 4  # times the random maps' RMS gain
+FIRST_LOOK, _NO_DOUBT = 4, 5.84  # draws, and standard errors: the 99.5% point of t for that many
 _LEAST_SPREAD = 0.05  # of the mean: a few draws can miss the rare share that cuts through a small piece of evidence
 _ROUNDING = 1e-4  # two routes to the same map differ by less than this share of the gain
 
@@ -40,6 +41,18 @@ def chance_draws(leader: Array, chance: Array) -> int:
     """How many random maps it takes to tell the leader from luck. A blind map that hits a small spot gains much."""
     is_close = leader.mean() < _CLEAR_OF_CHANCE * np.sqrt(np.mean(chance**2))
     return max(len(chance), _CHANCE_DRAWS) if is_close else len(chance)
+
+
+def chance_draws_until_clear(leader: Array, chance: Array) -> int:
+    """The same, asked again after each further one. `chance` has all that are known, and at least the leader's."""
+    counts = range(len(leader), min(len(chance) + 1, _CHANCE_DRAWS))
+    return next((n for n in counts if chance_draws(leader, chance[:n]) == n), max(len(leader), _CHANCE_DRAWS))
+
+
+def is_far_behind(control: Array, leader: Array) -> bool:
+    """Whether the control's first draws leave no doubt that it will end behind the leader."""
+    lead = leader[: len(control)] - control
+    return len(lead) >= FIRST_LOOK and bool(lead.mean() > _NO_DOUBT * lead.std(ddof=1) / len(lead) ** 0.5)
 
 
 def beats_luck(own: Array, chance: Array) -> bool:
