@@ -139,8 +139,9 @@ class Job:
 
     def for_other_class(self) -> Job | None:
         """The same methods for another class, to see whether their maps depend on it. None if there is no other."""
-        other = self.prepared.findings.other_class(self.subject)
-        return other and Job(self.prepared, self.settings.changed(target=other.prediction.index, mask=None), other)
+        if (other := self.prepared.findings.other_class(self.subject)) is None:
+            return None
+        return Job(self.prepared, self.settings.changed(target=other.prediction.index, mask=None), other)
 
     @property
     def live(self) -> list[MethodState]:

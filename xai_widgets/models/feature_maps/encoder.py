@@ -115,7 +115,7 @@ class EncoderSearch(LayerSearch):
             return super()._box(last)
         if last not in self._boxes:
             extent = measured_extent(self._survey.image, last.guess.grid, functools.partial(self._grid_at, last))
-            self._boxes[last] = extent and tuple(place for side in zip(*extent, strict=True) for place in side)
+            self._boxes[last] = sum(zip(*extent, strict=True), ()) if extent else None
         return self._boxes[last]
 
     def _grid_at(self, one: CandidateTensor, size: Size) -> Size | None:

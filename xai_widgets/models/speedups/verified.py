@@ -41,9 +41,9 @@ class Rewrites:
                     return bool(logits)
             return False
 
-        for rewrites in _LADDER:
-            if plain.head.task and plain.head.task.jumps_at:  # where its score is 0, no graph may lead to the stem
-                rewrites = tuple(name for name in rewrites if name != "stem")
+        # Where a detector finds no box, no graph may lead from its score to the stem.
+        barred = "stem" if plain.head.task and plain.head.task.jumps_at else None
+        for rewrites in (tuple(name for name in rung if name != barred) for rung in _LADDER):
             with suppress(Exception):  # such as .view() on a channels-last tensor
                 if rewrites not in self._built:
                     self._built[rewrites] = RewrittenRoute(plain, x, rewrites)

@@ -21,7 +21,8 @@ def declared(model: nn.Module) -> Metadata | None:
     config = getattr(model, "config", None)
     if not hasattr(config, "id2label"):
         return None
-    return Metadata(lambda: _preprocess(config, type(model).__name__.endswith(_DENSE)), lambda count: _labels(config, count))
+    is_dense = type(model).__name__.endswith(_DENSE)
+    return Metadata(lambda: _preprocess(config, is_dense), lambda count: _labels(config, count))
 
 
 def out_of_pipeline(model: Any) -> tuple[Any, Any]:
