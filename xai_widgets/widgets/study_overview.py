@@ -94,8 +94,9 @@ class Overview(ViewWidget):
         if row.image not in self._thumbnails:
             manifest = self._study.manifest
             probe, window = stored_probe(manifest, row.model), manifest["models"][row.model].get("window")
+            shape = probe.shape if probe else None
             try:
-                self._thumbnails[row.image] = thumbnail(image_of(row, self._origin), probe and probe.shape, window)
+                self._thumbnails[row.image] = thumbnail(image_of(row, self._origin), shape, window)
             except InputError:
                 return None
         return self._thumbnails[row.image]
