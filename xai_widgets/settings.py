@@ -276,7 +276,7 @@ class Settings(Mapping[str, Any]):
     )
     ig_steps: int = _count(50, 1, MAX_STEPS, "Path steps of Integrated Gradients")
     estimator: str = _one_of(("auto", "sampling"), "How infidelity is estimated")
-    precision: str = _one_of(("auto", "full"), "Whether a faster arithmetic may be used where it is checked to agree")
+    precision: str = _one_of(("auto", "full"), "Whether to round, and to skip draws, where a check allows it")
     seed: int = _count(0, 0, MAX_SEED, "Chooses the draws", live=True)
     mask: Mask | None = _declared(
         None,

@@ -179,8 +179,8 @@ def sweep_figure(record: Record, frame: pd.DataFrame, text: str) -> ReportFigure
     right = page.chart(4.05, y, 2.8, 1.9, "radius r", "max-sensitivity ↓")
     _curves(right, frame[frame.metric == "sensitivity"], names, settings.radius, log=True)
     key = (
-        "Bands: 95% intervals (left), and the range over draws (right). Grey: the controls. Dashed: "
-        "the current setting."
+        "Bands: 95% intervals (left), and the range over draws if all were finished (right). Grey: the controls. "
+        "Dashed: the current setting."
     )
     return _finish(page, page.paragraph(MARGIN, y + 2.28, INNER, key, 6.3, MUTED), record)
 
