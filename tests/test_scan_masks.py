@@ -23,7 +23,7 @@ def assert_on_the_lesion(result, least=1.0):
     assert float((bright & mask).sum() / (bright | mask).sum()) >= least
 
 
-def test_every_orientation_and_a_finer_grid_are_aligned(tmp_path):
+def test_every_orientation_and_a_finer_grid_are_aligned(tmp_path, caplog):
     file, folder = nifti(tmp_path / "a.nii", VOLUME), series(tmp_path / "ct", VOLUME)
     generator = np.random.default_rng(0)
     for img, affine in [(file, AFFINE), (folder, SERIES_AFFINE)] * 3:
@@ -37,6 +37,7 @@ def test_every_orientation_and_a_finer_grid_are_aligned(tmp_path):
     assert_on_the_lesion(scored(file, mask=mask, mask_label=2))
     with pytest.raises(InputError, match="mask_label"):
         scored(file, mask=mask)
+    assert not caplog.records
 
 
 def test_a_dicom_picture_takes_a_box_or_its_slice_of_a_nifti_mask(tmp_path):
@@ -52,6 +53,8 @@ def test_a_mask_that_cannot_be_placed_is_refused(tmp_path):
     for affine, words in ((np.eye(4), "without its position"), (None, "without its position"), (far, "only 50%")):
         with pytest.raises(InputError, match=words):
             scored(file, mask=nifti(tmp_path / "mask.nii", labels, affine))
+    with pytest.raises(InputError, match="without its position"):
+        scored(nifti(tmp_path / "b.nii", VOLUME, np.diag([1, 2, 3, 1])), mask=nibabel.Nifti1Image(labels, np.eye(4)))
     for img in (VOLUME, torch.rand(1, *SHAPE)):
         with pytest.raises(InputError, match="cannot be aligned"):
             scored(img, mask=nifti(tmp_path / "mask.nii", labels))
@@ -86,6 +89,44 @@ def test_a_mask_follows_monai(tmp_path):
     steps = [t.CropForeground(), t.Orientation("LPI"), t.Spacing((1.5, 1, 1)), t.NormalizeIntensity(), t.SpatialPad(24)]
     mask = nifti(tmp_path / "mask.nii", LESION.astype(np.uint8), SERIES_AFFINE)
     assert_on_the_lesion(scored(series(tmp_path / "ct", VOLUME), t.Compose(steps), mask=mask), 0.8)
+    # These two move voxels, but not the affine with them.
+    shift = t.Affine(translate_params=(1 / 3, 0, 0), normalized=True, mode="nearest", image_only=True)
+    for step in (t.Lambda(lambda image: image.flip(1)), shift):
+        assert_on_the_lesion(scored(VOLUME, t.Compose([t.Flip(1), step]), mask=LESION))
+
+
+@pytest.mark.parametrize("region", [LESION, BODY > 0])
+def test_a_mask_lands_where_monai_puts_the_label(tmp_path, region):
+    t, keys = pytest.importorskip("monai.transforms"), ["image", "label"]
+    files = {"image": nifti(tmp_path / "a.nii", VOLUME), "label": nifti(tmp_path / "b.nii", region.astype(np.uint8))}
+    for steps in (
+        [t.Spacingd(keys, (1.3, 1.7, 2.3), mode="nearest"), t.NormalizeIntensityd("image", nonzero=True)],
+        [t.GaussianSmoothd("image", 2), t.Resized(keys, (9, 21, 15), mode=("area", "nearest-exact"))],
+        [t.HistogramNormalized("image"), t.CenterSpatialCropd(keys, 8), t.SpatialPadd(keys, 14), t.Rotate90d(keys)],
+    ):
+        whole = t.Compose([t.LoadImaged(keys), t.EnsureChannelFirstd(keys), *steps, t.ToTensord(keys)])
+        laid = scored(files["image"], whole, mask=files["label"]).record.mask.cpu()
+        assert np.array_equal(laid, whole(files)["label"][0].numpy() > 0)
+
+
+def by_percentiles(values):
+    return np.interp(values, np.percentile(values, [1, 99]), [0, 1])
+
+
+def but_for_zeros(values):
+    return np.where(values > 0, standardised(values), 0)
+
+
+@pytest.mark.parametrize("scaled", [by_percentiles, but_for_zeros])
+def test_a_mask_of_the_whole_body_follows_a_normalisation(scaled):
+    body = np.pad(stored(shape=(16, 18, 20)) + 300, 3)
+
+    def resized(values):
+        return ndimage.zoom(values * 1.0, 1.5, order=1)
+
+    laid = scored(body, lambda values: resized(scaled(values)), mask=body > 0).record.mask.cpu().numpy()
+    wanted = resized(body > 0) > 0.5
+    assert (laid & wanted).sum() / (laid | wanted).sum() > 0.95
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from xai_widgets.errors import InputError, require
-from xai_widgets.images.scans.scan import EXTRA, Scan
+from xai_widgets.errors import InputError
+from xai_widgets.images.scans.monai_transforms import Pipeline
+from xai_widgets.images.scans.preprocess import ScanStep
+from xai_widgets.images.scans.scan import Scan
 
 ScanToInput = Callable[[Scan], Tensor]
 _LEAST_WITHIN = 0.9  # of a mask, within its volume
 _RINGING = 0.3  # of a painted region's response; a cubic resize rings by less, and a high-pass filter by more
 _EDGE = 2  # voxels, over which a resize blurs it
 _MISMATCH = 0.15  # RMS, as a share of the input's spread
+_LARGE = 0.02  # of the scan; a smaller mask hardly moves its mean or its percentiles
+_SLABS = 5
 _AS_ARRAY = "If both are on one grid, pass the mask as an array: numpy.asarray(nibabel.load(path).dataobj)."
 
 
@@ -34,24 +38,27 @@ def aligned(
     if affine is not None and inside.shape == shape and np.allclose(affine, onto, atol=1e-3):
         return inside, ()
     # numpy.eye(4) is what people save when they have lost the affine.
-    if affine is None or (np.array_equal(affine, np.eye(4)) and onto[:3, 3].any()):
+    if affine is None or (np.array_equal(affine, np.eye(4)) and (inside.shape == shape or onto[:3, 3].any())):
         raise InputError(f"The mask was saved without its position, so it cannot be aligned with the scan. {_AS_ARRAY}")
-    nibabel = require("nibabel", EXTRA, "Aligning a mask")
-    resample = require("nibabel.processing", EXTRA, "Aligning a mask").resample_from_to
     inside, grid = inside.reshape((*inside.shape, 1, 1)[:3]), (*shape, 1, 1)[:3]
     marked = np.flatnonzero(inside)
     some = np.column_stack(np.unravel_index(marked[:: len(marked) // 10_000 + 1], inside.shape))
-    places = nibabel.affines.apply_affine(np.linalg.inv(onto) @ affine, some)
+    forward = np.linalg.solve(onto, affine)
+    places = some @ forward[:3, :3].T + forward[:3, 3]
     within = ((places >= -0.5) & (places <= np.array(grid) - 0.5)).all(1).mean()
-    given = nibabel.Nifti2Image(inside.astype(np.uint8), affine)
-    image = resample(given, (grid, onto), order=0, mode="grid-constant", out_class=nibabel.Nifti2Image)
-    laid = np.asarray(image.dataobj, bool).reshape(shape)
+    laid = _resampled(inside, np.linalg.inv(forward), grid).reshape(shape)
     if not laid.any() or (len(shape) == 3 and within < _LEAST_WITHIN):
         raise InputError(
             f"The mask is on another grid, and by the two affines only {within if laid.any() else 0:.0%} of it lies "
             f"within the scan. Pass the mask that was drawn on this scan. {_AS_ARRAY}"
         )
     return laid, ("The mask is on another grid or in another orientation, and was aligned through the two affines.",)
+
+
+def _resampled(inside: NDArray[np.bool_], matrix: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """By nearest neighbours. `matrix` leads from the new indices to the old."""
+    scale, shift = matrix[:-1, :-1], matrix[:-1, -1] + 1e-4  # so that rounding errors do not decide a tie
+    return np.asarray(ndimage.affine_transform(inside, scale, shift, shape, order=0, mode="grid-constant"))
 
 
 def _extremes(scan: Scan) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -71,37 +78,73 @@ def _unexplained(values: Tensor, x: Tensor, where: Tensor) -> Tensor:
 
 
 def followed(inside: NDArray[np.bool_], scan: Scan, step: ScanToInput, x: Tensor) -> NDArray[np.bool_]:
-    """Which voxels of x = step(scan) come mostly from `inside`.
+    """Which voxels of x = step(scan) come mostly from `inside`."""
+    laid = _by_affines(inside, scan, step, x)
+    if laid is None:
+        laid = _by_painting(inside, scan, step, x)
+    if laid is None and inside.mean() > _LARGE:
+        laid = _in_slabs(inside, scan, step, x)
+    if laid is None or not laid.any():
+        raise InputError(
+            "The mask cannot follow preprocess, which cuts it off, filters it away, or moves voxels by their values. "
+            f"Pass the model's input as a float tensor, with a mask of its shape {tuple(x.shape[1:])}."
+        )
+    return laid
 
-    The region is painted dark and bright in the scan itself, so that a crop to the content still finds the content.
-    The answer holds only if all else comes out as it is in x.
+
+def _by_affines(inside: NDArray[np.bool_], scan: Scan, step: ScanToInput, x: Tensor) -> NDArray[np.bool_] | None:
+    """As MONAI moves a label beside its image. None unless it has kept track of every step."""
+    if not (isinstance(step, ScanStep) and isinstance(step.function, Pipeline)):
+        return None
+    if (moves := step.function.moves(step.form(scan), inside.ndim)) is None:
+        return None
+    laid = inside.T if scan.format == "DICOM" else inside  # as LoadImage gives it
+    for matrix, shape in moves:
+        laid = _resampled(laid, matrix, shape)
+    return np.ascontiguousarray(laid) if laid.shape == x.shape[1:] else None
+
+
+def _in_slabs(inside: NDArray[np.bool_], scan: Scan, step: ScanToInput, x: Tensor) -> NDArray[np.bool_] | None:
+    """For a mask so large that a normalisation undoes its paint. The slabs overlap, so that they leave no seam."""
+    axis = int(np.argmax(inside.shape))
+    place: NDArray[Any] = np.indices(inside.shape, sparse=True)[axis]
+    ends = np.quantile(np.nonzero(inside)[axis], np.linspace(0, 1, _SLABS + 2))
+    laid = np.zeros(x.shape[1:], bool)
+    for start, end in zip(ends, ends[2:], strict=False):
+        if (part := _by_painting(inside & (start <= place) & (place <= end), scan, step, x)) is None:
+            return None
+        laid |= part
+    return laid
+
+
+def _by_painting(inside: NDArray[np.bool_], scan: Scan, step: ScanToInput, x: Tensor) -> NDArray[np.bool_] | None:
+    """Paints the region dark and bright in the scan itself, so that a crop to the content still finds the content.
+
+    None unless all else comes out as it is in x.
     """
-    failure = InputError(
-        "The mask cannot follow preprocess, which cuts it off, filters it away, or moves voxels by their values. Pass "
-        f"the model's input as a float tensor, with a mask of its shape {tuple(x.shape[1:])}."
-    )
     try:
         dark, bright = (step(scan.with_planes(np.where(inside, one, scan.planes))) for one in _extremes(scan))
-    except InputError as error:
-        raise failure from error
+    except InputError:
+        return None
     if not dark.shape == bright.shape == x.shape:
-        raise failure
+        return None
     change = (bright - dark).mean(0)
     if change.max() <= 1e-6 * x.abs().max():
-        raise failure
+        return None
     height = change[change > change.max() / 2].median()
     laid = change > height / 2
     if laid.all() != inside.all() or not (laid.all() or _is_all_else_unmoved(laid, x, bright, dark, height)):
-        raise failure
+        return None
     return laid.numpy()
 
 
 def _is_all_else_unmoved(laid: Tensor, x: Tensor, bright: Tensor, dark: Tensor, height: Tensor) -> bool:
     """Whether painting has changed `laid`, and the rest by no more than a normalisation does."""
-    far = ~torch.from_numpy(ndimage.binary_dilation(laid.numpy(), iterations=_EDGE)).flatten()
-    laid, x, bright, dark = laid.flatten(), x.flatten(1), bright.flatten(1), dark.flatten(1)
-    padding = ((x == x[:, -1:]) & (bright == x) & (dark == x)).all(0)  # which may be added after the normalisation
-    rest = next(where for where in (far & ~padding, far, ~laid) if where.any())
+    padding = ((x == x.flatten(1)[:, -1].reshape(-1, *[1] * laid.ndim)) & (bright == x) & (dark == x)).all(0)
+    # Padding and background may escape the normalisation, and a resize then blends them with their neighbours.
+    far, inner = (~torch.from_numpy(ndimage.binary_dilation(one.numpy(), iterations=_EDGE)) for one in (laid, padding))
+    rest = next(where for where in (far & inner, far & ~padding, far, ~laid) if where.any()).flatten()
+    laid, padding, x, bright, dark = laid.flatten(), padding.flatten(), x.flatten(1), bright.flatten(1), dark.flatten(1)
     own = _unexplained(bright - dark, x, rest).mean(0) / height
     moved = _unexplained(x, bright, rest)[:, rest].square().mean().sqrt()
     return bool(own[laid].median() > 0.25 and own[~padding].min() > -_RINGING and moved <= _MISMATCH * x.std())
