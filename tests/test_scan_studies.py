@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from tests.explorers import rested
 from tests.scans import CT, MARKS, SERIES_AFFINE, SHAPE, UID, assert_input, dicom, net, nifti, scored, series, stored
@@ -102,6 +103,8 @@ def test_another_function_is_noticed(tmp_path):
 def test_recommend_and_the_command(tmp_path):
     for seed in range(3):
         series(tmp_path / "scans" / str(seed), stored(seed))
+    nifti(tmp_path / "scans/0_seg.nii.gz", REGION, SERIES_AFFINE)
+    Image.new("L", (8, 8)).save(tmp_path / "scans/1/preview.jpg")
     choice = recommend(net(), tmp_path / "scans", methods=["gradient"], preprocess="z-score", progress=False)
     assert choice.images == 3
     model = "--model=tests.scans:net"

@@ -37,6 +37,7 @@ from xai_widgets.study.compute.models import StudyModel, named_models, settings_
 from xai_widgets.study.compute.rows import row_seed
 from xai_widgets.study.inputs.images import find_images
 from xai_widgets.study.inputs.items import Item, shuffled
+from xai_widgets.study.inputs.masks import Masks
 from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
 from xai_widgets.study.run.plan import TRIAL_IMAGES
@@ -98,6 +99,7 @@ def recommend(
     found = find_images(
         [images] if _is_one_image(images, entries[0].bench) else images, options, lambda: takes_volumes(entries)
     )
+    found = Masks(None).apart_from(found)
     shared = next(iter(by_model.values()))
     items = shuffled(found.items, shared.seed)[:_MOST_VISITS]
     classes = Targets(targets, found, items, column=target_column, reading=options)

@@ -11,6 +11,7 @@ from pathlib import Path
 from xai_widgets.errors import InputError
 from xai_widgets.export.files import MATPLOTLIB_TAG, OUR_TAG
 from xai_widgets.images.scans.dicom import files_of_series, has_several_frames, is_dicom_file
+from xai_widgets.images.scans.files import SUFFIXES
 from xai_widgets.study.inputs.items import ImageSet, Item, absolute, named_from, relative_name
 from xai_widgets.study.inputs.table import has_picture_suffix
 
@@ -86,6 +87,7 @@ def _as_series(files: list[Path], takes_volumes: Callable[[], bool]) -> list[Pat
             raise InputError(
                 f"The glob takes only some of the DICOM files in {folder.name}. Let it match whole series."
             )
+    files = [file for file in files if file in dicom or file.name.lower().endswith(SUFFIXES)]  # and no previews
     return list(dict.fromkeys(file.parent if file in dicom and file.parent in series else file for file in files))
 
 
