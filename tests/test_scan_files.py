@@ -102,6 +102,36 @@ def test_a_series_is_ordered_by_position_with_each_slices_rescale(tmp_path):
     assert_input(scored(tmp_path / "pet"), [VOLUME * np.arange(1, 7)[:, None, None]])
 
 
+def test_localisers_saved_screens_and_rounded_positions_leave_a_series_as_it_is(tmp_path):
+    series(tmp_path, VOLUME, [round(0.625 * index, 1) / 3 for index in range(6)])
+    dicom(tmp_path / "scout", PLANE.T.copy(), ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    dicom(tmp_path / "dose", PLANE, SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage, SeriesInstanceUID=UID + "9")
+    assert_input(scored(tmp_path), [VOLUME])
+
+
+def test_a_slow_drift_of_the_slices_is_refused(tmp_path):
+    series(tmp_path, stored(shape=(21, 4, 4)), np.cumsum([1] * 11 + [1.0625] * 10).tolist())
+    with pytest.raises(InputError, match="uneven"):
+        scored(tmp_path)
+
+
+def test_raw_values_keep_their_units_in_a_window():
+    assert_input(scored(dataset(VOLUME, **CT), window=(-160, 240)), [hounsfield(VOLUME).clip(-160, 240)], 1e-4)
+
+
+def test_a_tensor_of_monais_leaves_its_header_behind():
+    volume = pytest.importorskip("monai.data").MetaTensor(torch.rand(1, *SHAPE), meta={"name": MARKS[0]})
+    assert MARKS[0].encode() not in pickle.dumps(scored(volume, None).input)
+
+
+def test_other_volumes_are_named_with_the_way_to_pass_them(tmp_path):
+    for name in ("a.mgz", "a.img"):
+        nibabel.save(nibabel.Nifti1Image(VOLUME.astype(np.int16), np.eye(4)), tmp_path / name)
+        with pytest.raises(InputError, match=r"nibabel\.load"):
+            scored(tmp_path / name)
+        assert_input(scored(nibabel.load(tmp_path / name)), [VOLUME])
+
+
 def group(**sequences):
     made = pydicom.Dataset()
     for name, elements in sequences.items():
@@ -125,6 +155,7 @@ def test_frames_are_ordered_by_position_if_they_have_one():
     ("places", "extra", "words"),
     [
         ([0, 1, 2, 4, 5, 6], None, "missing slices.*slices 3 and 4 are 6 mm"),
+        ([0, 1, 2, 3, 4.3, 5.6], None, "uneven"),
         ([0, 1, 2, 2, 3, 4], None, "duplicate slices"),
         (None, {"SeriesInstanceUID": UID + "7"}, "2 series, of 6, 1 files"),
         (None, {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}, "orientation"),
@@ -237,6 +268,10 @@ def test_a_flipped_bit_in_a_packed_file_is_noticed(tmp_path):
     packed[-20] ^= 1
     with pytest.raises(InputError, match="damaged"):
         read_image(packed)
+    # One in a compressed stream can also make it longer.
+    longer = gzip.compress((tmp_path / "a.nii").read_bytes() + bytes(100))
+    with pytest.raises(InputError, match="damaged"):
+        read_image(longer[:-8] + packed[-8:])
 
 
 def test_too_large_a_file_is_refused_from_its_header(tmp_path):

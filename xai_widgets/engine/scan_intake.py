@@ -84,6 +84,8 @@ class ScanIntake:
         notes.append(NOT_INVERTED if scan.inverted and scan.format == "DICOM" else "")
         if name is not None:
             x = scaled(scan, name, axes, channels)
+            if name == "raw" and self._window:  # which keeps its units
+                x = self._window[0] + x * (self._window[1] - self._window[0])
             return ScanInput(x, notes, (scan, None), spacing_after(scan, None, x))
         try:
             step, x, output = self.function.on(scan, axes, channels)

@@ -82,8 +82,8 @@ def input_from_tensor(tensor: torch.Tensor, channels: int | None) -> tuple[torch
 
 
 def finite_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy on the CPU, of a tensor that has no NaN or infinite value."""
-    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+    """A plain copy on the CPU, of a tensor with no NaN or infinite value. MONAI's would bring its file's header."""
+    tensor = tensor.detach().as_subclass(torch.Tensor).cpu().clone(memory_format=torch.contiguous_format)
     if not bool(tensor.isfinite().all()):
         raise InputError(BAD_PIXELS)
     return tensor

@@ -111,6 +111,8 @@ def _what_it_is(head: bytes, name: str) -> str:
     kinds += [text for suffix, text in REFUSED_SUFFIXES.items() if name.lower().endswith(suffix)]
     if kinds:
         return kinds[0]
+    if name.lower().endswith((".hdr", ".img")):
+        return "not a picture that can be read. If it is half of an Analyze or NIfTI pair, pass nibabel.load(path)"
     forms = "Give a PNG, JPEG, WebP, TIFF, GIF, BMP, DICOM, NIfTI or .npy file"
     return f"{'not a picture that can be read' if head else 'empty'}. {forms}"
 

@@ -56,8 +56,8 @@ def _read(img: Any) -> AnyImage:
         return image_from_file(img, name_of(img) or "The file")
     if isinstance(img, list | tuple):
         raise InputError(
-            f"img is a {type(img).__name__} of {len(img)} items. Pass one image, such as img[0], "
-            "or use compare() for a batch of several."
+            f"img is a {type(img).__name__} of {len(img)} items. Pass one image, such as img[0] or the folder of a "
+            "DICOM series, or use compare() for a batch of several."
         )
     raise InputError(f"img is of type {type(img).__name__}. Give a path, bytes, file, PIL image, array or tensor.")
 

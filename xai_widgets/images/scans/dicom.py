@@ -22,7 +22,7 @@ from xai_widgets.images.scans.scan import EXTRA, Scan, check_header, damaged, de
 SUFFIXES = (".dcm", ".dicom")
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 _SAME_PLACE = 1e-3  # mm
-_UNEVEN = 0.1  # of the usual step between slices; their positions are rounded
+_UNEVEN = 0.2  # of a step, by which a slice may miss its place on an even grid; positions are rounded
 _RESCALE = ("ModalityLUTSequence", "RescaleSlope", "RescaleIntercept")
 _WINDOW = ("VOILUTSequence", "WindowCenter", "WindowWidth", "VOILUTFunction")
 # Where an enhanced multi-frame file has each frame's elements.
@@ -84,11 +84,14 @@ def read_series(folder: Path, name: str) -> Scan:
     for number, path in enumerate(files_of_series(folder), 1):
         with _reading(place := f"{name} has a file, number {number} in the order of their names, that"):
             if not _is_no_image(header := _dataset(path, stop_before_pixels=True)):
-                _check(header, place)
                 parts.append(_Part(place, header, functools.partial(_dataset, path)))
     if not parts:
         raise InputError(f"{name} has no DICOM image. Give one file or series, or use compare() for a folder of them.")
     with _reading(name):
+        parts = [part for part in parts if not _is_extra(part.header)] or parts
+        for part in parts:
+            with decoding(part.name):
+                _check(part.header, part.name)
         counts = sorted(Counter(part.header.get("SeriesInstanceUID") for part in parts).values(), reverse=True)
         if len(counts) > 1:
             raise InputError(
@@ -137,6 +140,13 @@ def _is_no_image(header: Any) -> bool:
     """Whether it is a report, a plan, a dose or the like. An image that is cut off before its size is not."""
     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     return bool(kind and "Storage" in kind.keyword and not any(word in kind.keyword for word in ("Image", "Volume")))
+
+
+def _is_extra(header: Any) -> bool:
+    """Whether it is a localiser or a saved screen, such as a dose report, which scanners put beside the slices."""
+    is_capture = header.get("SOPClassUID") == _pydicom().uid.SecondaryCaptureImageStorage
+    is_marked = any(kind in (header.get("ImageType") or ()) for kind in ("LOCALIZER", "SCREEN SAVE"))
+    return is_marked or bool(is_capture and header.get("Rows") and not header.get("ImagePositionPatient"))
 
 
 def _check(header: Any, name: str) -> None:
@@ -295,10 +305,10 @@ def _geometry(frames: Sequence[Any], name: str, *, is_one_file: bool) -> tuple[l
             f"{name} has duplicate slices: {twice} of its {len(frames)} lie where another does, as copies, echoes or "
             "time points do. Keep one slice for each position."
         )
-    usual = steps[np.argsort(steps @ normal)[(len(steps) - 1) // 2]]
-    misses = np.linalg.norm(steps - usual, axis=1)
-    if misses.max() > _UNEVEN * np.linalg.norm(usual):
-        gap = int(misses.argmax())
+    even = np.linspace(positions[order[0]], positions[order[-1]], len(frames))
+    if np.linalg.norm(positions[order] - even, axis=1).max() > _UNEVEN * np.linalg.norm(steps.mean(0)):
+        usual = steps[np.argsort(steps @ normal)[(len(steps) - 1) // 2]]
+        gap = int(np.linalg.norm(steps - usual, axis=1).argmax())
         raise InputError(
             f"{name} has missing slices, or uneven ones: most are {np.linalg.norm(usual):.3g} mm apart, but slices "
             f"{gap + 1} and {gap + 2} are {np.linalg.norm(steps[gap]):.3g} mm. Add the missing files, or resample the "

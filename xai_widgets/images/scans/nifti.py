@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import os
 from typing import IO, Any
 
 import numpy as np
@@ -26,12 +27,15 @@ def read_nifti(file: IO[bytes], name: str) -> Scan:
         stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
         if (version := version_of(stream.read(348))) is None:
             if is_packed:
-                raise InputError(f"{name} is packed with gzip, and holds no NIfTI file. Unpack it first.")
+                raise InputError(
+                    f"{name} is packed with gzip, and holds no NIfTI file. Unpack it first; or, if it is a volume such "
+                    "as .mgz, pass nibabel.load(path)."
+                )
             raise damaged(name, "it has no NIfTI header")
         stream.seek(0)
         kind = nibabel.Nifti1Image if version == 1 else nibabel.Nifti2Image
         scan = scan_of_image(kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False), name)
-        stream.read(1)  # gzip checks its sum only at the end
+        stream.seek(0, os.SEEK_END)  # gzip checks its sum only at the end
         return scan
 
 
