@@ -96,6 +96,16 @@ def test_a_class_that_is_not_there_is_refused_at_once():
         MetricExplorer(model, x, target=2, **QUICK)
 
 
+def test_a_blank_cam_is_not_sent_to_the_segmenters_output():
+    x = blobs(size=(64,))
+    explorer = MetricExplorer(unet(x=x, axes=1), x, target=1, **QUICK | {"methods": ["grad_cam"]})
+    try:
+        assert not explorer.wait().attributions["grad_cam"].any()
+        assert not shown(explorer)["betterLayers"].get("grad_cam", "").startswith(("up", "merge", "last"))
+    finally:
+        explorer.close()
+
+
 def test_a_click_explains_the_detection_there():
     explorer = MetricExplorer(detector(), blobs(), **QUICK)
     try:

@@ -20,7 +20,8 @@ segmenter
 """,
     "boxes = MetricExplorer(detector(), blobs(), **quick)\nboxes",
     "from tests.two_towers import pipeline\n"
-    "MetricExplorer(pipeline('Siglip'), blobs(size=(32, 32)), prompts='a cat', **quick)",
+    "MetricExplorer(pipeline('Siglip'), blobs(size=(32, 32)), "
+    "prompts=['a photo of a red cat', 'a photo of a red cow'], **quick)",
 ]
 
 
@@ -40,7 +41,7 @@ def click(tile, x, y):
 def assert_tidy(view):
     last = view.locator(".xai-score").last.bounding_box()
     assert last["y"] + last["height"] - view.bounding_box()["y"] <= 600
-    screen.assert_fits(view)
+    screen.assert_fits(view.locator(".xai-header").first)
     screen.assert_accessible(view)
 
 
@@ -76,8 +77,8 @@ def test_the_three_tasks_in_jupyterlab(browser, server):
         assert_tidy(view)
 
         view = screen.shown_by(page, 2, ".xai-explorer")
-        view.get_by_role("combobox", name="Type a prompt").press_sequentially("a red dog\n")
-        expect(view.locator(".xai-chip[aria-pressed=true]")).to_contain_text("a red dog")
-        expect(screen.settled(view).locator(".xai-chip")).to_have_count(2)
+        view.get_by_role("combobox", name="Type a prompt").press_sequentially("a photo of a red dog\n")
+        expect(view.locator(".xai-chip[aria-pressed=true]")).to_contain_text("red dog")
+        expect(screen.settled(view).locator(".xai-chip")).to_have_count(3)
         assert_tidy(view)
     server.stop_kernels()

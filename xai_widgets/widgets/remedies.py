@@ -16,13 +16,22 @@ def layers_that_work(job: Job) -> dict[str, str]:
     found = {}
     for method in job.mapped:
         if method.algorithm.uses_layer and method.map.norm == 0:
-            for layer in reversed(job.prepared.classifier.layers):
+            for layer in reversed(_candidates(job)):
                 # Plain Grad-CAM takes one pass, and rules a layer out for those that take many.
                 tests = dict.fromkeys([GradCam.name, at_layer(method.algorithm, layer)])
                 if all(_shows_something(job.varied(methods=name, layer=layer)) for name in tests):
                     found[method.name] = layer
                     break
     return found
+
+
+def _candidates(job: Job) -> list[str]:
+    """Behind a segmenter's or a detector's encoder, a map would only repeat the region."""
+    classifier = job.prepared.classifier
+    layers, default = classifier.layers, classifier.layer(None)
+    if job.prepared.task == "classifier" or default is None:
+        return layers
+    return layers[: layers.index(default.name) + 1]
 
 
 def _shows_something(job: Job) -> bool:

@@ -6,6 +6,7 @@ import type { ExplorerView, ResultView } from "../types";
 
 const MOST_SHOWN = 50;
 const MOST_CHIPS = 4;
+const MOST_PROMPTS = 3; // which are longer
 
 interface Option {
   label: string;
@@ -14,9 +15,10 @@ interface Option {
 }
 
 /** The first few of what the model found, with the target among them. */
-export function chipsOf({ classes, target }: Pick<ResultView, "classes" | "target">): ResultView["classes"] {
-  const later = classes.slice(MOST_CHIPS).filter(({ index }) => index === target);
-  return [...classes.slice(0, MOST_CHIPS - later.length), ...later];
+export function chipsOf({ classes, target, words }: ResultView): ResultView["classes"] {
+  const most = words.noun === "prompt" ? MOST_PROMPTS : MOST_CHIPS;
+  const later = classes.slice(most).filter(({ index }) => index === target);
+  return [...classes.slice(0, most - later.length), ...later];
 }
 
 /** After a click on one object, a class stands for all its pixels again. */
@@ -114,8 +116,9 @@ export function classPicker(source: Source<ExplorerView>) {
     show(noun: string) {
       const { result, takesPrompts } = source.view;
       const [count, isClassifier] = [result?.classes.length ?? 0, (result?.task ?? "classifier") === "classifier"];
-      box.placeholder = takesPrompts ? "new prompt…" : isClassifier ? `other ${noun}…` : `all ${count}…`;
+      box.placeholder = takesPrompts ? "new prompt" : isClassifier ? `other ${noun}…` : `all ${count}…`;
       box.ariaLabel = takesPrompts ? "Type a prompt" : `Find ${noun === "output" ? "an" : "a"} ${noun}`;
+      element.classList.toggle("xai-short", !isClassifier);
       element.hidden = isClassifier ? count === 1 && !takesPrompts : count <= MOST_CHIPS;
     },
   };

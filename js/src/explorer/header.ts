@@ -25,10 +25,11 @@ export function header(stage: Stage, say: (text: string) => void) {
   });
   const picker = classPicker(source);
   const menu = exportMenu(stage, say);
+  const found = h("div", { class: "xai-row" }, classes, source.live && picker.element);
   const element = h(
     "div",
     { class: "xai-header" },
-    h("div", { class: "xai-row" }, classes, source.live && picker.element),
+    found,
     h("div", { class: "xai-row" }, source.live && stop, facts, ...(source.live ? [adder.element, menu.element] : [])),
   );
   return {
@@ -38,6 +39,7 @@ export function header(stage: Stage, say: (text: string) => void) {
       const noun = result?.words.noun ?? "class";
       classes.ariaLabel = `${noun[0]?.toUpperCase()}${noun.slice(1)} to explain`;
       picker.show(noun);
+      found.classList.toggle("xai-one-line", Boolean(result?.region) || noun === "prompt");
       const shown = result ? chipsOf(result) : [];
       rebuild(classes, [shown, result?.target, noun], () =>
         shown.map(({ index, label, share }) => {

@@ -29,8 +29,8 @@ export function methodCard(stage: Stage, name: string) {
   };
   const layer = dropdown("", pick);
   // A list shows one line only, so it lies unseen over the name, which may wrap.
-  const layerName = h("span", { "aria-hidden": "true" });
-  const layerBox = h("span", { class: "xai-layer" }, layerName, layer.element);
+  const layerName = h("bdi", { dir: "ltr" });
+  const layerBox = h("span", { class: "xai-layer" }, h("span", { "aria-hidden": "true" }, layerName), layer.element);
   const others = () => methodsOf(source).filter((other) => other !== asked);
   const remove = button("×", () => source.set({ methods: others() }), { class: "xai-icon" });
   const copy = button("", () => source.send("copy", { name: asked }), { class: "xai-link xai-copy" });
@@ -83,6 +83,7 @@ export function methodCard(stage: Stage, name: string) {
         layer.show(options, own?.value ?? settings.layer ?? result?.layer ?? "");
       }
       setText(layerName, layer.element.value);
+      layerBox.title = layer.element.value;
       const copying = `Duplicate ${label} with another ${own?.setting}`;
       setText(copy, layerBox.hidden ? `+ ${own?.setting}` : "+");
       setAttributes(copy, { "aria-label": copying, title: copying, hidden: !own });
