@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import xai_widgets
+from tests.stand_ins import save_stand_ins
 from xai_widgets import evaluate, examples
 from xai_widgets.methods.names import BUILT_IN as METHODS
 from xai_widgets.metrics.built_in import BUILT_IN as METRICS
@@ -42,6 +43,7 @@ def anchors(page):
 def test_the_code_of_a_guide_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(examples, "digits_net", lambda: copy.deepcopy(trained_once()))
+    save_stand_ins(tmp_path, page.read_text(encoding="utf-8"))
     shown = []
     names = {"display": shown.append}
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))

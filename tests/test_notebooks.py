@@ -5,6 +5,7 @@ import nbformat
 import pytest
 
 from tests.browser.hosts import ROOT, private_environment, write_notebook
+from tests.stand_ins import save_stand_ins
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
@@ -35,6 +36,7 @@ def pictures(outputs):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_and_shows_a_picture(name, tmp_path, resnet18):
+    save_stand_ins(tmp_path, (ROOT / "notebooks" / name).read_text(encoding="utf-8"))
     outputs = execute(ROOT / "notebooks" / name, tmp_path, parameters=SHORTER.get(name, ()))
     assert pictures(outputs)
     assert "Computing." not in str(outputs)
