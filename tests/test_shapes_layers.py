@@ -112,3 +112,59 @@ def test_torchvision_r3d_18_on_a_short_clip():
     result = run(seeded(r3d_18), image(shape=(3, 4, 32, 48)), **CAM)
     assert has_note(result, "layer4 (1×2×3)")
     assert has_note(result, "one cell along D.")
+
+
+def adding_up(*layers):
+    """Its class 0 is the mean of a map that rises with the input."""
+    net = nn.Sequential(*layers)
+    for name, weight in net.named_parameters():
+        nn.init.constant_(weight, 0.1 if weight.ndim > 1 and "_hh" not in name else 0)
+    return net.eval()
+
+
+def both_signs(features):
+    return torch.stack([mean := features.flatten(1).mean(1), -mean], 1)
+
+
+@pytest.mark.parametrize(
+    ("layers", "size", "starts", "width"),
+    [
+        (lambda: [nn.Conv1d(1, 2, 31), nn.AvgPool1d(4), nn.Conv1d(2, 2, 5, dilation=3)], (301,), (82,), 8),
+        (lambda: [nn.Conv1d(1, 2, 31), nn.MaxPool1d(2), nn.Conv1d(2, 2, 9)], (300,), (230,), 8),
+        (
+            lambda: [
+                nn.Conv3d(1, 2, (5, 3, 7), padding=(0, 1, 0)),
+                nn.MaxPool3d((1, 2, 2)),
+                nn.Conv3d(2, 2, 3, 1, (0, 1, 0)),
+            ],
+            (20, 26, 37),
+            (6, 16, 22),
+            2,
+        ),
+    ],
+)
+def test_unpadded_kernels_leave_the_evidence_at_its_place(layers, size, starts, width):
+    x = torch.zeros(1, *size)
+    x[0, *(slice(start, start + width) for start in starts)] = 1
+    model = Wired(lambda net, x: both_signs(net(x)), adding_up(*layers()))
+    found = cam(model, x, target=0).attributions["grad_cam"][0]
+    found = (found - found.max() / 2).relu()
+    for axis, start in enumerate(starts):
+        profile = found.movedim(axis, 0).reshape(size[axis], -1).sum(1)
+        centre = profile @ (torch.arange(size[axis]) + 0.5) / profile.sum()
+        assert float(centre) == pytest.approx(start + width / 2, abs=0.3)
+
+
+@pytest.mark.parametrize("read", [lambda steps: steps, lambda steps: steps[:, -1]])
+def test_a_recurrent_layer_does_not_delay_the_evidence(read):
+    net, x = adding_up(nn.Conv1d(1, 2, 4, 4), nn.LSTM(2, 3, batch_first=True)), torch.zeros(1, 120)
+    net[1].bias_ih_l0.data[3:6], x[0, 20:28] = 5, 1  # it hardly forgets
+    model = Wired(lambda net, x: both_signs(read(net[1](net[0](x).mT)[0])), net)
+    found = cam(model, x, target=0).attributions["grad_cam"][0]
+    assert found[20:28].sum() > 0.8 * found.sum()
+    assert "remember" in cam(model, x, target=0, layer="net.1").record.cautions[0]
+
+
+def test_a_network_that_runs_on_each_frame_says_so():
+    model = Wired(lambda net, x: net(x.transpose(1, 2).flatten(0, 1)).view(len(x), 6, -1).mean(1), net_for((2, 9, 9)))
+    assert "6 slices, frames" in run(model, image(shape=VOLUME), **CAM).scores["grad_cam"].unavailable

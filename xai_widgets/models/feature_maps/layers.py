@@ -18,6 +18,7 @@ from xai_widgets.errors import Unavailable
 from xai_widgets.models.feature_maps.coverage import Extent, ends_of, whole
 from xai_widgets.models.feature_maps.layouts import Layout
 from xai_widgets.models.feature_maps.sites import Site, tap
+from xai_widgets.models.feature_maps.trimming import Ends
 
 NO_FEATURE_MAP = "the model has no spatial feature map that reaches its output"
 
@@ -29,6 +30,7 @@ class Branch:
     site: Site
     layout: Layout
     box: Extent | None = None  # where it lies on the image, if it does not cover just that
+    trimmed: Ends = ()  # what unpadded kernels left without cells
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,13 @@ class Layer:
     def positive_sum(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         """ReLU of the sum of one coarse (N, 1, *grid) map for each branch, upsampled on an image of this size."""
         boxes = [branch.box or whole(size) for branch in self.branches]
-        if len({(coarse.shape, box) for coarse, box in zip(maps, boxes, strict=True)}) == 1:
-            return laid_on_image(sum(maps[1:], maps[0]).relu(), boxes[0], size)
+        trims = [branch.trimmed for branch in self.branches]
+        if len(set(zip((coarse.shape for coarse in maps), boxes, trims, strict=True))) == 1:
+            return laid_on_image(sum(maps[1:], maps[0]).relu(), boxes[0], size, trims[0])
         # A cell's value is what its whole area adds to the logit.
         areas = [math.prod(_sides(box)) / math.prod(m.shape[2:]) for m, box in zip(maps, boxes, strict=True)]
-        parts = zip(maps, boxes, areas, strict=True)
-        fine = [laid_on_image(coarse * min(areas) / area, box, size) for coarse, box, area in parts]
+        parts = zip(maps, boxes, areas, trims, strict=True)
+        fine = [laid_on_image(coarse * min(areas) / area, box, size, trim) for coarse, box, area, trim in parts]
         return torch.stack(fine).sum(0).relu()
 
 
@@ -84,7 +87,19 @@ def _sides(box: Extent) -> list[int]:
     return [end - start for start, end in ends_of(box)]
 
 
-def laid_on_image(coarse: Tensor, box: Extent, size: Sequence[int]) -> Tensor:
+def _fading_out(coarse: Tensor, size: Sequence[int], trimmed: Ends) -> Tensor:
+    """The outer cells also read the trimmed ends, though less and less."""
+    fine = resized(coarse, [n - sum(ends) for n, ends in zip(size, trimmed, strict=True)])
+    for axis, (n, (start, end)) in enumerate(zip(size, trimmed, strict=True), 2):
+        places = torch.arange(n, device=fine.device)
+        ramp = torch.minimum((places + 1) / (start + 1), (n - places) / (end + 1)).clamp(max=1)
+        fine = (fine.movedim(axis, -1)[..., (places - start).clamp(0, n - start - end - 1)] * ramp).movedim(-1, axis)
+    return fine.contiguous()
+
+
+def laid_on_image(coarse: Tensor, box: Extent, size: Sequence[int], trimmed: Ends = ()) -> Tensor:
+    if trimmed:
+        return _fading_out(coarse, size, trimmed)
     fine = resized(coarse, _sides(box))
     margins = [one for (start, end), n in zip(ends_of(box)[::-1], size[::-1], strict=True) for one in (start, n - end)]
     return F.pad(fine, margins) if any(margins) else fine

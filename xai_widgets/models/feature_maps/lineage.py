@@ -16,7 +16,7 @@ from xai_widgets.models.graph.ops import graph_nodes, operation
 Edge = tuple[Any, int]
 
 
-def _shape(edge: Edge) -> tuple[int, ...]:
+def shape_of(edge: Edge) -> tuple[int, ...]:
     return tuple(edge[0]._input_metadata[edge[1]].shape)
 
 
@@ -75,7 +75,7 @@ class Lineage:
         most = values - 1 if values == max(self._picture.shape) else math.inf  # one lead is a vector itself
 
         def is_vector(edge: Edge) -> bool:
-            return math.prod(shape := _shape(edge)) == max(shape, default=1) <= most
+            return math.prod(shape := shape_of(edge)) == max(shape, default=1) <= most
 
         ends = first_met([candidate.key], lambda edge: not _parents(edge[0]) or is_vector(edge))
         return all(_parents(node) for node, _ in ends)
@@ -106,7 +106,7 @@ class Lineage:
             return edge in by_edge
 
         def size(edge: Edge) -> int:
-            return math.prod(_shape(edge))
+            return math.prod(shape_of(edge))
 
         first_met([self._output], stops)
         found = set()

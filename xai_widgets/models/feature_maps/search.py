@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from xai_widgets.axes import VOLUME
+from xai_widgets.axes import KINDS, PICTURE, VOLUME
 from xai_widgets.errors import Caution, Unavailable
 from xai_widgets.models.feature_maps.coverage import (
     Crop,
@@ -28,6 +28,7 @@ from xai_widgets.models.feature_maps.lineage import Lineage, first_met
 from xai_widgets.models.feature_maps.probe import Fit, LayoutProbe
 from xai_widgets.models.feature_maps.stages import MOST_STAGES, stage_ends
 from xai_widgets.models.feature_maps.survey import CandidateTensor, Survey
+from xai_widgets.models.feature_maps.trimming import trimmed_ends
 from xai_widgets.models.graph.ops import operation
 from xai_widgets.models.graph.rectifiers import rectifier_kind
 
@@ -35,6 +36,7 @@ _POOLED = "comes after pooling, so its values have no place on the image"
 _MISPLACED = "has cells that do not lie on a grid over the image: they are reordered, or pooled along one axis"
 _NOT_OF_THE_PICTURE = "does not depend on the picture"
 _WARPED = "comes after a warp or a zoom (grid_sample or a region of interest), so its cells do not lie on the image"
+_REMEMBERS = "whose steps hold what they remember, and not only what lies at their place"
 _PARTLY_WARPED = (
     "Part of what reaches Grad-CAM's layer is warped or zoomed (grid_sample or a region of interest), and may not line "
     "up with the image. To leave that part out, pass an earlier layer."
@@ -79,14 +81,29 @@ class LayerSearch:
     @property
     def why_none(self) -> str:
         """Why there may be no default layer."""
-        if (views := self._survey.views) > 1:
+        if (views := self._survey.views) > 1 and len(self._survey.image) != PICTURE:
+            return (
+                f"the model runs on {views} slices, frames or pieces as a batch, so no feature map covers the whole "
+                f"{KINDS[len(self._survey.image)]}. Use 'occlusion' for a coarse map"
+            )
+        if views > 1:
             return (
                 f"the model turns each image into a batch of {views} (flips, crops or tiles), whose maps cannot be "
                 "placed on the image. Run each through the inner model in a call of its own, or pass that model"
             )
         if misplaced := self._misplaced():
             return f"the model's last feature map {self._reading(misplaced).fault}, and no earlier one can be used"
+        if recurrent := self._recurrent:
+            return f"no feature map comes before {recurrent[0].name}, {_REMEMBERS}. Use 'occlusion' for a coarse map"
         return NO_FEATURE_MAP
+
+    @property
+    def _recurrent(self) -> list[CandidateTensor]:
+        """The outputs of recurrent layers, whose maps would show evidence later than it occurs."""
+        return [one for one in self._outside if one.is_recurrent and len(self._survey.image) != PICTURE]
+
+    def _remembers(self, one: CandidateTensor) -> bool:
+        return any(other.edge.node in self._lineage.ancestors(one.edge.node) for other in self._recurrent)
 
     def _misplaced(self) -> CandidateTensor | None:
         """The last map that was passed over because its cells lie elsewhere than on the image."""
@@ -96,9 +113,9 @@ class LayerSearch:
     @functools.cached_property
     def default(self) -> Layer | None:
         """The last feature map that reaches the output, or that of each separate branch."""
-        if not (last := self._last_maps(self._outside)):
+        if not (last := self._last_maps([one for one in self._outside if not self._remembers(one)])):
             return None
-        notes = []
+        notes = [f"Grad-CAM passes over {one.name}, {_REMEMBERS}." for one in self._recurrent[:1]]
         if misplaced := self._misplaced():
             notes.append(f"Grad-CAM passes over {misplaced.name}, which {self._reading(misplaced).fault}.")
         separate = self._separate(last)
@@ -131,6 +148,8 @@ class LayerSearch:
                 f"Grad-CAM's layer {name} runs {len(runs)} times, and its last run is used. For another, pass the "
                 "layer before or after that one."
             )
+        if any(map(self._remembers, usable)):
+            notes.append(Caution(f"Grad-CAM's map at {name} comes from a recurrent layer, {_REMEMBERS}."))
         chosen = [(one, (one, self._patches_of(one))) for one in usable]
         if not any(_feeds_patches(*pair) for _, pair in chosen):
             notes.append(
@@ -160,7 +179,7 @@ class LayerSearch:
         self, name: str, chosen: list[tuple[CandidateTensor, tuple[CandidateTensor, Layout]]], notes: list[str]
     ) -> Layer:
         """`chosen` has, for each branch, the tensor that was examined, and the one to read with its layout."""
-        branches = tuple(Branch(one.site, layout, self._box(tested)) for tested, (one, layout) in reversed(chosen))
+        branches = tuple(self._branch(one, layout, self._box(tested)) for tested, (one, layout) in reversed(chosen))
         for tested, _ in chosen:
             if doubt := self._reading(tested).doubt:
                 notes.append(f"The cells of Grad-CAM's layer do not tell the image's halves apart, so {doubt}.")
@@ -169,7 +188,7 @@ class LayerSearch:
         if len(branches) > 1:
             notes.append(self.several.format(len(branches)))
         if any(branch.layout.turn or branch.layout.flips for branch in branches):
-            notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the image.")
+            notes.append("Grad-CAM's layer is stored flipped or transposed, and was turned to match the input.")
         margins = [margin for one in branches if one.box for margin in margins_of(one.box, self._survey.image)]
         if len(size := self._survey.image) == VOLUME:
             axes = zip("DHW", size, *(branch.layout.upright_grid for branch in branches), strict=True)
@@ -179,7 +198,16 @@ class LayerSearch:
             notes.append("The model pads its input, so the part of Grad-CAM's map beyond the image was cut off.")
         if any(margin > 0 for margin in margins):
             notes.append("The model crops its input or a feature map, so Grad-CAM's map covers only that part.")
+        if any(branch.trimmed for branch in branches):
+            notes.append(
+                "Unpadded kernels trim Grad-CAM's layer, so its map was laid where its cells are, unstretched."
+            )
         return Layer(name, branches, tuple(dict.fromkeys(notes)))
+
+    def _branch(self, one: CandidateTensor, layout: Layout, box: Extent | None) -> Branch:
+        if box or layout.turn or layout.flips or len(layout.grid) == PICTURE:  # a picture's is stretched, by custom
+            return Branch(one.site, layout, box)
+        return Branch(one.site, layout, trimmed=trimmed_ends(self._survey.picture, one.key, layout.grid))
 
     def _last_maps(self, among: list[CandidateTensor]) -> list[CandidateTensor]:
         """Latest first. One that turns out to be no feature map makes way for those before it."""

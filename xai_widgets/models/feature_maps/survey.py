@@ -30,6 +30,7 @@ class CandidateTensor:
     in_attention: bool
     is_bundled: bool  # one of several things that its module returns
     is_norm: bool
+    is_recurrent: bool = False  # the output of an LSTM or the like
     edge: Any = None  # a GradientEdge, once the pass is over
     gradient: Any = None  # of the output, for tokens
 
@@ -124,6 +125,7 @@ class Survey:
                 self._channels = shape[guess.order.index("C")]
         is_norm = place == "output" and "norm" in type(module).__name__.lower()
         candidate = CandidateTensor(label, Site(place, owner, call, shape), guess, self._in_attention, bundled, is_norm)
+        candidate.is_recurrent = place == "output" and isinstance(module, nn.RNNBase)
         self.candidates.append(candidate)
         if place == "operator":
             self._unplaced.append((candidate, tensor))
