@@ -68,6 +68,14 @@ def test_a_figure_shows_the_slice_where_the_leading_map_is_strongest(leader, axi
     assert f"(0 to {VOLUME[1 + axis] - 1}), where {result.record.titles[leader]} is strongest" in words(figure)
 
 
+@pytest.mark.parametrize("best", ["gradient", "grad_cam"])
+def test_without_a_leader_the_best_scored_map_chooses_the_slice(best):
+    result = with_maps(VOLUME, None)
+    low, high = sorted(result.scores.values(), key=lambda score: score.removal_gain)
+    result = changed(result, scores={name: high if name == best else low for name in result.scores})
+    assert f"where {result.record.titles[best]} is strongest" in words(result.figure())
+
+
 def test_slices_share_a_colour_scale_and_show_the_weights_along_the_axis():
     result = with_maps(VOLUME)
     figures = [result.figure(slice=index, overlay=1, clip=100, mode="positive") for index in (4, 2)]

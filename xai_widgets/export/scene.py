@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from xai_widgets.axes import SIGNAL, VOLUME
+from xai_widgets.columns import rankings_of
 from xai_widgets.errors import InputError
 from xai_widgets.export.display import Display, Painted, colour_tables, outline_of, paint, pixels_of, plane_of
 from xai_widgets.records import Record
@@ -75,9 +76,12 @@ def weights_of(attribution: Tensor) -> list[NDArray[np.float32]]:
 
 
 def leading_map(record: Record) -> str | None:
-    """The method that the verdict favours, or else the first whose map is not blank."""
+    """The method that the verdict favours, or else the best scored whose map is not blank."""
     verdict, maps = record.verdict, record.attributions
-    names = filter(None, (verdict.best, verdict.leader, *verdict.advised, *maps))
+    column = next((ranking.column for ranking in rankings_of(record.metrics).values()), "")
+    scores = {name: value for name in maps if (value := getattr(record.scores[name], column, None)) is not None}
+    ranked = sorted(scores, key=lambda name: -scores[name])
+    names = filter(None, (verdict.best, verdict.leader, *verdict.advised, *ranked, *maps))
     return next((name for name in names if name in maps and maps[name].any()), None)
 
 
