@@ -50,6 +50,7 @@ def test_a_model_that_reshapes_its_input_is_asked():
         (SIGNAL, (4, 3, 40), "batch of 4"),
         (SIGNAL, (40, 3), r"movedim\(1, 0\)"),
         ((1, 5, 6, 7), (3, 20, 20), r"\(C, D, H, W\) tensor with C = 1"),
+        ((1, 5, 6, 7), (3, 20, 20), r"3 slices, and no picture, pass img\[None\]"),
         (VOLUME, (5, 6, 7, 2), r"movedim\(3, 0\)"),
         (VOLUME, (5, 2, 6, 7), r"movedim\(1, 0\)"),
         ((3, 8, 8), (3, 5, 6, 7), r"\(C, H, W\) tensor with C = 3"),
@@ -254,3 +255,18 @@ def test_the_verdict_names_the_kind_of_input():
     result = run(net_for(SIGNAL), x, methods="gradient", metrics="removal", fill=x)
     assert "as high as the signal" in result.verdict.text
     assert "try signals" in result.advice
+
+
+@pytest.mark.parametrize(("given", "read"), [((3, 40), (3, 40)), ((1, 120), (1, 120)), ((10, 12), (1, 10, 12))])
+def test_a_model_that_flattens_gets_a_long_input_as_a_signal(given, read):
+    model, x = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(120, 4))), image(shape=given)
+    assert torch.equal(run(model, x, **QUICK).input, x.reshape(read))
+    assert torch.equal(run(model, x.numpy(), preprocess="raw", **QUICK).input, x.reshape(read))
+
+
+@pytest.mark.parametrize("length", [12, 187])
+def test_linear_layers_along_one_lead_are_a_classifier(length):
+    model, x = seeded(lambda: nn.Linear(length, 5)), image(shape=(length,))
+    result = run(model, x, **QUICK)
+    assert result.target == model(x).argmax()
+    assert gap(result.attributions["gradient"][0], model.weight[result.target].detach()) < 1e-6

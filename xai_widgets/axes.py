@@ -16,6 +16,12 @@ KINDS = {SIGNAL: "signal", PICTURE: "picture", VOLUME: "volume"}
 ELEMENTS = {SIGNAL: "samples", PICTURE: "pixels", VOLUME: "voxels"}
 LETTERS = {SIGNAL: "L", PICTURE: "H, W", VOLUME: "D, H, W"}
 LINEAR_MODES = {SIGNAL: "linear", PICTURE: "bilinear", VOLUME: "trilinear"}
+_LONGEST_PICTURE = 8  # its width over its height, where only the shape tells it from a signal
+
+
+def looks_like_signal(shape: Sequence[int]) -> bool:
+    """Whether it is (L,) or (C, L), for a model that would take a grey picture of that shape as well."""
+    return len(shape) == 1 or (len(shape) == 2 and shape[1] > _LONGEST_PICTURE * shape[0])
 
 
 def resized(maps: Tensor, size: Sequence[int]) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from xai_widgets.axes import KINDS, LETTERS, PICTURE, SIGNAL, VOLUME
+from xai_widgets.axes import KINDS, LETTERS, PICTURE, SIGNAL, VOLUME, looks_like_signal
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.models.network import Network
 
@@ -25,10 +25,12 @@ def _as_input(shape: Shape, axes: int) -> Shape | None:
 def input_shape(shape: Shape, network: Network, accepts: Callable[[Shape], bool]) -> Shape:
     """The (C, *size) of the first reading that the model runs on. If there is none, of the one that it declares.
 
-    A picture's reading comes first, unless the tensor as it stands has the axes of the model's first convolution.
+    A picture's reading comes first, unless the tensor as it stands has the axes of the model's first convolution, or
+    is far too long for a picture.
     """
     declared, as_it_stands = network.axes or PICTURE, len(shape) - 1
-    order = (as_it_stands if as_it_stands == declared else PICTURE, PICTURE, declared, as_it_stands, SIGNAL, VOLUME)
+    first = SIGNAL if looks_like_signal(shape) else as_it_stands if as_it_stands == declared else PICTURE
+    order = (first, PICTURE, declared, as_it_stands, SIGNAL, VOLUME)
     options = {axes: found for axes in order if axes in KINDS and (found := _as_input(shape, axes))}
     if network.axes == PICTURE and len(shape) > PICTURE and options.get(PICTURE, (0,))[0] == network.channels:
         return options[PICTURE]
@@ -38,6 +40,8 @@ def input_shape(shape: Shape, network: Network, accepts: Callable[[Shape], bool]
         many = f"It is a batch of {shape[0]} images, or a volume: pass one, such as img[0], or use compare() for many."
     elif len(shape) == declared + 2:
         many = f"If it is a batch of {shape[0]}, pass one, such as img[0], or use compare() for many."
+    elif declared == len(shape) == VOLUME:
+        many = f"If it is a volume of {shape[0]} slices, and no picture, pass img[None]."
     else:
         many = "Of a volume or a video, pass one slice or frame." if declared == PICTURE < len(shape) else ""
     raise InputError(f"The tensor's shape {shape} does not fit. {network.expected_input} {many}".strip())
@@ -54,8 +58,8 @@ def order_note(shape: Shape, network: Network) -> str:
 
     def fix(axis: int) -> str:
         return (
-            f"Pass it as (C, {LETTERS[len(size)]}), with img.movedim({axis}, 0). If the model takes the other order, "
-            f"pass lambda x: model(x.movedim(1, {axis + 1})) in its place."
+            f"Pass it as (C, {LETTERS[len(size)]}), with img.movedim({axis}, 0). If the model itself takes the order "
+            f"that you gave, also pass lambda x: model(x.movedim(1, {axis + 1})) in its place."
         )
 
     if channels == taken:

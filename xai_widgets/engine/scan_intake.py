@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from xai_widgets.axes import PICTURE, SIGNAL, VOLUME
+from xai_widgets.axes import PICTURE, SIGNAL, VOLUME, looks_like_signal
 from xai_widgets.errors import Caution, InputError
 from xai_widgets.images.picture import Picture
 from xai_widgets.images.recipe import SCALINGS
@@ -58,7 +58,8 @@ class ScanIntake:
         if isinstance(image, Scan):
             return image.for_model(network.axes or _own_axes(image), network.first_channels)
         if (array := image.array) is not None:
-            is_signal = network.axes == SIGNAL and array.squeeze().ndim <= 2
+            axes = network.axes or (SIGNAL if looks_like_signal(array.shape) else None)
+            is_signal = axes == SIGNAL and array.squeeze().ndim <= 2
             if is_signal or (network.axes == VOLUME and array.ndim > VOLUME):
                 return self.scan_of(Scan(array, file=image.file))
         if not (isinstance(self._preprocess, str) and self._preprocess in OWN_SCALINGS):
@@ -119,6 +120,8 @@ class ScanIntake:
 def _own_axes(scan: Scan) -> int:
     """Its spatial axes, for a model that declares none."""
     shape = scan.shape
+    if scan.format == "array" and scan.channel_axis is None and looks_like_signal(shape):
+        return SIGNAL
     if scan.format != "array" or scan.channel_axis is not None or len(shape) < VOLUME:
         return len(shape)
     return PICTURE if len(shape) == VOLUME and min(shape[0], shape[-1]) <= 4 else VOLUME

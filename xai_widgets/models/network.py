@@ -200,7 +200,10 @@ class Network:
             )
         advice = "Check that model(x) runs on such a batch, or pass preprocess to give it the size that it takes."
         if x.ndim - 1 != PICTURE:
-            advice = "Check that model(x) runs on such a batch, and that it has the size that the model was built for."
+            advice = (
+                "Check that model(x) runs on such a batch, and that it has the size that the model was built for. "
+                "If the model takes its channels last, pass lambda x: model(x.movedim(1, -1)) in its place."
+            )
         if self._left_in_train_mode:
             advice += " If it does, call model.eval() first: the model has its own train(), which is never called here."
         return f"{message}. {advice}"

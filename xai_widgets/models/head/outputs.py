@@ -132,6 +132,8 @@ def _segmenter_part(output: Any, size: Size) -> tuple[Any, Size] | None:
     for key in keys:
         shape = tuple(parts[key].shape)
         has_channels = len(shape) == len(size) + 2 and (min(shape[2:]) > 1 or shape[2:] == size)
+        if len(size) == 1 and shape[:-1] == (1, 1) and 2 * shape[-1] <= size[0]:
+            return None  # linear layers along a single lead keep its axis before the classes
         if shape[:1] == (1,) and (has_channels or (shape[1:] == size and len(size) > 1 and min(size) > 1)):
             grids[key] = shape[-len(size) :]
         elif _is_one_row(parts[key]):
