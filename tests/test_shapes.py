@@ -270,3 +270,8 @@ def test_linear_layers_along_one_lead_are_a_classifier(length):
     result = run(model, x, **QUICK)
     assert result.target == model(x).argmax()
     assert gap(result.attributions["gradient"][0], model.weight[result.target].detach()) < 1e-6
+
+
+def test_a_window_that_a_tensor_does_not_get_is_a_caution():
+    result = run(net_for(VOLUME), 450 * image(shape=VOLUME), window=(-160, 240), **QUICK)
+    assert "window was not applied" in result.record.cautions[0]

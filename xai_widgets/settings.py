@@ -254,7 +254,7 @@ class Settings(Mapping[str, Any]):
     perturbation: str = _one_of(("gaussian", "square"), "Infidelity's perturbation", live=True)
     square_size: float = _declared(
         0.35,
-        "The removed square's side, as a share of the shorter side of the image",
+        "The removed square's side, as a share of a picture's shorter side, or else of each axis",
         _square_size,
         from_text=float,
         live=True,

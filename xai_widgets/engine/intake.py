@@ -47,6 +47,10 @@ _RETRAINED = (
     "library's preprocessing, pass that, such as preprocess=ResNet18_Weights.DEFAULT.transforms()."
 )
 _AS_IT_STANDS = "img is a float tensor, so it is the model's input as it stands, and preprocess was not applied."
+_NO_WINDOW = Caution(
+    "img is a float tensor, so it is the model's input as it stands, and window was not applied. To have it applied, "
+    "pass img.numpy() with preprocess."
+)
 _NAME_OF_WHITE = {1.0: "0..1", 255.0: "0..255"}
 _LEAST_PEAK_OF_255 = 64  # of a tensor that is taken to be in 0..255 by its values alone
 _OVERSHOOT = 64  # of a bicubic resize, beyond 0..255
@@ -284,6 +288,7 @@ class Intake:
 
     def _signal_or_volume(self, tensor: Tensor) -> tuple[Tensor, Colours | None, list[str], float]:
         notes = [order_note(tuple(tensor.shape), self._network), "" if self._preprocess is None else _AS_IT_STANDS]
+        notes.append(_NO_WINDOW if self._window else "")
         x, colours, unit = self._in_own_units(finite_copy(tensor))
         return x, colours, notes, unit
 

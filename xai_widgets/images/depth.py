@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xai_widgets.errors import InputError
 from xai_widgets.images.picture import OVER_WHITE_NOTE, BandOrder, Picture, Stored, to_8_bit
 
-BAD_PIXELS = "The image has NaN or infinite pixels. Replace them first, for example with nan_to_num."
+BAD_PIXELS = "The input has NaN or infinite values. Replace them first, for example with nan_to_num."
 FULL_16_BITS = 65535
 _LEAST_16_BIT_PEAK = 2**14  # 14-bit data stay under it
 

@@ -119,7 +119,7 @@ def read_mask(mask: Any) -> Mask:
     found = _read(mask)
     is_filled = (len(one.region) if one.reading is None else one.reading.labels.any() for one in found.parts or [found])
     if not (found.failure or any(is_filled)):
-        empty = "The mask is empty: no pixel is inside it."
+        empty = "The mask is empty: nothing is inside it."
         raise InputError(" ".join([empty, *found.notes, "Mark the evidence with True, 1 or white."]))
     return found if found is mask else replace(found, files=_files(mask))
 

@@ -98,7 +98,7 @@ export function displayControls(stage: Stage) {
   const overlay = slider({
     label: "Overlay",
     boxLabel: "Exact opacity",
-    help: "The map's opacity over the picture",
+    help: "The map's opacity over the input",
     ...{ min: 0, max: 1, step: 0.05, least: 0, most: 1, clamps: true },
     onInput: (overlay) => stage.change({ overlay }),
   });

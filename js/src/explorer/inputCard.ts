@@ -10,7 +10,7 @@ import type { Uploader } from "./upload";
 
 export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploader, under: HTMLElement) {
   const { source } = stage;
-  const chooser = h("input", { type: "file", hidden: true, "aria-label": "Picture file" });
+  const chooser = h("input", { type: "file", hidden: true, "aria-label": "Input file" });
   chooser.addEventListener("change", () => {
     void uploader.send(chooser.files?.[0]);
     chooser.value = "";
@@ -26,7 +26,7 @@ export function inputCard(stage: Stage, dropZone: HTMLElement, uploader: Uploade
   }
   const change = button("Change…", () => chooser.click(), {
     class: "xai-link",
-    title: "Choose a picture, or drop one here",
+    title: "Choose a file, or drop one here",
   });
   const picture = tile(stage, true);
   const caption = h("span", { class: "xai-caption" });

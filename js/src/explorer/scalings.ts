@@ -1,13 +1,13 @@
-/** Asks how the model's pictures are scaled, where only the user can know. */
+/** Asks how the model's inputs are scaled, where only the user can know. */
 
 import type { Source } from "../connection";
 import { button, h, rebuild } from "../dom";
 import type { ExplorerView } from "../types";
 
-const QUESTION = "How were this model's pictures scaled in training?";
+const QUESTION = "How were this model's inputs scaled in training?";
 const HELP =
   "The model does not say, and a wrong choice gives wrong maps. Each choice shows the top class that it gives for this " +
-  "picture. If none is yours, pass your evaluation transform as preprocess.";
+  "input. If none is yours, pass your evaluation transform as preprocess.";
 
 export function scalingQuestion(source: Source<ExplorerView>) {
   const element = h("div", { class: "xai-scalings", role: "group", "aria-label": QUESTION, hidden: true });
