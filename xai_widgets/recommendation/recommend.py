@@ -42,7 +42,7 @@ from xai_widgets.study.inputs.table import TABLE_SUFFIXES, TableOptions
 from xai_widgets.study.inputs.targets import Targets
 from xai_widgets.study.run.plan import TRIAL_IMAGES
 
-_READ = {name for reader in (REMOVAL, *METHODS) for name in reader.depends_on}
+_READ = {*REMOVAL.depends_on, *(name for method in METHODS for name in method.depends_on)}
 _OF_METRICS = {name for scorer in METRICS for name in (*scorer.depends_on, *scorer.counted_by)}
 SETTINGS = tuple(name for name in DECLARED if name in _READ or name not in {"metrics", *_OF_METRICS})
 _MOST_VISITS = 3 * MOST_IMAGES  # so that images that do not count cannot go on for ever
