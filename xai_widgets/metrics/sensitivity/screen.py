@@ -1,7 +1,7 @@
 """Which draws of a path method may be the worst, judged from the steps that have been computed.
 
 Evenly spread steps are a coarser quadrature of the same integral. As with any quadrature, the change from one
-refinement to the next bounds the error that is left. docs/reference/metrics.md has the rule in words.
+refinement to the next estimates the error that is left. docs/reference/metrics.md has the rule in words.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ Draws = NDArray[np.intp]
 SCREEN_PARTS = 2  # every draw gets these: the second shows how far the first can be trusted
 _FEWEST_DRAWS = 5  # to measure an error on
 _CONFIDENCE = 0.99
+_SAFETY = 1.5  # on ResNet-50, the error that is left can be 1.4 times its estimate
 _POOR_GUIDE = 0.05  # with a larger error, single steps dominate, and one that was not computed may be far larger
 _ALLOWANCE = 0.005  # a draw that could pass the leader by only this is not worth finishing
 
@@ -38,7 +39,7 @@ def contenders(distances: Array) -> list[Draws]:
             # Twice the steps halve the error. A few survivors may agree by luck, so the earlier figure counts too.
             error = max(error, change) / 2 if error else change
             if change < _POOR_GUIDE:
-                margin = max(0, stdtrit(count - 1, _CONFIDENCE) * error - _ALLOWANCE)
+                margin = max(0, _SAFETY * stdtrit(count - 1, _CONFIDENCE) * error - _ALLOWANCE)
                 live = live[now + margin >= now.max()]
         needs.append(live)
     return needs
