@@ -27,6 +27,10 @@ from xai_widgets.settings import Prompts
 _TEXT_PARTS = ("text", "text_model", "text_projection", "transformer", "token_embedding", "ln_final")
 _PROMPTS_AT_ONCE = 64
 _AS_TOKENS = "Pass prompts as a tensor of tokens, with labels for their names."
+_NAFLEX = (
+    "SigLIP 2's NaFlex models take patches and not pictures, and are not supported. Use one with a fixed size, such as "
+    "google/siglip2-base-patch16-224."
+)
 NO_PROMPTS = (
     "The model compares a picture with texts, and has no classes of its own. Pass prompts, such as "
     'prompts=["a photo of a cat", "a photo of a dog"]. On the command line, that is --prompts.'
@@ -51,6 +55,8 @@ def prompted(model: nn.Module, prompts: Prompts, tokenizer: Any = None) -> nn.Mo
 
     It shares its weights with `model`. `tokenizer` is the model's pipeline's.
     """
+    if getattr(getattr(model, "config", None), "model_type", None) == "siglip2":
+        raise InputError(_NAFLEX)
     module = copy.copy(model)
     vars(module).update(
         _modules={name: part for name, part in model._modules.items() if name not in _TEXT_PARTS},
@@ -116,9 +122,7 @@ def _unit_vectors(features: Any) -> Tensor:
 def _embedded(model: Any, prompts: Prompts, tokenizer: Any) -> Tensor:
     texts = [prompt for prompt in prompts if isinstance(prompt, str)]
     inputs = _tokens(model, texts, tokenizer) if texts else {"input_ids": torch.tensor(prompts)}
-    known = model.config.text_config.vocab_size if _is_hugging_face(model) else getattr(model, "vocab_size", None)
-    if known and (highest := int(inputs["input_ids"].max())) >= known:  # on a GPU, torch's own check ends the process
-        raise InputError(f"prompts has the token {highest}, but the model knows {known:,}. Use its own tokenizer.")
+    _check_tokens(model, inputs["input_ids"])
     parts = []
     for first in range(0, len(prompts), _PROMPTS_AT_ONCE):
         some = {
@@ -133,6 +137,21 @@ def _embedded(model: Any, prompts: Prompts, tokenizer: Any) -> Tensor:
             ) from error
         parts.append(_unit_vectors(found))
     return torch.cat(parts)
+
+
+def _check_tokens(model: Any, rows: Tensor) -> None:
+    if _is_hugging_face(model):
+        text = model.config.text_config
+        known, length = text.vocab_size, getattr(text, "max_position_embeddings", None)
+    else:
+        known, length = getattr(model, "vocab_size", None), getattr(model, "context_length", None)
+    if known and (highest := int(rows.max())) >= known:  # on a GPU, torch's own check ends the process
+        raise InputError(f"prompts has the token {highest}, but the model knows {known:,}. Use its own tokenizer.")
+    if length and is_siglip(model) and rows.shape[1] < length:  # it would run, and give other logits
+        raise InputError(
+            f"prompts has {rows.shape[1]} tokens in a row, but SigLIP reads the last of {length}. "
+            f"Tokenize with padding='max_length', max_length={length}."
+        )
 
 
 def _tokens(model: nn.Module, texts: list[str], tokenizer: Any) -> dict[str, Tensor]:
