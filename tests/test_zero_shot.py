@@ -195,6 +195,24 @@ def test_wrong_prompts_are_refused(settings, words):
         run(pipeline(), X, **settings, **QUICK)
 
 
+def test_a_long_prompt_is_quoted_as_cut():
+    with pytest.raises(InputError, match=r"'cat cat [cat ]*… has more"):
+        run(pipeline(), X, prompts="cat " * 99)
+
+
+def test_siglip_refuses_tokens_that_are_padded_only_to_the_longest():
+    tokens = two_towers.tokenizer("Siglip")(PROMPTS, padding=True, return_tensors="pt").input_ids
+    with pytest.raises(InputError, match=r"has 7 tokens.*padding='max_length', max_length=8"):
+        run(two_towers.hugging_face("Siglip"), X, prompts=tokens, **QUICK)
+    with pytest.raises(InputError, match="reads the last of 12"):
+        run(two_towers.open_clip(init_logit_bias=-4.0, force_custom_text=True)[0], X, prompts=tokens, **QUICK)
+
+
+def test_naflex_is_refused_by_name():
+    with pytest.raises(InputError, match=r"NaFlex.*fixed size"):
+        run(two_towers.hugging_face("Siglip2"), PICTURE, prompts=PROMPTS)
+
+
 def test_texts_need_a_text_tower_and_its_tokenizer(folder, tmp_path):
     with pytest.raises(InputError, match="prompts is for a CLIP"):
         run(cnn(), prompts=PROMPTS)
@@ -256,7 +274,7 @@ def test_a_study_stores_its_prompts_checks_them_and_reopens(folder, tmp_path):
 
 
 def test_class_folders_are_never_matched_to_prompts_by_their_order(folder, tmp_path):
-    with pytest.raises(InputError, match="no class called 'cat'"):
+    with pytest.raises(InputError, match=r"no class called 'cat'.*their names as labels"):
         compare(f"hf:{folder / 'CLIP'}", folder / "images", prompts=["a dog", "a cat"], targets="folders", out=tmp_path)
 
 
@@ -284,7 +302,7 @@ def test_the_removal_test_finds_the_mark_that_the_prompt_names():
 @pytest.mark.parametrize("flag", [["a cat, red", "x=1"], ["prompts.txt"], ["a cat, red", "--prompts", "x=1"], ["cow"]])
 def test_the_flag_takes_texts_or_a_file(flag, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "prompts.txt").write_text("a cat, red\r\nx=1\r\n", encoding="utf-8-sig")
+    (tmp_path / "prompts.txt").write_text("a cat, red\r\n\r\nx=1\r\n", encoding="utf-8-sig")
     common = [
         "--model",
         f"hf:{folder / 'CLIP'}",

@@ -19,9 +19,10 @@ from xai_widgets.errors import InputError
 def short(value: object) -> str:
     """The value, as a message can quote it."""
     try:
-        return repr(value)[:80]
+        text = repr(value)
     except ValueError:  # Python refuses to print a huge integer
         return "a huge number"
+    return text if len(text) <= 80 else f"{text[:79]}…"
 
 
 def check_filled_in(name: str, value: object) -> None:

@@ -67,7 +67,9 @@ def _prompts(texts: Sequence[str]) -> Any:
     """Only a single value can be a file, or have commas between its prompts."""
     first = texts[0]
     is_listing = "," in first or os.path.isfile(first) or first.lower().endswith((".txt", ".json", ".csv"))
-    return _labels(first) if len(texts) == 1 and is_listing else list(texts)
+    found = _labels(first) if len(texts) == 1 and is_listing else list(texts)
+    is_lines = len(texts) == 1 and os.path.isfile(first) and not first.lower().endswith(".json")
+    return list(filter(None, found)) if is_lines else found
 
 
 def _prompts_by_model(flags: Sequence[Sequence[str]], models: Sequence[str]) -> Any:

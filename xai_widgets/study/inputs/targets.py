@@ -197,7 +197,8 @@ class Targets:
                 if (key := checked("target", value)) not in known:
                     known[key] = self._index(key, classes)
             except InputError as error:
-                raise InputError(f"{place}, for the model {model}: {error}") from error
+                fix = " If the folders are its classes, give their names as labels, in the classes' order."
+                raise InputError(f"{place}, for the model {model}: {error}{fix if by_name_only else ''}") from error
             return known[key]
 
         def resolve(written: Written) -> dict[str, int]:
