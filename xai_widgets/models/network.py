@@ -65,7 +65,7 @@ class Network:
         dtypes = {weight.dtype for weight in weights}
         self.dtype = torch.float64 if dtypes == {torch.float64} and self.device.type != "mps" else torch.float32
         self._device_was_named = device is not None
-        copier, self.module = self._copy_of(model)
+        copier, self.module = self._copy_of(_on_batches(model))
         self.whole = self.module  # `with_prompts` leaves a text tower out of `module`
         tokenizer = vars(given).get("tokenizer") if zero_shot.needs_prompts(self.whole) else None
         self._prompted = functools.lru_cache(2)(functools.partial(_prompted, self.whole, self.device, tokenizer))
@@ -366,6 +366,13 @@ def _weights(model: Any) -> list[Tensor]:
     if any(nn.parameter.is_lazy(weight) or weight.is_meta for weight in weights):
         raise InputError("The model has weights that are not initialised. Load or train them first.")
     return [weight for weight in weights if weight.is_floating_point()]
+
+
+def _on_batches(model: Any) -> Any:
+    """A scripted detector insists on a list of images."""
+    arguments = getattr(getattr(getattr(model, "forward", None), "schema", None), "arguments", ())
+    takes_list = len(arguments) > 1 and str(arguments[1].type) == "List[Tensor]"
+    return (lambda x: model(list(x))) if takes_list else model
 
 
 def _name_of(model: Any) -> str:
