@@ -168,6 +168,32 @@ def fixed_boxes(boxes, scores):
     return Wired(forward)
 
 
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_rows_of_six_numbers_are_no_logits(count):
+    def rows(net, x):
+        return [torch.column_stack([one["boxes"], one["scores"], one["labels"]])[:count] for one in net(x)]
+
+    with pytest.raises(InputError, match="row of six numbers"):
+        run(Wired(rows, detector()), X, methods=["gradient"])
+
+
+class OnLists(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, images: list[torch.Tensor]) -> list[dict[str, torch.Tensor]]:
+        box, label = torch.tensor([[2.0, 4.0, 12.0, 8.0]]), torch.tensor([1])
+        return [{"boxes": box, "scores": (self.weight * x[:1, 5, 6]).sigmoid(), "labels": label} for x in images]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_detector_gets_its_list():
+    result = run(torch.jit.script(OnLists()), X, methods=["gradient"], metrics=["sparseness"])
+    assert gap(result.attributions["gradient"], slope(lambda x: (2 * x[:, 0, 5, 6]).sigmoid(), X)) < 1e-4
+    assert result.region.nonzero()[[0, -1]].tolist() == [[4, 2], [7, 11]]
+
+
 def test_a_click_chooses_the_smallest_confident_box():
     model = fixed_boxes([[0, 0, 20, 20], [4, 4, 10, 10], [12, 12, 14, 14], [24, 0, 30, 8]], [0.9, 0.8, 0.2, 0.1])
     prepared = prepare_image(model, X, {"device": DEVICE})

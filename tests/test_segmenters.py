@@ -72,6 +72,52 @@ def test_the_logits_are_found_however_the_model_ends(channels, ending):
     )
 
 
+def supervised(arrange):
+    """A U-Net, with a side head on its first block and one beside its last layer. All give maps of one shape."""
+
+    def forward(parts, x):
+        net, side, beside = parts
+        features = net.merge(torch.cat([skip := net.down(x), net.up(net.middle(net.pool(skip)))], 1))
+        return arrange(final=net.last(features), side=side(skip), beside=beside(features), features=features)
+
+    return Wired(forward, nn.ModuleList([unet(), *(seeded(lambda: nn.Conv2d(6, 3, 1)) for _ in range(2))]))
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda final, side, **_: [side, final],
+        lambda final, side, **_: (final, side),
+        lambda final, side, **_: {"aux": side.softmax(1), "seg": final.softmax(1)},
+        lambda final, features, **_: (features, final.argmax(1), final),
+    ],
+)
+def test_the_final_map_is_explained_wherever_it_stands(arrange):
+    result, model = quick(supervised(arrange), target=1), unet()
+    assert result.region.equal(model(X[None])[0].argmax(0) == 1)
+    assert gap(result.attributions["gradient"], slope(region_mean(model, result.region, 1), X)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("arrange", "words"),
+    [
+        (lambda final, beside, **_: (beside, final), r"different heads.*model\(x\)\[0\]"),
+        (lambda final, side, **_: (side[:, :1], final), "different heads"),
+        (lambda final, **_: final.movedim(1, -1), r"movedim\(-1, 1\)"),
+        (lambda final, **_: {"class_queries_logits": final[..., 0, :5], "masks_queries_logits": final}, "each query"),
+    ],
+)
+def test_maps_that_are_not_plainly_the_classes_are_refused(arrange, words):
+    with pytest.raises(InputError, match=words):
+        quick(supervised(arrange))
+
+
+def test_a_map_beside_class_scores_gets_a_caution_that_leads_to_it():
+    result = quick(supervised(lambda final, side, **_: (final, side.mean((2, 3)))))
+    assert result.region is None
+    assert [note.severity for note in result.notes if "model(x)[0]" in note] == ["caution"]
+
+
 def test_one_channel_is_the_foreground_even_where_that_is_the_smaller_part():
     model = unet(1)
     model.last.bias.data -= 2

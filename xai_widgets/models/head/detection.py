@@ -126,8 +126,22 @@ def _listed(output: Any) -> list[Boxes] | None:
     return [Boxes(boxes.reshape(-1, 4), scores.flatten(), labels.flatten().long()) for boxes, scores, labels in each]
 
 
+def _has_rows(output: Any) -> bool:
+    """Whether one image's output is rows of box, score and class. A single row has the shape of six logits."""
+    is_per_image = isinstance(output, list) or getattr(output, "ndim", 0) == 3
+    if not (is_per_image and len(output) == 1 and isinstance(rows := output[0], Tensor) and rows.shape[1:] == (6,)):
+        return False
+    starts, ends, scores, labels = rows.detach().split([2, 2, 1, 1], 1)
+    return bool(((ends > starts + 1) & (scores > 0) & (scores <= 1) & (labels >= 0) & (labels % 1 == 0)).all())
+
+
 def is_detection(output: Any) -> bool:
     """Whether a model's output is a detector's."""
+    if _has_rows(output):
+        raise InputError(
+            "The model returns a row of six numbers for each box, as YOLO does. Name them, as in "
+            "lambda x: [{'boxes': r[:, :4], 'scores': r[:, 4], 'labels': r[:, 5]} for r in model(x)]."
+        )
     try:
         return _query_logits(output) is not None or bool(_listed(output))
     except (TypeError, ValueError, RuntimeError) as error:
@@ -188,8 +202,8 @@ def _check(task: Detection, found: Boxes) -> None:
         )
     if labels.max() >= task.classes:
         raise InputError(
-            f"The detector returns the label {int(labels.max())}, and {counted(task.classes, 'name')} of classes are "
-            "known. Pass labels with a name for each index from 0, the background's too."
+            f"The detector returns the label {int(labels.max())}, but the known class names end at {task.classes - 1}. "
+            "Pass labels with a name for each index from 0, the background's too."
         )
     if (boxes[:, 2:] < boxes[:, :2]).any():
         raise InputError(f"Some of the detector's boxes end before they start. {_FORMAT}")

@@ -11,6 +11,7 @@ from xai_widgets.models.graph.rectifiers import rectifier_kind
 from xai_widgets.models.head.hints import Hints
 
 SOFTMAX, SIGMOID, AS_THEY_ARE, VALUE = "softmax", "sigmoid", "as they are", "value"
+PROJECTIONS = frozenset({"Addmm", "Mm", "Linear", "Convolution"})
 _SQUASHES = frozenset({"Sigmoid", "Softmax", "LogSoftmax", "LogSigmoid"})
 _RESHAPES = frozenset(
     {"View", "UnsafeView", "Reshape", "ReshapeAlias", "Squeeze", "Unsqueeze", "Clone", "ToCopy", "Alias", "Expand"}
@@ -143,7 +144,7 @@ def _from_evidence(output: Tensor, scores: Tensor, hints: Hints) -> tuple[str, l
 
 
 def _refuse_features(output: Tensor, scores: Tensor, hints: Hints) -> None:
-    is_projected = {operation(node) for node in sources(output, _ARITHMETIC)} & {"Addmm", "Mm", "Linear", "Convolution"}
+    is_projected = {operation(node) for node in sources(output, _ARITHMETIC)} & PROJECTIONS
     if hints.removed_head and (not is_projected or len(scores) == hints.declared_features):
         raise InputError(
             f"The model has no head (its {hints.removed_head} ends in an identity), so it gives features, not classes. "

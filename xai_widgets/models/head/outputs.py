@@ -17,11 +17,12 @@ from torch.nn import functional as F
 from xai_widgets.errors import Caution, InputError, is_out_of_memory
 from xai_widgets.models.devices import without_own_autocast
 from xai_widgets.models.graph.hooks import WithoutTensorHooks
-from xai_widgets.models.graph.ops import OutOfPlace, Watch
+from xai_widgets.models.graph.ops import OutOfPlace, Watch, graph_nodes, operation
 from xai_widgets.models.head.detection import is_detection, read_detector
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.meaning import (
     AS_THEY_ARE,
+    PROJECTIONS,
     SOFTMAX,
     in_unit_range,
     is_activation,
@@ -40,6 +41,11 @@ _LOGIT_KEYS = ("logits", "logit", "out", "output", "scores", "pred", "preds", "p
 _EXPECTED = (
     "A classifier must return (1, classes) logits, a segmenter (1, classes, H, W) logits, and a detector boxes, scores "
     "and labels by those names. Pass a function that returns one of these, such as lambda x: model(x)[0]."
+)
+_QUERY_MASKS = (
+    "The model returns a mask for each query, as MaskFormer does, and no map of classes. Pass a function that returns "
+    "torch.einsum('nqc,nqhw->nchw', out.class_queries_logits.softmax(-1)[..., :-1], "
+    "out.masks_queries_logits.sigmoid()).log(), where out = model(x)."
 )
 NOT_FINITE = "The model's logits are NaN or infinite on this image. Check its weights and the preprocessing."
 _COARSEST_STRIDE = 8  # of a segmenter that does not call its output logits
@@ -125,8 +131,8 @@ def _unreadable(output: Any, why: str = "") -> InputError:
     return InputError(f"For one image the model returns {got}{why}. {_EXPECTED}")
 
 
-def _segmenter_part(output: Any, size: Size) -> tuple[Any, Size] | None:
-    """The key and the grid of the finest map of classes. None if there is none, or if the model is a classifier."""
+def _segmenter_parts(output: Any, size: Size) -> tuple[list[Any], Size] | None:
+    """The keys of the finest maps, and their grid. None if there is none, or if the model is a classifier."""
     parts, keys = _tensors(output)
     grids = {}
     for key in keys:
@@ -139,22 +145,50 @@ def _segmenter_part(output: Any, size: Size) -> tuple[Any, Size] | None:
         elif _is_one_row(parts[key]):
             return None
     grids = {key: grid for key, grid in grids.items() if math.prod(grid) > 1 and key not in _FEATURE_KEYS}
-    return max(grids.items(), key=lambda item: math.prod(item[1]), default=None)
+    finest = max(grids.values(), key=math.prod, default=None)
+    return None if finest is None else ([key for key, grid in grids.items() if grid == finest], finest)
+
+
+def _final_map(parts: dict[Any, Tensor], keys: list[Any]) -> tuple[Any, list[str]]:
+    """Of maps on one grid, the key of that with the most layers behind it, and notes.
+
+    Their order says nothing: under deep supervision U²-Net returns its final map first, and UNet++ last.
+    """
+    if len(parts) == 1 or keys[0] in _LOGIT_KEYS:
+        return keys[0], []
+    layers = {key: {node for node in graph_nodes(parts[key]) if operation(node) in PROJECTIONS} for key in keys}
+    final = max(keys, key=lambda key: len(layers[key]))
+    note = f"The model returns several tensors; item {final!r} was taken as its map of classes."
+    for key in keys:
+        is_side_head = parts[key].shape == parts[final].shape and len(layers[key]) < len(layers[final])
+        if not (is_side_head or layers[key] <= layers[final]):
+            raise InputError(
+                f"The model returns maps from different heads, as items {final!r} and {key!r}. Pass a function that "
+                f"returns the one to explain, such as lambda x: model(x)[{final!r}]."
+            )
+    others = [key for key in keys if key != final and parts[key].shape == parts[final].shape]
+    return final, [_or_another(note, others[0]) if others else note]
+
+
+def _or_another(note: str, key: Any) -> Caution:
+    return Caution(f"{note} For another, pass a function that returns it, such as lambda x: model(x)[{key!r}].")
 
 
 def task_of(model: nn.Module, output: Any, size: Size) -> str:
     """From the output's form alone: "classifier", "detector", "segmenter", or "grid" for one that may be features."""
     if is_detection(output):
         return "detector"
-    if (found := _segmenter_part(output, size)) is None:
-        _classifier_part(model, output)
+    if (found := _segmenter_parts(output, size)) is None:
+        _classifier_part(model, output, size)
         return "classifier"
     strides = range(1, _COARSEST_STRIDE + 1)
     fills = any(all(abs(n - cells * s) < s for n, cells in zip(size, found[1], strict=True)) for s in strides)
     return "segmenter" if fills else "grid"
 
 
-def _classifier_part(model: nn.Module, output: Any, classes: int | None = None) -> tuple[str | int | None, list[str]]:
+def _classifier_part(
+    model: nn.Module, output: Any, size: Size, classes: int | None = None
+) -> tuple[str | int | None, list[str]]:
     """Which part of the output for one image holds the class scores, and notes.
 
     It is the one named like `logits`; else the one as wide as `classes` or the last linear layer; else the first.
@@ -176,10 +210,10 @@ def _classifier_part(model: nn.Module, output: Any, classes: int | None = None) 
     if key in _LOGIT_KEYS or len(parts) == 1:
         return key, []
     note = f"The model returns several tensors; item {key!r} was taken as its class scores."
-    if len(heads) > 1:
-        other = next(head for head in heads if head != key)
-        note = Caution(f"{note} For another, pass a function that returns it, such as lambda x: model(x)[{other!r}].")
-    return key, [note]
+    others = [head for head in heads if head != key] if len(heads) > 1 else []
+    # It may be a segmenter that also classifies the whole image.
+    others += [one for one in keys if one != key and parts[one].shape[2:] == size and not is_activation(parts[one])]
+    return key, [_or_another(note, others[0]) if others else note]
 
 
 def _is_one_row(part: Tensor) -> bool:
@@ -201,9 +235,11 @@ def find_head(
     if is_detection(output):
         task, logits, table = read_detector(output, x, hints, classes)
         return Reading(Head(probabilities=AS_THEY_ARE, task=task), logits, table, [])
-    if found := _segmenter_part(output, tuple(x.shape[2:])):
+    if "masks_queries_logits" in _parts(output):
+        raise InputError(_QUERY_MASKS)
+    if found := _segmenter_parts(output, size := tuple(x.shape[2:])):
         return _read_segmenter(model, x, output, *found, latest, hints)
-    key, notes = _classifier_part(model, output, classes or hints.declared_classes)
+    key, notes = _classifier_part(model, output, size, classes or hints.declared_classes)
     if key in _FEATURE_KEYS and hints.output == "auto":
         raise InputError(
             f"The model returns {key}, which holds features, not class scores. Pass it with a trained head, or pass "
@@ -215,10 +251,16 @@ def find_head(
 
 
 def _read_segmenter(
-    model: nn.Module, x: Tensor, output: Any, key: Any, grid: Size, latest: Steps, hints: Hints
+    model: nn.Module, x: Tensor, output: Any, keys: list[Any], grid: Size, latest: Steps, hints: Hints
 ) -> Reading:
     parts, size, cells = _tensors(output)[0], tuple(x.shape[2:]), math.prod(grid)
+    key, notes = _final_map(parts, keys)
     _require_scores(returned := parts[key])
+    if grid != size == returned.shape[1:-1]:
+        raise InputError(
+            f"For one image the model returns shape {tuple(returned.shape)}, which cannot be laid on its input: the "
+            "classes come last. Pass lambda x: model(x).movedim(-1, 1) in its place."
+        )
     is_declared = key == "logits" and hints.is_library
     if not is_declared and hints.output == "auto":
         is_coarse = max(n // count for n, count in zip(size, grid, strict=True)) > _COARSEST_STRIDE
@@ -237,11 +279,9 @@ def _read_segmenter(
     if hints.output == "auto" and not returned.requires_grad and in_unit_range(values):
         hints = hints.told("probabilities")  # with no graph to go by, so many values within 0..1 are no accident
     least_saturated = int((values.amax(0) - 0.5).abs().argmin())
-    head, logits, notes = _logits_behind(key, returned, latest, hints, cells, least_saturated)
+    head, logits, more = _logits_behind(key, returned, latest, hints, cells, least_saturated)
     task = Segmentation(size, grid, extent, head.probabilities)
-    if key not in _LOGIT_KEYS and len(parts) > 1:
-        notes.insert(0, f"The model returns several tensors; item {key!r} was taken as its map of classes.")
-    notes += filter(None, [extent_note(task)])
+    notes += filter(None, [*more, extent_note(task)])
     clean = logits.detach().reshape(-1, cells)
     return Reading(dataclasses.replace(head, task=task), task.scores(logits, x), clean, notes)
 
