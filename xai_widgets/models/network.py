@@ -370,8 +370,8 @@ def _weights(model: Any) -> list[Tensor]:
 
 def _on_batches(model: Any) -> Any:
     """A scripted detector insists on a list of images."""
-    arguments = getattr(getattr(getattr(model, "forward", None), "schema", None), "arguments", ())
-    takes_list = len(arguments) > 1 and str(arguments[1].type) == "List[Tensor]"
+    schema = getattr(getattr(model, "forward", None), "schema", None)
+    takes_list = [str(argument.type) for argument in getattr(schema, "arguments", ())][1:2] == ["List[Tensor]"]
     return (lambda x: model(list(x))) if takes_list else model
 
 
