@@ -72,6 +72,16 @@ def test_the_input_the_probabilities_and_the_gradient_are_the_models_own(kind, f
     assert not result.record.cautions
 
 
+@pytest.mark.parametrize("template", [None, "a red {}", "{}"])
+def test_a_pipeline_gives_the_probabilities_of_its_own_call(template):
+    given, names = pipeline(template=template), ["cat", "dog", "cow"]
+    given.tokenizer.backend_tokenizer.normalizer = pytest.importorskip("tokenizers").normalizers.Replace(".", "")
+    wanted = {one["label"]: one["score"] for one in given(PICTURE, candidate_labels=names)}
+    result = run(given, PICTURE, prompts=names, **QUICK)
+    assert probabilities(result) == pytest.approx(wanted, rel=1e-3)
+    assert has_note(result, "puts each text into") == (template != "{}")
+
+
 @pytest.mark.parametrize("more", [{}, {"init_logit_bias": -4.0, "force_custom_text": True}], ids=["CLIP", "SigLIP"])
 def test_open_clip_gets_its_own_transform_and_tokenizer(more):
     model, transform = two_towers.open_clip(**more)

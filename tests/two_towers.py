@@ -41,8 +41,10 @@ def processor(kind="CLIP"):
     return transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=side)
 
 
-def pipeline(kind="CLIP", seed=0):
+def pipeline(kind="CLIP", seed=0, template="{}"):
+    """With `template=None` it has the library's own."""
     parts = {"model": hugging_face(kind, seed), "tokenizer": tokenizer(kind), "image_processor": processor(kind)}
+    parts |= {"hypothesis_template": template} if template else {}
     return pytest.importorskip("transformers").ZeroShotImageClassificationPipeline(**parts, device="cpu")
 
 

@@ -34,7 +34,7 @@ from xai_widgets.models.head import zero_shot
 from xai_widgets.models.head.hints import Hints
 from xai_widgets.models.head.outputs import task_of
 from xai_widgets.models.loading.libraries.common import first_layer, input_channels
-from xai_widgets.models.loading.libraries.hugging_face import out_of_pipeline
+from xai_widgets.models.loading.libraries.hugging_face import out_of_pipeline, template_of
 from xai_widgets.models.loading.metadata import LOAD_NOTES, SPEC, read_metadata
 from xai_widgets.models.loading.own_scaling import internal_pixel_scale
 from xai_widgets.models.loading.spec import load_spec
@@ -69,6 +69,12 @@ class Network:
         self.whole = self.module  # `with_prompts` leaves a text tower out of `module`
         tokenizer = vars(given).get("tokenizer") if zero_shot.needs_prompts(self.whole) else None
         self._prompted = functools.lru_cache(2)(functools.partial(_prompted, self.whole, self.device, tokenizer))
+        self._template = template_of(given)
+        if self._template != "{}":
+            self.notes.append(
+                f"The pipeline puts each text into {self._template!r}, as in its own call. For whole sentences, "
+                'make it with hypothesis_template="{}".'
+            )
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
         inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
@@ -136,8 +142,8 @@ class Network:
         if prompts is None:
             return self
         other = copy.copy(self)
-        other.module = self._prompted(prompts)
         texts = tuple(prompt for prompt in prompts if isinstance(prompt, str))
+        other.module = self._prompted(tuple(map(self._template.format, texts)) or prompts)
         other.metadata = replace(self.metadata, labels=lambda _: (texts or None, ""))
         other._anatomies, other._classifiers = OrderedDict(), {}
         vars(other).pop("_on_cpu", None)

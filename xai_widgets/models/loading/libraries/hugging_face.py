@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,14 @@ def out_of_pipeline(model: Any) -> tuple[Any, Any]:
     if any(base.__module__.startswith("transformers.pipelines") for base in type(model).__mro__):
         return model.model, getattr(model, "image_processor", None)
     return model, None
+
+
+def template_of(model: Any) -> str:
+    """The sentence into which a zero-shot pipeline puts each text. Anything else takes texts as they are: "{}"."""
+    if out_of_pipeline(model)[0] is model:
+        return "{}"
+    usual = getattr(inspect.signature(model.preprocess).parameters.get("hypothesis_template"), "default", "{}")
+    return str(model._preprocess_params.get("hypothesis_template", usual))
 
 
 def _preprocess(config: Any, is_dense: bool) -> tuple[Any, str]:
