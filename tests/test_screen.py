@@ -51,6 +51,24 @@ def test_the_number_is_the_worst_draws_full_distance(steps):
     assert 1 <= score.sensitivity_finished < 5
 
 
+@pytest.mark.parametrize("step", [14, 15])  # of the third part, and of the last
+def test_a_steep_gate_between_the_screens_steps_brings_all_draws_back(step):
+    opens_at = (np.polynomial.legendre.leggauss(30)[0][step] + 1) / 2
+
+    def forward(net, x):
+        along_the_path = (x * X).sum((1, 2, 3)) / X.square().sum()
+        return net(x) + torch.sigmoid(500 * (along_the_path - opens_at))[:, None]
+
+    gated, settings = Wired(forward, model()), SETTINGS | {"radius": 0.1}
+    auto, full = (run(gated, X, **settings, precision=asked) for asked in ("auto", "full"))
+    assert numbers(auto) == (full.scores[IG].sensitivity_abs, 10, 10)
+    prepared = prepare_image(gated, X, settings)
+    for count in (20, 5, 10):
+        job = Job(prepared, prepared.settings.changed(n_samples=count))
+        drain(advance([job]))
+    assert numbers(result_of(job)) == (full.scores[IG].sensitivity_abs, 10, 10)
+
+
 def test_it_halves_the_passes_and_full_precision_finishes_all():
     found = {}
     for asked in ("auto", "full"):
@@ -140,7 +158,7 @@ def test_a_stored_result_and_a_study_say_how_many_were_finished(tmp_path):
 def refinements(generator, spread, error, draws=10):
     """Distances whose error halves with each part, and is gone after the last."""
     truth = spread * generator.standard_normal((draws, 1))
-    return np.exp(truth + error * np.array([1.4, 1, 0.5, 0]) * generator.standard_normal((draws, 4)))
+    return [1, 2, 4, 10] * np.exp(truth + error * np.array([1.4, 1, 0.5, 0]) * generator.standard_normal((draws, 4)))
 
 
 def test_a_poorer_guide_finishes_more_and_misses_no_more():

@@ -84,7 +84,8 @@ class PathDraws:
             cost * int(np.isfinite(self._distances[needs[p], p]).sum()) for p, cost in enumerate(costs[: len(needs)])
         ]
         at_most = [cost * len(needs[min(part, len(needs) - 1)]) for part, cost in enumerate(costs)]
-        # The work after the screen is not known beforehand. It counts as a fixed amount, so progress never falls.
+        # The work after the screen is not known beforehand. It counts as a fixed amount, so progress falls only if
+        # the draws that were out come back.
         screen, rest = slice(self._screen), slice(self._screen, None)
         usual = min(count, _USUALLY_FINISHED) * sum(costs[rest])
         progress = sum(done[screen]) + usual * sum(done[rest]) // max(1, sum(at_most[rest]))

@@ -19,6 +19,8 @@ _CONFIDENCE = 0.99
 _SAFETY = 1.5  # on ResNet-50, the error that is left can be 1.4 times its estimate
 _POOR_GUIDE = 0.05  # with a larger error, single steps dominate, and one that was not computed may be far larger
 _ALLOWANCE = 0.005  # a draw that could pass the leader by only this is not worth finishing
+# A part gives a draw 2 or 2.5 times its steps. On ResNets and ViTs, later ones lengthen its distance 1.7 to 2.6 times.
+_LEAST_GROWTH, _MOST_GROWTH = 1.25, 3.0
 
 
 def contenders(distances: Array) -> list[Draws]:
@@ -29,9 +31,13 @@ def contenders(distances: Array) -> list[Draws]:
     """
     count, parts = distances.shape
     needs, error = [np.arange(count)] * min(parts, SCREEN_PARTS), 0.0
-    for part in range(SCREEN_PARTS - 1, parts - 1):
+    for part in range(SCREEN_PARTS - 1, parts):
         live = needs[-1]
         if np.isnan(known := distances[live, part - 1 : part + 1]).any():
+            break
+        if part >= SCREEN_PARTS and not _grew_with_the_steps(*known.T):
+            return [np.arange(count)] * parts
+        if part == parts - 1:
             break
         if count >= _FEWEST_DRAWS and len(live) > 1 and known.all():
             before, now = np.log(known).T
@@ -43,3 +49,8 @@ def contenders(distances: Array) -> list[Draws]:
                 live = live[now + margin >= now.max()]
         needs.append(live)
     return needs
+
+
+def _grew_with_the_steps(before: Array, now: Array) -> bool:
+    """If not, a single step dominates, as at a steep gate, and the draws were ranked by something else."""
+    return bool(((_LEAST_GROWTH * before <= now) & (now <= _MOST_GROWTH * before)).all())
