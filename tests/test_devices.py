@@ -135,6 +135,29 @@ def test_a_device_that_was_named_gets_the_blame_that_is_its_own(lazy):
         run(cnn(), image(1, (5, 16, 16)), device=lazy)
 
 
+def test_a_frozen_models_fault_is_given_without_its_traceback(lazy):
+    frozen = torch.jit.freeze(torch.jit.trace(cnn().eval(), image()[None]))
+    with pytest.raises(InputError, match=r"fails on lazy:0 \(\w+Error: convolution_overrideable not implemented"):
+        run(frozen, image(), device="lazy")
+
+
+class Greedy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = cnn()
+
+    def forward(self, x):
+        return self.net(x + torch.empty(1 << 60)[0] if len(x) > 4 else x)
+
+
+def test_a_scripted_model_that_runs_out_of_memory_in_our_mode_shrinks_the_batch(default_flags):
+    torch.set_float32_matmul_precision("medium")  # which turns on the mode that CUDA has by default
+    settings = {"methods": "gradient", "metrics": "removal", "removal_samples": 2, "batch_size": 16}
+    greedy, plain = (run(torch.jit.script(model), **settings) for model in (Greedy(), cnn()))
+    assert greedy.scores["gradient"].removal_gain == pytest.approx(plain.scores["gradient"].removal_gain, abs=1e-5)
+    assert has_note(greedy, "Memory ran out")
+
+
 def test_a_pictures_scaling_is_measured_where_the_model_runs(chosen):
     assert_same(*(run(makes_a_tensor(), pixels(), device=device, **SMALL) for device in (None, "cpu")), tolerance=0)
 

@@ -7,10 +7,14 @@ import importlib
 import inspect
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Self
 
 from xai_widgets.paths import without_folders
+
+# TorchScript blanks the message of an error that passed through one of our operator modes, so they leave it here.
+operator_failure = ContextVar("the last failure of an operator", default="")
 
 
 class InputError(ValueError):
@@ -73,11 +77,18 @@ def warn(text: str) -> None:
     warnings.warn(text, stacklevel=level)
 
 
+def _message(error: BaseException) -> str:
+    """Its text; of TorchScript's, only the cause, which follows a long traceback."""
+    if not (text := str(error)).startswith("The following operation failed in the TorchScript interpreter"):
+        return text
+    return text.rpartition("\nRuntimeError:")[2].strip() or operator_failure.get() or text
+
+
 def describe(error: BaseException) -> str:
     """One line for the screen or a table cell. Those get saved and sent, so it names files without their folders."""
     if isinstance(error, SystemExit):
         return describe(Unavailable(f"it called sys.exit({'' if error.code is None else repr(error.code)})"))
-    text = " ".join(without_folders(str(error)).split())
+    text = " ".join(without_folders(_message(error)).split())
     if isinstance(error, InputError | Unavailable):
         return text
     return f"{type(error).__name__}: {text}"[:600]
@@ -102,7 +113,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether a smaller batch might avoid the error."""
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
-    return isinstance(error, RuntimeError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+    return isinstance(error, RuntimeError) and any(words in _message(error).lower() for words in _OUT_OF_MEMORY)
 
 
 def too_large(shape: Iterable[int], device: str, error: BaseException) -> InputError:

@@ -14,6 +14,8 @@ import torch
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from xai_widgets.errors import operator_failure
+
 _torch: Any = torch
 _caller_has_default = ContextVar("the caller has a default device", default=False)
 
@@ -24,6 +26,19 @@ class OperatorMode(TorchDispatchMode):
     torch's own `__enter__` also saves and sets flags of the whole process. Other threads would see those, and two
     threads that overlap would leave them set for good.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dispatch = cls.__torch_dispatch__
+
+        def noting_failures(*args: Any) -> Any:
+            try:
+                return dispatch(*args)
+            except Exception as error:
+                operator_failure.set(str(error))
+                raise
+
+        cls.__torch_dispatch__ = noting_failures  # type: ignore[method-assign]
 
     def __enter__(self) -> Self:
         _torch._C._push_on_torch_dispatch_stack(self)
