@@ -52,12 +52,13 @@ def test_the_number_is_the_worst_draws_full_distance(steps):
 
 
 @pytest.mark.parametrize("step", [14, 15])  # of the third part, and of the last
-def test_a_steep_gate_between_the_screens_steps_brings_all_draws_back(step):
+def test_a_gate_of_relus_between_the_screens_steps_brings_all_draws_back(step):
     opens_at = (np.polynomial.legendre.leggauss(30)[0][step] + 1) / 2
 
     def forward(net, x):
         along_the_path = (x * X).sum((1, 2, 3)) / X.square().sum()
-        return net(x) + torch.sigmoid(500 * (along_the_path - opens_at))[:, None]
+        opening = 300 * (along_the_path - opens_at)[:, None]
+        return net(x) + (opening + 0.5).relu() - (opening - 0.5).relu()
 
     gated, settings = Wired(forward, model()), SETTINGS | {"radius": 0.1}
     auto, full = (run(gated, X, **settings, precision=asked) for asked in ("auto", "full"))
@@ -67,6 +68,21 @@ def test_a_steep_gate_between_the_screens_steps_brings_all_draws_back(step):
         job = Job(prepared, prepared.settings.changed(n_samples=count))
         drain(advance([job]))
     assert numbers(result_of(job)) == (full.scores[IG].sensitivity_abs, 10, 10)
+
+
+def test_a_gate_that_only_a_harmless_looking_draw_lands_on_is_not_missed():
+    screened = run(model(), X, **SETTINGS)
+    moved, clean = X + screened.draws("sensitivity"), plain_map(X, screened.target)
+    mildest = min(moved, key=lambda y: float((plain_map(y, screened.target) - clean).norm()))
+    direction, point = mildest - X, (np.polynomial.legendre.leggauss(30)[0][15] + 1) / 2
+
+    def forward(net, x):
+        return net(x) + torch.sigmoid(100 * ((x - point * mildest) * direction).sum((1, 2, 3)))[:, None]
+
+    gated = Wired(forward, model())
+    auto, full = (run(gated, X, **SETTINGS, precision=asked) for asked in ("auto", "full"))
+    assert full.scores[IG].sensitivity_abs > 10 * screened.scores[IG].sensitivity_abs
+    assert numbers(auto) == (full.scores[IG].sensitivity_abs, 10, 10)
 
 
 def test_it_halves_the_passes_and_full_precision_finishes_all():

@@ -17,6 +17,7 @@ from xai_widgets.engine.maps import NOT_FINITE, path_parts, run_methods
 from xai_widgets.metrics.draws import sensitivity_draws
 from xai_widgets.metrics.sensitivity.precision import fastest_that_agrees
 from xai_widgets.metrics.sensitivity.screen import SCREEN_PARTS, Draws, contenders
+from xai_widgets.models.graph.continuity import GENTLE
 from xai_widgets.models.speedups.arithmetic import FULL, Arithmetic
 from xai_widgets.numerics import Array, distances
 
@@ -58,6 +59,7 @@ class PathDraws:
         self._unfinished: dict[int, Tensor] = {}  # each draw's map, summed over the parts that it has
         self._first_screened = torch.empty(0)
         self._arithmetic: Arithmetic | None = None
+        self._may_drop: bool | None = None
         self.failure: str | None = None
 
     @property
@@ -69,7 +71,8 @@ class PathDraws:
         if (more := count - len(self._distances)) > 0:
             self._distances = np.vstack([self._distances, np.full((more, len(self._parts)), np.nan)])
         known = self._distances[:count]
-        needs = contenders(np.where(np.isinf(known), np.nan, known))
+        everyone = [np.arange(count)] * len(self._parts)
+        needs = everyone if self._may_drop is False else contenders(np.where(np.isinf(known), np.nan, known))
         return needs, any(np.isinf(known[draws, part]).any() for part, draws in enumerate(needs))
 
     def tally(self, method: MethodState, count: int) -> Tally:
@@ -94,6 +97,9 @@ class PathDraws:
 
     def steps(self, job: Job, method: MethodState, count: int) -> Iterator[None]:
         """Computes what is missing of the first `count` draws, and yields after each batch."""
+        if count and self._may_drop is None:
+            # A gate can open between two steps of the screen, and give a draw that looked harmless the largest change.
+            self._may_drop = job.prepared.classifier.continuity(job.prepared.x) == GENTLE
         while turn := self._next_turn(count):
             self._take(turn, job, method)
             yield
