@@ -167,7 +167,7 @@ class Segments(Findings):
         if target is None and not objects:
             raise NothingToExplain(
                 "The segmenter finds nothing but background in this image. To explain a class there all the same, "
-                "pass target and region."
+                "pass target and region to evaluate or an explorer."
             )
         index = objects[0] if target is None else int(target)
         if not self._areas[index]:
@@ -175,7 +175,8 @@ class Segments(Findings):
             names += ["others"] if len(objects) > len(names) else []
             raise NothingToExplain(
                 f"The segmenter finds no {self._label(index)!r} in this image, but only "
-                f"{in_words(names or ['background'])}. To explain that class all the same, pass region."
+                f"{in_words(names or ['background'])}. To explain that class all the same, pass region to evaluate or "
+                "an explorer."
             )
         return self._subject(index, self._pixels(index))
 
