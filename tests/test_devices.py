@@ -321,7 +321,7 @@ def test_an_evaluator_sees_each_changed_weight_in_a_few_comparisons(monkeypatch)
     monkeypatch.setattr(torch, "equal", lambda *pair: answers.append(None) or equal(*pair))
     assert not copied.is_outdated()
     assert len(answers) == 2  # the floats, and the count of batches
-    monkeypatch.setattr(network, "_COMPARED_AT_ONCE", 300)
+    monkeypatch.setattr("xai_widgets.models.weights._COMPARED_AT_ONCE", 300)
     for tensor in model.state_dict().values():
         before = tensor.clone()
         tensor.data.view(-1)[-1] += 1

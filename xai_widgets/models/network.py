@@ -8,8 +8,8 @@ import functools
 import math
 import os
 import weakref
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,12 +40,12 @@ from xai_widgets.models.loading.own_scaling import internal_pixel_scale
 from xai_widgets.models.loading.spec import load_spec
 from xai_widgets.models.private_copy import Copier, unwrapped
 from xai_widgets.models.routes import Route
+from xai_widgets.models.weights import are_copies, snapshot_of, state_of
 from xai_widgets.modes import default_device, needs_default_device
 from xai_widgets.random_state import PrivateDraws
 from xai_widgets.settings import Prompts
 
 _ANATOMIES_KEPT = 4
-_COMPARED_AT_ONCE = 2**24  # weights
 _TAKES = {SIGNAL: "signals", PICTURE: "pictures", VOLUME: "volumes or clips"}
 _PASSES_THAT_REPAY_REWRITES = 64  # their check costs about ten, and they save a fifth or more
 
@@ -78,7 +78,7 @@ class Network:
         names = {id(part): name for name, part in self.module.named_modules()}
         self._names = weakref.WeakKeyDictionary({old: names[id(new)] for old, new in copier.pairs if id(new) in names})
         inner = {id(child) for _, new in copier.pairs for child in new._modules.values()}
-        self._copied = [(weakref.ref(old), _snapshot(new)) for old, new in copier.pairs if id(new) not in inner]
+        self._copied = [(weakref.ref(old), snapshot_of(new)) for old, new in copier.pairs if id(new) not in inner]
         self._anatomies: OrderedDict[Hashable, Anatomy] = OrderedDict()
         self._classifiers: dict[tuple[Anatomy, Route, bool], Classifier] = {}
         self.channels = input_channels(self.module)  # of a picture
@@ -262,8 +262,8 @@ class Network:
     def is_outdated(self) -> bool:
         """Whether the user's model now has other weights or buffers than our copy."""
         for reference, kept in self._copied:
-            now = kept if (original := reference()) is None else _state(original)
-            if not _are_copies(kept, now):
+            now = kept if (original := reference()) is None else state_of(original)
+            if not are_copies(kept, now):
                 return True
         return False
 
@@ -326,43 +326,6 @@ def _shielded(module: nn.Module, device: torch.device) -> nn.Module:
 def _with_default_device(forward: Callable[..., Any], x: Tensor, *args: Any, **kwargs: Any) -> Any:
     with default_device(x.device):
         return forward(x, *args, **kwargs)
-
-
-def _state(module: nn.Module) -> list[Tensor]:
-    # Not `parameters()`, which builds every name and takes five times as long.
-    own = [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
-    return own + [tensor for child in module._modules.values() if child is not None for tensor in _state(child)]
-
-
-def _snapshot(module: nn.Module) -> list[Tensor]:
-    """Its state, with the buffers set aside: a forward pass may write to them, as to a count of images."""
-    return [tensor if isinstance(tensor, nn.Parameter) else tensor.clone() for tensor in _state(module)]
-
-
-def _are_copies(kept: list[Tensor], originals: list[Tensor]) -> bool:
-    """Compares many tensors as one, since a GPU's host waits for each upload and for each answer."""
-    if len(kept) != len(originals):
-        return False
-    bundles: dict[Hashable, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    size = 0
-    for ours, theirs in zip(kept, originals, strict=True):
-        if ours.shape != theirs.shape:
-            return False
-        size += ours.numel()
-        place = id(ours) if ours.is_quantized else size // _COMPARED_AT_ONCE  # each has a scale of its own
-        bundles[place, ours.dtype, theirs.dtype, theirs.device].append((ours, theirs))
-    with torch.no_grad():
-        return all(_is_copy_of(*map(_joined, zip(*pairs, strict=True))) for pairs in bundles.values())
-
-
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch._C._nn.flatten_dense_tensors(list(tensors))
-
-
-def _is_copy_of(kept: Tensor, original: Tensor) -> bool:
-    # By value: a write through `.data`, as in many moving averages, leaves no other trace.
-    now = original.detach().to(kept.device, kept.dtype)
-    return torch.equal(now, kept) or torch.equal(now.nan_to_num(), kept.nan_to_num())
 
 
 def _weights(model: Any) -> list[Tensor]:
