@@ -109,9 +109,7 @@ def recommend(
     for entry in entries:  # so that the last model's fault does not cost the others' races
         entry.try_out(items, TRIAL_IMAGES)
         if entry.classes and classes.given:
-            entry.targets = classes.for_model(
-                entry.name, entry.classes, own_labels=bool(entry.settings.labels or entry.settings.prompts)
-            )
+            entry.targets = classes.for_model(entry.name, entry.classes, own_labels=entry.has_own_labels)
     choices, was_interrupted = {}, False
     for entry in entries:
         search = Search(None if settings.get("methods") is None else entry.settings.methods, tolerance)

@@ -126,6 +126,11 @@ class StudyModel:
     def metrics(self) -> list[str]:
         return [scorer.name for scorer in scorers_for(self.settings)]
 
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether the user named its classes."""
+        return bool(self.settings.labels or self.settings.prompts)
+
     def go_on_with(self, scaling: Any) -> None:
         """Takes the study's preprocessing, if neither the run nor the model gives one."""
         metadata = self.bench.network.metadata

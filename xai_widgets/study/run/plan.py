@@ -236,9 +236,8 @@ class Plan:
         for note in entry.device_notes:  # the rows have it too, but only after the long wait
             warn(f"{entry.name}: {note}")
         if entry.classes is not None:
-            own_labels = bool(entry.settings.labels or entry.settings.prompts)
-            entry.targets = self.targets.for_model(entry.name, entry.classes, own_labels=own_labels)
-            entry.truth = self.truth.for_model(entry.name, entry.classes, own_labels=own_labels)
+            entry.targets = self.targets.for_model(entry.name, entry.classes, own_labels=entry.has_own_labels)
+            entry.truth = self.truth.for_model(entry.name, entry.classes, own_labels=entry.has_own_labels)
         if (like := stored_probe(stored, entry.name) or x) is not None:
             entry.probe = take_probe(entry.bench, like)
         self.description["models"][entry.name] |= {"probe": entry.probe and plain(entry.probe), "task": entry.task}
